@@ -1,0 +1,23 @@
+"""The errors that fedglad raises on purpose. Each message names the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FedgladError(Exception):
+    """Base of every error below."""
+
+
+class InputError(FedgladError, ValueError):
+    """A setting or a file is wrong. The command exits with status 2."""
+
+
+class RunError(FedgladError, RuntimeError):
+    """A run that had started could not finish. The command exits with status 1."""
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the closest known name; empty if none is close."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(wrong.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]}?" if close else ""

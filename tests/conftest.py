@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of golden data beside the checkout."""
+    if not (SHARED / "golden").is_dir():
+        pytest.skip("needs the golden data in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep the tests out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEDGLAD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
