@@ -1,0 +1,3 @@
+from fedglad.cli.main import main
+
+main(prog_name="fedglad")

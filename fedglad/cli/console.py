@@ -1,0 +1,56 @@
+"""Events on the terminal: notices as lines, progress as bars with the time left."""
+
+import logging
+import sys
+import threading
+from typing import Self
+
+from tqdm import tqdm
+
+from fedglad.events import Event, Notice, Progress
+
+
+class Console(logging.Handler):
+    """A listener that writes to standard error. While open, it shows the generator package's notices too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._bars: dict[str, tqdm] = {}
+        self._drawing = threading.Lock()
+
+    def __enter__(self) -> Self:
+        logging.getLogger("stylegan_xl").addHandler(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        logging.getLogger("stylegan_xl").removeHandler(self)
+        for bar in self._bars.values():
+            bar.close()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self(Notice(record.getMessage()))
+
+    def __call__(self, event: Event) -> None:
+        with self._drawing:
+            if isinstance(event, Notice):
+                tqdm.write(event.text, file=sys.stderr)
+            elif isinstance(event, Progress):
+                self._advance(event)
+
+    def _advance(self, progress: Progress) -> None:
+        if progress.task not in self._bars:
+            self._bars[progress.task] = tqdm(
+                desc=progress.task,
+                total=progress.total,
+                unit=progress.unit,
+                unit_scale=progress.unit == "B",
+                smoothing=0,
+                mininterval=0.2 if sys.stderr.isatty() else 15,  # a log file gets a line now and then
+                miniters=0,
+                dynamic_ncols=True,
+            )
+        bar = self._bars[progress.task]
+        bar.total = progress.total
+        bar.update(progress.done - bar.n)
+        if progress.done == progress.total:
+            self._bars.pop(progress.task).close()

@@ -1,0 +1,1 @@
+"""Frozen, validated settings and the presets. Nothing here imports torch."""

@@ -1,0 +1,57 @@
+"""Small text and JSON files: written atomically, read with limits and clear errors."""
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any
+
+from fedglad.errors import InputError
+from stylegan_xl.storage import atomic_path
+
+MAX_JSON_BYTES = 64 << 20
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """Text as editors save it: UTF-8 with or without a byte-order mark, or UTF-16, with any line ends."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(content) > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {max_bytes >> 20} MiB. Is it the right file?")
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    """One of our versioned JSON files."""
+    text = read_text(path, MAX_JSON_BYTES)
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is damaged: it is not a JSON object. Restore it, or repeat the run.")
+    check_format(path, content.get("format"), newest_format)
+    return content
+
+
+def check_format(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int) or found < 1:
+        raise InputError(f"{path} has no valid format number. Is it a file that fedglad wrote?")
+    if found > newest:
+        raise InputError(f"{path} has format {found}, and this fedglad reads up to {newest}. Upgrade fedglad.")

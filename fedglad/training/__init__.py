@@ -1,0 +1,1 @@
+"""The one trainer, which serves clients, the server and evaluation."""
