@@ -1,0 +1,6 @@
+"""The filtered leaky ReLU, on plain PyTorch, a native CPU kernel or Triton."""
+
+from stylegan_xl.ops.dispatch import backend_name, filtered_lrelu
+from stylegan_xl.ops.resampling import Resampling
+
+__all__ = ["Resampling", "backend_name", "filtered_lrelu"]

@@ -1,0 +1,53 @@
+"""Filters, with their padding and change of rate, as banded matrices."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from stylegan_xl.ops.resampling import Resampling
+
+
+class Terms(NamedTuple):
+    """A 2-D operator as a sum of separable terms, each with one factor for either axis."""
+
+    vertical: Tensor
+    horizontal: Tensor
+
+
+def separate(taps: Tensor | None, tolerance: float) -> Terms:
+    """A filter as few outer products as reproduce it to a relative `tolerance`: float64 [terms, taps]."""
+    taps = torch.ones(1, dtype=torch.float64, device="cpu") if taps is None else taps.double()
+    if taps.ndim == 1:
+        return Terms(taps[None], taps[None])
+    left, values, right = torch.linalg.svd(taps, full_matrices=False)
+    rank = max(1, int((values > tolerance * values[0]).sum()))
+    roots = values[:rank, None].sqrt()
+    return Terms(left.T[:rank] * roots, right[:rank] * roots)
+
+
+def matrices(resampling: Resampling, height: int, width: int, tolerance: float) -> tuple[Terms, Terms]:
+    """The upsampling, gain included, and the downsampling: float64 [terms, outputs, inputs]."""
+    up, down = resampling.up, resampling.down
+    left, _, top, _ = resampling.padding
+    fine_height, fine_width = resampling.upsampled_size(height, width)
+    out_height, out_width = resampling.output_size(height, width)
+    up_taps = separate(resampling.up_filter, tolerance)
+    down_taps = separate(resampling.down_filter, tolerance)
+    upsampling = Terms(
+        _band(up_taps.vertical * up * resampling.gain, fine_height, height, up, 1, top),
+        _band(up_taps.horizontal * up, fine_width, width, up, 1, left),
+    )
+    downsampling = Terms(
+        _band(down_taps.vertical, out_height, fine_height, 1, down, 0),
+        _band(down_taps.horizontal, out_width, fine_width, 1, down, 0),
+    )
+    return upsampling, downsampling
+
+
+def _band(taps: Tensor, outputs: int, inputs: int, up: int, down: int, before: int) -> Tensor:
+    """Insert zeros, pad, convolve and decimate along one axis."""
+    last = taps.shape[1] - 1
+    output_at = torch.arange(outputs, device="cpu")[:, None] * down + last
+    index = output_at - (torch.arange(inputs, device="cpu") * up + before)
+    return taps[:, index.clamp(0, last)] * ((index >= 0) & (index <= last))
