@@ -1,0 +1,1 @@
+"""The architectures that are matched against, trained and evaluated."""
