@@ -1,4 +1,4 @@
-"""Filters, with their padding and change of rate, as banded matrices."""
+"""Filters as sums of separable terms and, with their padding and change of rate, as banded matrices."""
 
 from typing import NamedTuple
 
@@ -15,8 +15,33 @@ class Terms(NamedTuple):
     horizontal: Tensor
 
 
-def separate(taps: Tensor | None, tolerance: float) -> Terms:
-    """A filter as few outer products as reproduce it to a relative `tolerance`: float64 [terms, taps]."""
+def separable_taps(resampling: Resampling, dtype: torch.dtype) -> tuple[Terms, Terms]:
+    """The up filter, with every gain, and the down filter, for values of `dtype`: float64 [terms, taps]."""
+    tolerance = 1e-15 if dtype == torch.float64 else 1e-6
+    vertical, horizontal = _separate(resampling.up_filter, tolerance)
+    up_taps = Terms(vertical * resampling.up * resampling.gain, horizontal * resampling.up)
+    return up_taps, _separate(resampling.down_filter, tolerance)
+
+
+def matrices(resampling: Resampling, height: int, width: int, dtype: torch.dtype) -> tuple[Terms, Terms]:
+    """The upsampling, gain included, and the downsampling: float64 [terms, outputs, inputs]."""
+    left, _, top, _ = resampling.padding
+    fine_height, fine_width = resampling.upsampled_size(height, width)
+    out_height, out_width = resampling.output_size(height, width)
+    up_taps, down_taps = separable_taps(resampling, dtype)
+    upsampling = Terms(
+        _band(up_taps.vertical, fine_height, height, resampling.up, 1, top),
+        _band(up_taps.horizontal, fine_width, width, resampling.up, 1, left),
+    )
+    downsampling = Terms(
+        _band(down_taps.vertical, out_height, fine_height, 1, resampling.down, 0),
+        _band(down_taps.horizontal, out_width, fine_width, 1, resampling.down, 0),
+    )
+    return upsampling, downsampling
+
+
+def _separate(taps: Tensor | None, tolerance: float) -> Terms:
+    """Radial filters are nearly separable: two or three singular values of twelve matter in float32."""
     taps = torch.ones(1, dtype=torch.float64, device="cpu") if taps is None else taps.double()
     if taps.ndim == 1:
         return Terms(taps[None], taps[None])
@@ -24,25 +49,6 @@ def separate(taps: Tensor | None, tolerance: float) -> Terms:
     rank = max(1, int((values > tolerance * values[0]).sum()))
     roots = values[:rank, None].sqrt()
     return Terms(left.T[:rank] * roots, right[:rank] * roots)
-
-
-def matrices(resampling: Resampling, height: int, width: int, tolerance: float) -> tuple[Terms, Terms]:
-    """The upsampling, gain included, and the downsampling: float64 [terms, outputs, inputs]."""
-    up, down = resampling.up, resampling.down
-    left, _, top, _ = resampling.padding
-    fine_height, fine_width = resampling.upsampled_size(height, width)
-    out_height, out_width = resampling.output_size(height, width)
-    up_taps = separate(resampling.up_filter, tolerance)
-    down_taps = separate(resampling.down_filter, tolerance)
-    upsampling = Terms(
-        _band(up_taps.vertical * up * resampling.gain, fine_height, height, up, 1, top),
-        _band(up_taps.horizontal * up, fine_width, width, up, 1, left),
-    )
-    downsampling = Terms(
-        _band(down_taps.vertical, out_height, fine_height, 1, down, 0),
-        _band(down_taps.horizontal, out_width, fine_width, 1, down, 0),
-    )
-    return upsampling, downsampling
 
 
 def _band(taps: Tensor, outputs: int, inputs: int, up: int, down: int, before: int) -> Tensor:

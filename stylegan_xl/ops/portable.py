@@ -8,26 +8,35 @@ from torch import Tensor
 from torch.nn import functional
 
 from stylegan_xl.ops.banded import Terms, matrices
+from stylegan_xl.ops.fused import Factors
 from stylegan_xl.ops.resampling import Resampling
 
 
-def filtered_lrelu(x: Tensor, resampling: Resampling, bias: Tensor | None, scale: Tensor | None) -> Tensor:
+def filtered_lrelu(x: Tensor, resampling: Resampling, factors: Factors) -> Tensor:
     dtype = x.dtype
-    if scale is not None:
-        x = x * scale.to(dtype)[:, :, None, None]
-    if bias is not None:
-        x = x + bias.to(dtype)[:, None, None]
-    upsampling, downsampling = resampling.plan(_operators, x.shape[2], x.shape[3], dtype, x.device)
-    x = functional.leaky_relu(_apply(upsampling, x), resampling.slope)
-    if resampling.clamp is not None:
-        x = x.clamp(-resampling.clamp, resampling.clamp)
-    return _apply(downsampling, x).to(dtype)
+    scale, bias, out_scale = (
+        None if factor is None else factor.to(dtype)[..., None, None] for factor in factors
+    )
+    x = x if scale is None else x * scale
+    x = x if bias is None else x + bias
+    if resampling.is_pointwise:
+        x = _activate(x * resampling.gain, resampling)
+    else:
+        upsampling, downsampling = resampling.plan(_operators, x.shape[2], x.shape[3], dtype, x.device)
+        x = _apply(downsampling, _activate(_apply(upsampling, x), resampling))
+    return (x if out_scale is None else x * out_scale).to(dtype)
+
+
+def _activate(x: Tensor, resampling: Resampling) -> Tensor:
+    if resampling.slope != 1:
+        x = functional.leaky_relu(x, resampling.slope)
+    return x if resampling.clamp is None else x.clamp(-resampling.clamp, resampling.clamp)
 
 
 def _operators(
     resampling: Resampling, height: int, width: int, dtype: torch.dtype, device: torch.device
 ) -> list[Terms]:
-    exact = matrices(resampling, height, width, torch.finfo(dtype).eps)
+    exact = matrices(resampling, height, width, dtype)
     return [Terms(*(factor.to(dtype).to(device) for factor in terms)) for terms in exact]
 
 
