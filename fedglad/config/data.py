@@ -1,0 +1,128 @@
+"""Which images to read, and how to divide them among clients."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from fedglad.config.base import Settings, option
+from fedglad.data.registry import DATASETS
+
+SIDES = (32, 64, 128, 256, 512)
+DEFAULT_BETA = 0.5
+
+Fit = Literal["crop", "pad", "stretch"]
+
+
+class DataSettings(Settings):
+    rivals = (("beta", "bias"),)
+
+    dataset: str | None = option(
+        None,
+        "CIFAR10, CIFAR100, MNIST, FashionMNIST, Imagenette or imagenet-SUBSET. Without this or "
+        "--data-path, the bundled sample of Fashion-MNIST.",
+        group="Data",
+    )
+    data_path: Path | None = option(
+        None,
+        "Your own data: class folders, a zip or tar of them, .npz, .pt, parquet, IDX or CIFAR files. "
+        "With --dataset, where its files are. With --client-dirs, the test data.",
+        group="Data",
+    )
+    res: int | None = option(
+        None, "Image side in pixels: 32, 64, 128, 256 or 512.  [default: follows the data]", group="Data"
+    )
+    fit: Fit = option("crop", "How other shapes become square.", group="Data")
+    window: tuple[float, float] | None = option(
+        None,
+        "The stored values that become black and white.  [default: follows the data]",
+        group="Data",
+        metavar="LOW HIGH",
+    )
+    flip: bool | None = option(
+        None, "Let augmentation mirror images.  [default: off for digits and your own data]", group="Data"
+    )
+    holdout: int | None = option(
+        None, "Move this many training images, stratified by class, to validation.", group="Data", ge=1
+    )
+    groups: Path | None = option(
+        None,
+        "Lines of `file,group`. A group, such as a patient, stays within one split.",
+        group="Data",
+        metavar="FILE.csv",
+    )
+
+    nworkers: int = option(10, "Number of clients.", group="Clients", ge=1)
+    beta: float | None = option(
+        None,
+        f"Dirichlet concentration; smaller is more uneven.  [default: {DEFAULT_BETA}]",
+        group="Clients",
+        gt=0,
+        le=1e9,
+    )
+    bias: float | None = option(
+        None,
+        "In place of --beta: the chance that an image goes to the clients that favour its class.",
+        group="Clients",
+        ge=0,
+        le=1,
+    )
+    partition_seed: int = option(2020, "Seed of the division among clients.", group="Clients", ge=0, lt=2**32)
+    client_dirs: tuple[Path, ...] = option(
+        (), "Data that is divided already: one folder or file for each client.", group="Clients"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_division(cls, values: dict[str, Any]) -> dict[str, Any]:
+        folders = values.get("client_dirs")
+        if folders and isinstance(folders, list | tuple):
+            return {"nworkers": len(folders)} | values
+        if values.get("beta") is None and values.get("bias") is None:
+            return values | {"beta": DEFAULT_BETA}
+        return values
+
+    @field_validator("dataset")
+    @classmethod
+    def _known_dataset(cls, name: str | None) -> str | None:
+        if name is not None and ("/" in name or "\\" in name):
+            raise ValueError(f"--dataset takes a name. For your own data, use --data-path {name} alone.")
+        return None if name is None else DATASETS.canonical(name)
+
+    @field_validator("data_path", "groups")
+    @classmethod
+    def _absolute_path(cls, path: Path | None) -> Path | None:
+        return None if path is None else _absolute(path)
+
+    @field_validator("client_dirs")
+    @classmethod
+    def _distinct_folders(cls, paths: tuple[Path, ...]) -> tuple[Path, ...]:
+        paths = tuple(map(_absolute, paths))
+        if len(set(paths)) < len(paths):
+            raise ValueError(f"--client-dirs names {max(paths, key=paths.count)} twice. Give each once.")
+        return paths
+
+    @model_validator(mode="after")
+    def _check_data(self) -> Self:
+        if self.beta is not None and self.bias is not None:
+            raise ValueError("--beta and --bias are two ways to divide the data. Give only one.")
+        if self.res is not None and self.res not in SIDES:
+            raise ValueError(f"--res cannot be {self.res}. Choose from: {', '.join(map(str, SIDES))}.")
+        if self.window is not None and self.window[0] >= self.window[1]:
+            raise ValueError("--window takes the value for black, then a larger one for white.")
+        if self.client_dirs and self.dataset is not None:
+            raise ValueError("--client-dirs and --dataset both name the training data. Give only one.")
+        if self.client_dirs and self.nworkers != len(self.client_dirs):
+            raise ValueError(
+                f"--nworkers is {self.nworkers}, but --client-dirs names {len(self.client_dirs)} clients. "
+                "Leave --nworkers out, or make it agree."
+            )
+        return self
+
+
+def _absolute(path: Path) -> Path:
+    """A saved config must name the same files from any working folder."""
+    try:
+        return path.expanduser().absolute()
+    except RuntimeError:  # "~name" where there is no such user
+        return path.absolute()

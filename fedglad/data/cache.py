@@ -1,0 +1,97 @@
+"""Decoded images on disk, mapped into memory so that they may be larger than it.
+
+An entry is a folder with one file of raw uint8 images for each split. Its index is written last, so an entry
+whose writer was killed does not count, and the lock is the system's, which ends with its holder.
+"""
+
+import hashlib
+import mmap
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from fedglad.data.form import Form
+from fedglad.data.source import Role
+from fedglad.errors import InputError
+from fedglad.files import read_json, write_json
+from stylegan_xl.storage import cache_folder
+
+FORMAT = 1
+"""Raise this whenever the same files and options would decode to other pixels."""
+
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13
+
+
+@dataclass(frozen=True)
+class Index:
+    form: Form
+    counts: list[int]
+    """Images in each split."""
+    unreadable: dict[int, str]
+    """Why each image that was left out could not be read."""
+
+
+Writer = Callable[[dict[Role, Path]], Index]
+
+
+def private_folder(purpose: str) -> Path:
+    """A cache folder that only its owner can enter, since it holds copies of their images."""
+    folder = cache_folder(purpose)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def entry_name(*key: object) -> str:
+    return hashlib.sha256(repr((FORMAT, *key)).encode()).hexdigest()[:32]
+
+
+def cached(name: str | None, write: Writer) -> tuple[Index, list[np.ndarray]]:
+    """The index and each split's images, calling `write` first if need be. Without a name, nothing is kept."""
+    root = private_folder("decoded")
+    if name is None:
+        with tempfile.TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as scratch:
+            return _build(Path(scratch), write)
+    with FileLock(root / f"{name}.lock"):
+        try:
+            return _open(root / name)
+        except (InputError, OSError, LookupError, TypeError, ValueError):  # absent, unfinished or damaged
+            return _build(root / name, write)
+
+
+def _files(folder: Path) -> dict[Role, Path]:
+    return {role: folder / f"{role.name.lower()}.uint8" for role in Role}
+
+
+def _build(folder: Path, write: Writer) -> tuple[Index, list[np.ndarray]]:
+    folder.mkdir(exist_ok=True)
+    for path in (folder / "index.json", *_files(folder).values()):
+        path.unlink(missing_ok=True)  # truncating would crash a process that still maps it
+    write_json(folder / "index.json", {"format": FORMAT} | asdict(write(_files(folder))))
+    return _open(folder)
+
+
+def _open(folder: Path) -> tuple[Index, list[np.ndarray]]:
+    stored = read_json(folder / "index.json", FORMAT)
+    form = Form(**stored["form"])
+    index = Index(form, stored["counts"], {int(at): why for at, why in dict(stored["unreadable"]).items()})
+    shape = (form.channels, form.side, form.side)
+    return index, [
+        map_bytes(path).reshape(index.counts[role], *shape) for role, path in _files(folder).items()
+    ]
+
+
+def map_bytes(path: Path) -> np.ndarray:
+    """A file as an array. Writing to the array leaves the file as it is."""
+    if path.stat().st_size == 0:
+        return np.empty(0, np.uint8)
+    with path.open("rb") as file:
+        if sys.platform == "linux":  # which otherwise refuses a private mapping larger than memory
+            mapped = mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        else:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    return np.frombuffer(mapped, np.uint8)

@@ -1,0 +1,76 @@
+"""Matching classes by name across splits and clients."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedglad.data.source import Part, in_order, some
+from fedglad.errors import InputError
+from fedglad.events import Listener, Notice
+
+MAX_CLASSES = 25_000
+
+
+def match_classes(parts: Sequence[Part], listener: Listener) -> tuple[tuple[str, ...], np.ndarray]:
+    """All classes, and the label among them of each image, through all parts in order."""
+    spellings = _common_spellings(parts, listener)
+    named = [[spellings[name] for name in part.classes] for part in parts]
+    agreed = all(names == named[0] for names in named)  # then keep the order that the data declares
+    classes = tuple(dict.fromkeys(named[0]) if agreed else in_order(set(spellings.values())))
+    if len(classes) < 2:
+        raise InputError(
+            f"The data has only one class, {classes[0]!r}, and needs at least two. "
+            "For class folders, give the folder that holds them all."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"The data has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Check that the labels are classes, not identifiers."
+        )
+    places = {name: place for place, name in enumerate(classes)}
+    labels = [
+        np.array([places[name] for name in names], dtype=np.int64)[part.labels]
+        for part, names in zip(parts, named, strict=True)
+    ]
+    return classes, np.concatenate(labels)
+
+
+def check_coverage(classes: Sequence[str], train: np.ndarray, test: np.ndarray, listener: Listener) -> None:
+    """Say which classes the training or the test labels lack, and refuse if they share none."""
+    if len(train) == 0 or len(test) == 0:
+        raise InputError(
+            f"No images are left for {'testing' if len(train) else 'training'}. Each class needs at least "
+            "two readable images, from different groups if --groups is given."
+        )
+    trained, tested = (np.bincount(labels, minlength=len(classes)) > 0 for labels in (train, test))
+
+    def names(chosen: np.ndarray) -> str:
+        return some([repr(classes[label]) for label in np.flatnonzero(chosen)])
+
+    if not (trained & tested).any():
+        raise InputError(
+            f"The training data has classes {names(trained)}, and the test data {names(tested)}. "
+            "Classes match by name, so name them alike."
+        )
+    for present, split in ((trained, "training"), (tested, "test")):
+        if not present.all():
+            listener(Notice(f"There are no {split} images of {names(~present)}. Classes match by name."))
+
+
+def composed(name: str) -> str:
+    """A name as valid text, with accents in one form: macOS stores them apart from their letters."""
+    return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode())
+
+
+def _common_spellings(parts: Sequence[Part], listener: Listener) -> dict[str, str]:
+    """The class that each name means. Letter case counts only if one part uses it to tell classes apart."""
+    tidy = {name: composed(name).strip() for part in parts for name in part.classes}
+    distinct = [{tidy[name] for name in part.classes} for part in parts]
+    if any(len({name.casefold() for name in names}) < len(names) for names in distinct):
+        return tidy
+    first: dict[str, str] = {}
+    for name in dict.fromkeys(tidy.values()):
+        if (known := first.setdefault(name.casefold(), name)) != name:
+            listener(Notice(f"{name!r} and {known!r} are taken to be the same class."))
+    return {stored: first[name.casefold()] for stored, name in tidy.items()}

@@ -1,0 +1,90 @@
+"""The way from settings to a dataset: find the parts, match classes, make splits, decode."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from fedglad.config.data import DataSettings
+from fedglad.data.classes import check_coverage, match_classes
+from fedglad.data.dataset import Dataset, Split
+from fedglad.data.decoding import Decoded, Decoder
+from fedglad.data.groups import read_groups
+from fedglad.data.named.sample import sample
+from fedglad.data.partitioners import group_by
+from fedglad.data.readers.own import read_own
+from fedglad.data.readers.python import TorchDatasets, read_torch_datasets
+from fedglad.data.registry import DATASETS
+from fedglad.data.source import Part, Role, Source
+from fedglad.data.splitting import complete_splits
+from fedglad.errors import InputError
+from fedglad.events import Listener, Notice, ignore
+
+
+def load_dataset(
+    settings: DataSettings, listener: Listener = ignore, datasets: TorchDatasets | None = None
+) -> Dataset:
+    """Read the data that `settings` name, or `datasets`: train, (train, test) or (train, validation, test)."""
+    source = _find_source(settings, listener, datasets)
+    roles = _for_each_image(source.parts, [part.role for part in source.parts])
+    if not (roles == Role.TRAIN).any():
+        raise InputError(f"{source.name} has no training images. Give the path that holds all its splits.")
+    classes, labels = match_classes(source.parts, listener)
+    groups = read_groups(settings.groups, source.parts) if settings.groups else np.arange(len(labels))
+    roles = complete_splits(roles, labels, groups, settings.holdout, listener)
+
+    decoded = Decoder(source.parts, roles, settings.res or source.side, settings, listener).decode()
+    if source.side is None and (decoded.form.sizing or decoded.form.rescales):
+        listener(Notice(f"{decoded.form.describe()} --res, --fit and --window change this."))
+    places = [np.flatnonzero(decoded.readable & (roles == role)) for role in Role]
+    check_coverage(classes, labels[places[Role.TRAIN]], labels[places[Role.TEST]], listener)
+    train, validation, test = (
+        Split(torch.from_numpy(decoded.splits[role]), torch.from_numpy(labels[places[role]])) for role in Role
+    )
+    return Dataset(
+        name=source.name,
+        classes=classes,
+        train=train,
+        validation=validation if len(validation) else None,
+        test=test,
+        mean=_per_channel(source.mean, decoded),
+        std=_per_channel(source.std, decoded),
+        flip=source.flip if settings.flip is None else settings.flip,
+        preprocessing=decoded.form.describe(),
+        official_generator=source.official_generator if decoded.form.side == source.side else None,
+        generator_classes=source.generator_classes,
+        client_indices=_client_indices(source, settings, places[Role.TRAIN]),
+    )
+
+
+def _find_source(settings: DataSettings, listener: Listener, datasets: TorchDatasets | None) -> Source:
+    own_files = settings.data_path is not None or bool(settings.client_dirs)
+    if datasets is not None:
+        if own_files or settings.dataset is not None:
+            raise InputError("Give torch Datasets, or a dataset's name or path, but not both.")
+        return read_torch_datasets(datasets, listener)
+    if settings.dataset is not None:
+        return DATASETS.load(settings.dataset)(settings, listener)
+    return read_own(settings, listener) if own_files else sample()
+
+
+def _for_each_image(parts: Sequence[Part], values: Sequence[int]) -> np.ndarray:
+    return np.repeat(np.array(values, dtype=np.int32), [len(part.labels) for part in parts])
+
+
+def _per_channel(values: tuple[float, ...], decoded: Decoded) -> tuple[float, ...]:
+    channels = decoded.form.channels
+    return values if len(values) == channels else (sum(values) / len(values),) * channels
+
+
+def _client_indices(
+    source: Source, settings: DataSettings, train: np.ndarray
+) -> tuple[np.ndarray, ...] | None:
+    if not settings.client_dirs:
+        return None
+    owners = _for_each_image(source.parts, [part.client or 0 for part in source.parts])
+    clients = group_by(owners[train], len(settings.client_dirs))
+    for folder, indices in zip(settings.client_dirs, clients, strict=True):
+        if len(indices) == 0:
+            raise InputError(f"{folder} is left with no training images. Add some, or leave that client out.")
+    return tuple(clients)

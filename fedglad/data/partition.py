@@ -1,0 +1,64 @@
+"""The division of a dataset's training images among clients."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedglad.config.data import DataSettings
+from fedglad.data.dataset import Dataset
+from fedglad.data.heat_map import save_heat_map
+from fedglad.data.partitioners import bias_split, dirichlet_split
+from fedglad.errors import InputError
+from fedglad.events import Listener, Notice, ignore
+from fedglad.files import write_json
+
+FORMAT = 1
+
+
+def partition(dataset: Dataset, settings: DataSettings, listener: Listener = ignore) -> list[np.ndarray]:
+    """Each client's places in `dataset.train`. They are disjoint, complete and never empty."""
+    if dataset.client_indices is not None:
+        if settings.beta is not None or settings.bias is not None:
+            listener(Notice("--client-dirs divides the data, so --beta and --bias have no effect."))
+        return list(dataset.client_indices)
+    labels, classes, seed = dataset.train.labels.numpy(), len(dataset.classes), settings.partition_seed
+    if settings.bias is not None:
+        return bias_split(labels, classes, settings.nworkers, settings.bias, seed, listener)
+    assert settings.beta is not None
+    return dirichlet_split(labels, classes, settings.nworkers, settings.beta, seed, listener)
+
+
+def class_counts(
+    labels: ArrayLike, clients: Sequence[np.ndarray], classes: int | Sequence[str]
+) -> np.ndarray:
+    """A clients × classes table. `classes` is their number or their names."""
+    width = classes if isinstance(classes, int) else len(classes)
+    values = np.asarray(labels)
+    return np.stack([np.bincount(values[indices], minlength=width) for indices in clients])
+
+
+def save_partition(
+    path: Path, dataset: Dataset, clients: Sequence[np.ndarray], settings: DataSettings
+) -> Path:
+    """Write the indices as JSON, and a heat map beside them, whose path is returned."""
+    picture = path.with_suffix(".png")
+    if path.suffix.lower() == picture.suffix:
+        raise InputError(f"{path} is where the picture goes. Give the partition a name that ends in .json.")
+    counts = class_counts(dataset.train.labels, clients, dataset.classes)
+    write_json(
+        path,
+        {
+            "format": FORMAT,
+            "dataset": dataset.name,
+            "classes": dataset.classes,
+            "settings": settings.model_dump(
+                mode="json", include=set(DataSettings.model_fields), exclude_none=True
+            ),
+            "class_counts": counts.tolist(),
+            "clients": [indices.tolist() for indices in clients],
+        },
+    )
+    save_heat_map(picture, counts, dataset.classes, f"Training images of {dataset.name}")
+    return picture

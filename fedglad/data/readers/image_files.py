@@ -1,0 +1,82 @@
+"""Decoding one image file to the values that a viewer would show."""
+
+import io
+import sys
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fedglad.data.source import UnreadableImage
+
+MAX_PIXELS = 80_000_000
+MAX_FILE_BYTES = 1 << 30
+
+SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")  # not all of Pillow's: EPS runs a program
+
+_OTHER_BYTE = {"16B": "16L", "16L": "16B", "16N": "16B" if sys.byteorder == "little" else "16L"}
+
+
+def decode_image(content: bytes) -> np.ndarray:
+    """H×W×C values, upright, at the file's own depth."""
+    try:
+        image = _open(content)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        layout = _raw_layout(image)
+        if layout.partition(";")[2] in _OTHER_BYTE and image.mode in ("RGB", "RGBA"):
+            return _deep_colour(content, layout)
+        return _upright(image)
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"it is above the limit of {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise UnreadableImage("it is not an image" if content else "it is empty") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        raise UnreadableImage(f"it is damaged ({error})") from None
+
+
+def pixels_of(image: Image.Image) -> np.ndarray:
+    """H×W×C: grey or RGB, with alpha last if there is any."""
+    if not image.mode.startswith(("I", "F")):
+        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+        mode += "A" if image.has_transparency_data else ""
+        image = image if image.mode == mode else image.convert(mode)
+    return np.atleast_3d(np.asarray(image))
+
+
+def _open(content: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(content), formats=_FORMATS)
+
+
+def _upright(image: Image.Image) -> np.ndarray:
+    ImageOps.exif_transpose(image, in_place=True)
+    return pixels_of(image)
+
+
+def _raw_layout(image: Image.Image) -> str:
+    """Pillow's name for how the file stores a pixel, such as "RGB;16B"."""
+    if image.format not in ("PNG", "TIFF"):
+        return ""
+    arguments = image.tile[0][3]  # type: ignore[attr-defined]
+    return arguments if isinstance(arguments, str) else arguments[0]
+
+
+def _deep_colour(content: bytes, layout: str) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colour, which leaves 12-bit values nearly black.
+
+    Decoding again as if the byte order were the opposite yields the low byte.
+    """
+    if layout == "LA;16B":  # four bytes a pixel, which can be taken all at once
+        return np.ascontiguousarray(_decode_as(content, "RGBA")).view(">u2")
+    channels, _, order = layout.partition(";")
+    high, low = (_decode_as(content, f"{channels};{depth}") for depth in (order, _OTHER_BYTE[order]))
+    return high.astype(np.uint16) << 8 | low
+
+
+def _decode_as(content: bytes, layout: str) -> np.ndarray:
+    image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    image.tile = [
+        tile._replace(args=layout if isinstance(tile.args, str) else (layout, *(tile.args or ())[1:]))
+        for tile in image.tile
+    ]
+    return _upright(image)

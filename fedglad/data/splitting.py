@@ -1,0 +1,71 @@
+"""Making the validation and test splits that data lacks."""
+
+import numpy as np
+
+from fedglad.data.partitioners import group_by
+from fedglad.data.source import Role
+from fedglad.errors import InputError
+from fedglad.events import Listener, Notice
+
+TEST_SHARE = 0.2
+VALIDATION_SHARE = 0.1
+
+_SEED = 0  # fixed, so that runs with different seeds are tested on the same images
+
+
+def complete_splits(
+    roles: np.ndarray, labels: np.ndarray, groups: np.ndarray, holdout: int | None, listener: Listener
+) -> np.ndarray:
+    """Each image's role, once training images have been set aside. Images of one group stay together."""
+    roles, random = roles.copy(), np.random.RandomState(_SEED)
+    sizes = np.bincount(labels[roles == Role.TRAIN], minlength=labels.max() + 1)
+
+    def set_aside(role: Role, quotas: np.ndarray) -> None:
+        train = np.flatnonzero(roles == Role.TRAIN)
+        chosen = train[_choose(labels[train], groups[train], quotas, random)]
+        roles[chosen] = role
+        if len(chosen):
+            listener(Notice(f"Set aside {len(chosen):,} images, stratified, as {role.name.lower()} data."))
+
+    if not (roles == Role.TEST).any():
+        set_aside(Role.TEST, np.maximum(np.round(sizes * TEST_SHARE), 1))
+        if holdout is None and not (roles == Role.VALIDATION).any():
+            set_aside(Role.VALIDATION, np.maximum(np.round(sizes * VALIDATION_SHARE), 1))
+    if holdout is not None:
+        set_aside(Role.VALIDATION, _apportion(holdout, np.bincount(labels[roles == Role.TRAIN])))
+    return roles
+
+
+def _apportion(total: int, sizes: np.ndarray) -> np.ndarray:
+    """Quotas in proportion to `sizes` that sum to `total` and leave one of each, by largest remainder."""
+    spare = np.maximum(sizes - 1, 0)
+    if total > spare.sum():
+        raise InputError(
+            f"--holdout {total} would leave a class with no training images. "
+            f"There are {sizes.sum():,} in all: hold out {spare.sum():,} or fewer."
+        )
+    quotas, remainders = np.divmod(total * spare, spare.sum())
+    quotas[np.argsort(-remainders, kind="stable")[: total - quotas.sum()]] += 1
+    return quotas
+
+
+def _choose(
+    labels: np.ndarray, groups: np.ndarray, quotas: np.ndarray, random: np.random.RandomState
+) -> np.ndarray:
+    """A mask of whole groups that comes close to each class's quota, and never takes a class's last group."""
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    taken = np.zeros(len(sizes), bool)
+    strata = _strata(labels, groups, len(sizes))
+    for members, quota in zip(group_by(strata, len(quotas)), quotas, strict=True):
+        candidates = random.permutation(members)[:-1]
+        if quota > 0 and len(candidates):
+            taken[candidates[: np.abs(np.cumsum(sizes[candidates]) - quota).argmin() + 1]] = True
+    return taken[groups]
+
+
+def _strata(labels: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """The class that each group stands for: the rarest that it holds, which is the hardest to spread."""
+    by_rarity = np.argsort(np.bincount(labels), kind="stable")
+    rarest = np.full(count, len(by_rarity) - 1)
+    np.minimum.at(rarest, groups, np.argsort(by_rarity)[labels])
+    return by_rarity[rarest]
