@@ -1,0 +1,66 @@
+"""Generators with random weights."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from stylegan_xl.dense import Dense
+from stylegan_xl.description import require
+from stylegan_xl.fourier import FourierInput
+from stylegan_xl.generator import Generator
+from stylegan_xl.layer import SynthesisLayer
+from stylegan_xl.schedule import architecture
+
+
+def create(name: str, *, seed: int = 0, calibrate: bool | None = None, **overrides: Any) -> Generator:
+    """An untrained generator of a named layout, whose weights depend on `seed` alone.
+
+    `calibrate` renders a few images to even out the layers' magnitudes, which otherwise drift with depth and
+    seed. It is the default for `compact` only: the other layouts start as the published code starts them.
+    """
+    require(0 <= seed < 2**64, f"The seed must be from 0 to 2**64 - 1, not {seed}.")
+    generator = Generator(architecture(name, **overrides))
+    random = torch.Generator().manual_seed(seed)
+    generator.apply(lambda module: _initialise(module, random))
+    if name.lower() == "compact" if calibrate is None else calibrate:
+        _calibrate(generator, random)
+    return generator
+
+
+def _initialise(module: nn.Module, random: torch.Generator) -> None:
+    """Set a module's weights as training starts from them. Its children have been set already."""
+    if isinstance(module, Dense):
+        module.weight.normal_(
+            std=1 / (module.spec.weight_gain * math.sqrt(module.spec.inputs)), generator=random
+        )
+    elif isinstance(module, nn.Embedding | SynthesisLayer | FourierInput):
+        module.weight.normal_(generator=random)
+    if isinstance(module, SynthesisLayer):
+        module.affine.bias.fill_(1)
+    elif isinstance(module, FourierInput):
+        _initialise_waves(module, random)
+
+
+def _initialise_waves(waves: FourierInput, random: torch.Generator) -> None:
+    """Frequencies uniform in the band's disc, neither rotated nor shifted by w."""
+    area, turn, phase = torch.rand(3, waves.spec.channels, generator=random)
+    waves.freqs.copy_(torch.view_as_real(torch.polar(waves.spec.bandwidth * area.sqrt(), math.tau * turn)))
+    waves.phases.copy_(phase - 0.5)
+    waves.affine.weight.zero_()
+    waves.affine.bias[0] = 1
+
+
+@torch.autocast("cpu", enabled=False)
+def _calibrate(generator: Generator, random: torch.Generator) -> None:
+    """Set each layer's `magnitude_ema` to the mean square of its input, as training would."""
+    count = max(512 // generator.img_resolution, 2)
+    z = torch.randn(count, generator.z_dim, generator=random)
+    ws = generator.mapping(z, torch.arange(count) % generator.c_dim if generator.c_dim else None)
+    x = generator.to_f(ws, 0)
+    for position, name in enumerate(generator.layer_names):
+        layer = getattr(generator.synthesis, name)
+        # The nearest power of two, so that machines and back ends that round differently agree.
+        layer.magnitude_ema.fill_(2.0 ** round(math.log2(x.square().mean())))
+        x = layer(x, ws[:, position + 1])
