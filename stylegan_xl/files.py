@@ -1,0 +1,114 @@
+"""Generator files. Ours are safetensors, with a version and the architecture, as JSON, in the header."""
+
+import os
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from stylegan_xl.description import Architecture, first_fault
+from stylegan_xl.download import is_web_page
+from stylegan_xl.errors import CheckpointError
+from stylegan_xl.generator import Generator
+from stylegan_xl.inert import Malformed
+from stylegan_xl.official import read_official
+from stylegan_xl.storage import atomic_path
+
+FORMAT_VERSION = "1"
+VERSION_KEY = "stylegan_xl_format"
+SUFFIX = ".safetensors"
+MAX_FILE_BYTES = 16 * 2**30
+MAX_ARCHITECTURE_BYTES = 8 * 2**20
+
+
+def save(generator: Generator, path: str | os.PathLike[str]) -> None:
+    """Write a generator to a .safetensors file, atomically and in float32."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() != SUFFIX:
+        raise CheckpointError(f"Generators are saved as safetensors. Give {path} the suffix {SUFFIX}.")
+    tensors = {name: t.to("cpu", torch.float32).contiguous() for name, t in generator.state_dict().items()}
+    header = {VERSION_KEY: FORMAT_VERSION, "architecture": generator.architecture.model_dump_json()}
+    with atomic_path(path) as scratch:
+        # save_file would make the file private to its owner, and report a full disk as no OSError.
+        scratch.write_bytes(safetensors.torch.save(tensors, header))
+
+
+def read(path: Path) -> Generator:
+    """Load a file of either format, which is told by its content."""
+    try:
+        generator, tensors = read_official(path) if _is_pickle(path) else _read_safetensors(path)
+        _check(tensors, generator.state_dict())
+    except (Malformed, ValidationError) as error:
+        fault = first_fault(error) if isinstance(error, ValidationError) else error
+        raise CheckpointError(
+            f"{path} cannot be loaded: {fault}. "
+            f"Expected an official StyleGAN-XL .pkl, or a {SUFFIX} generator written by this package."
+        ) from error
+    generator.load_state_dict(tensors, assign=True)
+    return generator
+
+
+def _is_pickle(path: Path) -> bool:
+    """True for a pickle, False for safetensors; anything else is refused for what it is."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise Malformed(f"it is larger than the limit of {MAX_FILE_BYTES // 2**30} GiB")
+    with path.open("rb") as file:
+        start = file.read(256)
+    if start[4:9] == b"\0\0\0\0{":  # a header's length, then JSON
+        return False
+    if start.startswith((b"\x80\x03", b"\x80\x04", b"\x80\x05")):
+        return True
+    raise Malformed(_describe_foreign(start))
+
+
+def _describe_foreign(start: bytes) -> str:
+    if not start:
+        return "it is empty"
+    if is_web_page(start):
+        return "it is a web page, perhaps saved by a failed download"
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, and `git lfs pull` fetches the file itself"
+    if start.startswith((b"PK\x03\x04", b"\x1f\x8b")):
+        return "it is an archive, which needs unpacking, or a torch.save file"
+    if start.startswith(b"\x80\x02"):
+        return "it is a pickle of protocol 2, as written by an old torch.save or for TensorFlow"
+    return "it is neither a pickle nor safetensors"
+
+
+def _read_safetensors(path: Path) -> tuple[Generator, dict[str, Tensor]]:
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            generator = Generator(_architecture_in(file.metadata() or {}))
+            # Copies, so that the generator does not depend on the file staying as it is.
+            tensors = {name: file.get_tensor(name).to(torch.float32, copy=True) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise Malformed("it is cut short or damaged") from error
+    return generator, tensors
+
+
+def _architecture_in(header: dict[str, str]) -> Architecture:
+    if VERSION_KEY not in header:
+        raise Malformed("it holds tensors, but no description of a generator")
+    if header[VERSION_KEY] != FORMAT_VERSION:
+        raise Malformed(
+            f"its format is {header[VERSION_KEY][:20]!r}, which needs a newer release of this package"
+        )
+    description = header.get("architecture", "")
+    if len(description) > MAX_ARCHITECTURE_BYTES:
+        raise Malformed(f"its architecture is longer than the limit of {MAX_ARCHITECTURE_BYTES // 2**20} MiB")
+    return Architecture.model_validate_json(description)
+
+
+def _check(tensors: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
+    for name, wanted in expected.items():
+        if name not in tensors:
+            raise Malformed(f"it lacks the tensor {name}")
+        if tensors[name].shape != wanted.shape:
+            raise Malformed(f"{name} has shape {tuple(tensors[name].shape)}, not {tuple(wanted.shape)}")
+        if not tensors[name].sum().isfinite():
+            raise Malformed(f"{name} is not finite, as after training that diverged")
+    if extra := tensors.keys() - expected.keys():
+        raise Malformed(f"its architecture has no place for the tensor {min(extra)[:80]!r}")
