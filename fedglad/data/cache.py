@@ -24,6 +24,9 @@ from stylegan_xl.storage import cache_folder
 FORMAT = 1
 """Raise this whenever the same files and options would decode to other pixels."""
 
+IN_MEMORY_BYTES = 512 << 20
+"""Arrays larger than this stay on disk."""
+
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13
 
 
@@ -51,7 +54,7 @@ def entry_name(*key: object) -> str:
 
 
 def cached(name: str | None, write: Writer) -> tuple[Index, list[np.ndarray]]:
-    """The index and each split's images, calling `write` first if need be. Without a name, nothing is kept."""
+    """The index and each split's images, after `write` if need be. Without a name, nothing is kept."""
     root = private_folder("decoded")
     if name is None:
         with tempfile.TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as scratch:

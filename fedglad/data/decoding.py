@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fedglad.config.data import DataSettings
-from fedglad.data.cache import Index, cached, entry_name
+from fedglad.data.cache import IN_MEMORY_BYTES, Index, cached, entry_name
 from fedglad.data.form import Form, Survey, without_alpha
 from fedglad.data.source import ArrayImages, Images, Part, Role, UnreadableImage
 from fedglad.errors import InputError
@@ -45,6 +45,8 @@ class Decoder:
         """Arrays of bytes that need no resizing are converted whole, which is quicker than any cache."""
         arrays = [part.images.array for part in self.parts if isinstance(part.images, ArrayImages)]
         if len(arrays) < len(self.parts) or any(a.dtype != np.uint8 or a.shape[-1] % 2 == 0 for a in arrays):
+            return None
+        if sum(array.nbytes for array in arrays) > IN_MEMORY_BYTES:
             return None
         survey = Survey()
         for array in arrays:
@@ -125,6 +127,6 @@ def _check_space(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
-            f"The decoded images need {needed / 1e9:.1f} GB, and {folder.parent} has {free / 1e9:.1f} GB free. "
+            f"Decoding needs {needed / 1e9:.1f} GB, and {folder.parent} has {free / 1e9:.1f} GB free. "
             "Lower --res, or set FEDGLAD_CACHE to a folder on a larger disk."
         )

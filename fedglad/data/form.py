@@ -123,5 +123,5 @@ def without_alpha(pixels: np.ndarray) -> np.ndarray:
     colour, alpha = pixels[..., :-1], pixels[..., -1:]
     if pixels.dtype == np.uint8:
         return (255 - (255 - colour) * (alpha / np.float32(255))).round().astype(np.uint8)
-    opaque = alpha.max()  # deep values have no fixed range, so the image's own brightest stands for white
-    return colour.max() - (colour.max() - colour) * (alpha / opaque) if opaque > 0 else colour
+    white, opaque = float(colour.max()), float(alpha.max())  # deep values have no fixed range
+    return white - (white - colour) * (alpha / opaque) if opaque > 0 else colour

@@ -24,7 +24,7 @@ from fedglad.events import Listener, Notice, ignore
 def load_dataset(
     settings: DataSettings, listener: Listener = ignore, datasets: TorchDatasets | None = None
 ) -> Dataset:
-    """Read the data that `settings` name, or `datasets`: train, (train, test) or (train, validation, test)."""
+    """Read what `settings` name, or `datasets`: train, (train, test) or (train, validation, test)."""
     source = _find_source(settings, listener, datasets)
     roles = _for_each_image(source.parts, [part.role for part in source.parts])
     if not (roles == Role.TRAIN).any():

@@ -93,7 +93,7 @@ def _any_client(clients: int, random: np.random.RandomState) -> int:
 
 
 def _biased_groups(labels: np.ndarray, classes: int, bias: float, u: np.ndarray) -> np.ndarray:
-    """The unit interval has a stretch of length `bias` for the sample's class, and equal ones for the rest."""
+    """The unit interval gives the sample's class a stretch of length `bias`, and the rest equal ones."""
     if bias == 1 or classes == 1:
         return labels
     other = (1 - bias) / (classes - 1)

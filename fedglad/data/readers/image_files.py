@@ -4,7 +4,7 @@ import io
 import sys
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from fedglad.data.source import UnreadableImage
 
@@ -44,7 +44,7 @@ def pixels_of(image: Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(image))
 
 
-def _open(content: bytes) -> Image.Image:
+def _open(content: bytes) -> ImageFile.ImageFile:
     return Image.open(io.BytesIO(content), formats=_FORMATS)
 
 
@@ -53,12 +53,12 @@ def _upright(image: Image.Image) -> np.ndarray:
     return pixels_of(image)
 
 
-def _raw_layout(image: Image.Image) -> str:
+def _raw_layout(image: ImageFile.ImageFile) -> str:
     """Pillow's name for how the file stores a pixel, such as "RGB;16B"."""
     if image.format not in ("PNG", "TIFF"):
         return ""
-    arguments = image.tile[0][3]  # type: ignore[attr-defined]
-    return arguments if isinstance(arguments, str) else arguments[0]
+    arguments = image.tile[0].args
+    return arguments[0] if isinstance(arguments, tuple) else str(arguments)
 
 
 def _deep_colour(content: bytes, layout: str) -> np.ndarray:
@@ -74,9 +74,9 @@ def _deep_colour(content: bytes, layout: str) -> np.ndarray:
 
 
 def _decode_as(content: bytes, layout: str) -> np.ndarray:
-    image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    image = _open(content)
     image.tile = [
-        tile._replace(args=layout if isinstance(tile.args, str) else (layout, *(tile.args or ())[1:]))
+        tile._replace(args=(layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout)
         for tile in image.tile
     ]
     return _upright(image)

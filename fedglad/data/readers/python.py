@@ -71,4 +71,5 @@ def _part(role: Role, dataset: Any, listener: Listener) -> Part:
         labels.append(as_array(items.pair(index)[1]).tolist())
         if len(labels) % 1000 == 0 or len(labels) == len(dataset):
             listener(Progress(f"Reading {items.title} labels", len(labels), len(dataset), "image"))
-    return labelled_part(role, items, labels, getattr(_whole(dataset), "classes", None), items.title)
+    names = getattr(_whole(dataset), "classes", None)
+    return labelled_part(role, items, labels, names if isinstance(names, list | tuple) else None, items.title)

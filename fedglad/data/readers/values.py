@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from fedglad.data.readers.image_files import MAX_PIXELS
-from fedglad.data.source import Images, Part, Role
+from fedglad.data.source import ArrayImages, Images, Part, Role
 from fedglad.errors import InputError
 
 
@@ -37,6 +37,17 @@ def channels_last(images: np.ndarray, title: str) -> np.ndarray:
     if images.shape[1] * images.shape[2] > MAX_PIXELS:
         raise InputError(f"{title} has images above the limit of {MAX_PIXELS:,} pixels. Reduce them first.")
     return images
+
+
+def array_part(role: Role, images: Any, labels: Any, names: Sequence[Any] | None, title: str) -> Part:
+    pixels = channels_last(as_array(images), title)
+    part = labelled_part(role, ArrayImages(title, pixels), labels, names, title)
+    if len(part.labels) != len(pixels):
+        raise InputError(
+            f"{title} has {len(pixels):,} images and {len(part.labels):,} labels. Give one label for each, "
+            "with images along the first axis."
+        )
+    return part
 
 
 def labelled_part(role: Role, images: Images, labels: Any, names: Sequence[Any] | None, title: str) -> Part:
@@ -71,7 +82,7 @@ def _one_per_image(labels: np.ndarray, title: str) -> np.ndarray:
         return labels[:, 0]
     if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (np.count_nonzero(labels, axis=1) == 1).all():
         return labels.argmax(axis=1)
-    if labels.ndim != 1:
+    if labels.ndim != 1 or len(labels) == 0:
         raise InputError(
             f"The labels of {title} have shape {labels.shape} and are not one-hot. Give each image one class."
         )
