@@ -1,16 +1,17 @@
 """The unit that every convolutional architecture is made of, and that is fused as a whole."""
 
-from typing import Literal
+from ctypes import CDLL
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedglad.errors import InputError
-
-Pool = Literal["none", "average", "max"]
+from fedglad.models.kernel.binding import Algorithm, NativeBlock, Pool, load_kernel
 
 _NORM_GROUPS = 4
+_MAX_DIRECT_INPUTS = 3
+_MAX_WINOGRAD_FILTERS = 256 * 256  # transformed filters are four times as large, and must stay in cache
 
 
 class ConvBlock(nn.Module):
@@ -34,13 +35,58 @@ class ConvBlock(nn.Module):
         self.relu = relu
         self.pool = pool
 
-    def forward(self, x: Tensor, fused: bool = False) -> Tensor:
+    def forward(self, x: Tensor, fused: bool = False, shortcut: Tensor | None = None) -> Tensor:
+        """`shortcut` is added before the ReLU."""
+        if fused and self._suits_kernel(x, shortcut) and (library := load_kernel()):
+            return self._native(library, x, shortcut)
         x = self.norm(self.conv(x))
+        if shortcut is not None:
+            x = x + shortcut
         if self.relu:
             x = torch.relu(x)
         if self.pool == "none":
             return x
         return F.avg_pool2d(x, 2) if self.pool == "average" else F.max_pool2d(x, 2)
+
+    def _suits_kernel(self, x: Tensor, shortcut: Tensor | None) -> bool:
+        """Whether the kernel does this job. Wrong input fails the test too, and gets PyTorch's message."""
+        conv, norm = self.conv, self.norm
+        if not (x.is_cpu and conv.weight.is_cpu and conv.weight.dtype == torch.float32):
+            return False
+        if x.dtype != torch.float32 and not torch.is_autocast_enabled("cpu"):
+            return False
+        if x.ndim != 4 or x.shape[1] != conv.in_channels or not len(x) or min(x.shape[2:]) < 2:
+            return False
+        if shortcut is not None and (self.pool != "none" or conv.stride != (1, 1)):
+            return False
+        if shortcut is not None and shortcut.shape != (len(x), conv.out_channels, *x.shape[2:]):
+            return False
+        return isinstance(norm, nn.Identity) or getattr(norm, "num_groups", 0) == conv.out_channels
+
+    def _native(self, library: CDLL, x: Tensor, shortcut: Tensor | None) -> Tensor:
+        conv, norm = self.conv, self.norm
+        algorithm = _choose_algorithm(conv)
+        weight: Tensor | None = conv.weight
+        if algorithm is Algorithm.GIVEN:
+            x = x.contiguous(memory_format=torch.channels_last)
+            x, weight = F.conv2d(x, conv.weight, None, conv.stride, conv.padding), None
+        x, shortcut = x.float(), None if shortcut is None else shortcut.float()
+        block = NativeBlock(library, algorithm, self.relu, self.pool, getattr(norm, "eps", 0.0))
+        if isinstance(norm, nn.GroupNorm):
+            return block(x, weight, norm.weight, norm.bias, shortcut, idle_bias=conv.bias)
+        return block(x, weight, None, conv.bias, shortcut, idle_bias=None)
+
+
+def _choose_algorithm(conv: nn.Conv2d) -> Algorithm:
+    if conv.kernel_size not in ((3, 3), (5, 5)) or conv.stride != (1, 1):
+        return Algorithm.GIVEN
+    if conv.in_channels <= _MAX_DIRECT_INPUTS:
+        return Algorithm.DIRECT
+    return (
+        Algorithm.WINOGRAD
+        if conv.in_channels * conv.out_channels <= _MAX_WINOGRAD_FILTERS
+        else Algorithm.GIVEN
+    )
 
 
 def _norm_layer(norm: str, channels: int) -> nn.Module:

@@ -3,7 +3,8 @@
 from torch import Generator, Tensor, nn
 
 from fedglad.errors import InputError
-from fedglad.models.block import ConvBlock, Pool
+from fedglad.models.block import ConvBlock
+from fedglad.models.kernel.binding import Pool
 from fedglad.models.names import CONVNET_DEPTH, PUBLISHED_WIDTHS, ModelSpec
 from fedglad.models.network import Network, Shape
 

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
@@ -17,14 +16,15 @@ class Residual(nn.Module):
         super().__init__()
         stride = 1 if inputs == outputs else 2
         self.first = ConvBlock(inputs, outputs, norm, stride=stride, bias=False)
-        self.second = ConvBlock(outputs, outputs, norm, bias=False, relu=False)
+        self.second = ConvBlock(outputs, outputs, norm, bias=False)
         self.projection = None
         if stride > 1:
-            self.projection = ConvBlock(inputs, outputs, norm, kernel=1, stride=2, bias=False, relu=False)
+            self.projection = ConvBlock(inputs, outputs, norm, kernel=1, bias=False, relu=False)
 
     def forward(self, x: Tensor, fused: bool) -> Tensor:
-        shortcut = x if self.projection is None else self.projection(x, fused)
-        return torch.relu(self.second(self.first(x, fused), fused) + shortcut)
+        # Slicing stands for a stride: with few channels, last in memory, oneDNN crashes on a strided 1×1.
+        shortcut = x if self.projection is None else self.projection(x[:, :, ::2, ::2], fused)
+        return self.second(self.first(x, fused), fused, shortcut)
 
 
 class ResNet(Network):

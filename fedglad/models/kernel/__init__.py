@@ -1,0 +1,1 @@
+"""A whole convolutional block as one native CPU operation."""

@@ -1,0 +1,125 @@
+"""Calls the native block, as one differentiable operation."""
+
+import ctypes
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+
+from stylegan_xl.ops.build import native_library
+
+Pool = Literal["none", "average", "max"]
+
+_SOURCE = Path(__file__).with_name("block.cpp")
+_MAX_LANES = 16
+_SIZES = ("algorithm", "pool", "relu", "images", "height", "width", "inputs", "outputs", "kernel", "threads")
+_OPERANDS = ("x", "weight", "scale", "shift", "shortcut")
+_POINTERS = (*_OPERANDS, "maps", "moments", "y", "dy", *(f"d{name}" for name in _OPERANDS))
+
+
+class Algorithm(IntEnum):
+    """How the block convolves. Both native ways need a 3×3 or 5×5 kernel and stride 1."""
+
+    GIVEN = 0
+    """Not at all: x is the convolution's result."""
+    DIRECT = 1
+    WINOGRAD = 2
+
+
+class _Call(ctypes.Structure):
+    """Mirrors Call in layout.h."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in _SIZES),
+        ("epsilon", ctypes.c_double),
+        *((name, ctypes.c_void_p) for name in _POINTERS),
+    )
+
+
+def load_kernel() -> ctypes.CDLL | None:
+    return native_library(_SOURCE)
+
+
+@dataclass(frozen=True)
+class NativeBlock:
+    library: ctypes.CDLL
+    algorithm: Algorithm
+    relu: bool
+    pool: Pool
+    epsilon: float
+
+    def __call__(
+        self,
+        x: Tensor,
+        weight: Tensor | None,
+        scale: Tensor | None,
+        shift: Tensor | None,
+        shortcut: Tensor | None,
+        idle_bias: Tensor | None,
+    ) -> Tensor:
+        """pool(relu(norm(conv(x)) * scale + shift + shortcut)), with instance norm only if there is a scale.
+
+        The kernel checks nothing: tensors must be float32, on the CPU, not empty and of matching sizes.
+        `idle_bias` is a convolution's bias that the norm cancels. It only receives its gradient, zero.
+        """
+        layout = torch.contiguous_format if self.algorithm is Algorithm.DIRECT else torch.channels_last
+        x = x.contiguous(memory_format=layout)
+        weight, scale, shift = (
+            None if part is None else part.contiguous() for part in (weight, scale, shift)
+        )
+        if shortcut is not None:
+            shortcut = shortcut.contiguous(memory_format=torch.channels_last)
+        return _Differentiable.apply(
+            x, weight, scale, shift, shortcut, idle_bias, self, torch.is_grad_enabled()
+        )
+
+    def run(self, x: Tensor, weight: Tensor | None, **tensors: Tensor | None) -> None:
+        images, inputs, height, width = x.shape
+        outputs, kernel = (inputs, 0) if weight is None else (weight.shape[0], weight.shape[2])
+        tensors |= {"x": x, "weight": weight}
+        call = _Call(
+            *(self.algorithm, get_args(Pool).index(self.pool), self.relu),
+            *(images, height, width, inputs, outputs, kernel, torch.get_num_threads(), self.epsilon),
+            **{name: tensor.data_ptr() for name, tensor in tensors.items() if tensor is not None},
+        )
+        if self.library.conv_block(ctypes.byref(call)):
+            raise MemoryError(f"A convolution of {inputs}×{height}×{width} images ran out of memory.")
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        *operands, idle_bias, block, grad_enabled = arguments
+        x, weight = operands[:2]
+        images, inputs, height, width = x.shape
+        outputs = inputs if weight is None else weight.shape[0]
+        padded = outputs + -outputs % _MAX_LANES
+        shrink = 1 if block.pool == "none" else 2
+
+        y = x.new_empty(images, height // shrink, width // shrink, outputs).permute(0, 3, 1, 2)
+        moments = x.new_empty(images, padded, 2)
+        maps = None  # backward recomputes the cheap kinds
+        if block.algorithm is Algorithm.WINOGRAD and grad_enabled and any(ctx.needs_input_grad):
+            maps = x.new_empty(images, padded, height, width)
+        block.run(**dict(zip(_OPERANDS, operands, strict=True)), maps=maps, moments=moments, y=y)
+        ctx.block = block
+        ctx.save_for_backward(*operands, idle_bias, maps, moments)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("A fused block has no second derivative. Call the network with fused=False.")
+        *operands, idle_bias, maps, moments = ctx.saved_tensors
+        tensors = dict(zip(_OPERANDS, operands, strict=True))
+        gradients = {
+            f"d{name}": torch.empty_like(tensors[name]) if needed else None
+            for name, needed in zip(_OPERANDS, ctx.needs_input_grad, strict=False)
+        }
+        dy = dy.contiguous(memory_format=torch.channels_last)
+        ctx.block.run(**tensors, **gradients, maps=maps, moments=moments, dy=dy)
+        didle_bias = torch.zeros_like(idle_bias) if ctx.needs_input_grad[len(_OPERANDS)] else None
+        return *gradients.values(), didle_bias, None, None
