@@ -1,7 +1,7 @@
 """The alias-free synthesis layer: a modulated convolution, then a filtered leaky ReLU."""
 
-import functools
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,14 @@ from torch.nn import functional as F
 from stylegan_xl.dense import Dense
 from stylegan_xl.description import ActivationSpec, LayerSpec
 from stylegan_xl.ops import Resampling, filtered_lrelu
+from stylegan_xl.window import Window
+
+DEMODULATION_EPSILON = 1e-8
+
+
+class Modulation(NamedTuple):
+    styles: Tensor  # N×I, scales the convolution's input
+    scale: Tensor  # N×O, scales its output
 
 
 class SynthesisLayer(nn.Module):
@@ -18,34 +26,45 @@ class SynthesisLayer(nn.Module):
     def __init__(self, spec: LayerSpec) -> None:
         super().__init__()
         self.spec = spec
+        self.resampling = _resampling(spec.activation)
         self.affine = Dense(spec.affine)
         self.weight = nn.Parameter(torch.empty(spec.out_channels, spec.in_channels, spec.kernel, spec.kernel))
         self.bias = nn.Parameter(torch.zeros(spec.out_channels))
         self.magnitude_ema = nn.Buffer(torch.ones(()))  # the mean square of the input, as seen in training
 
     def forward(self, x: Tensor, w: Tensor) -> Tensor:
-        weight, styles, scale = self._modulation(self.affine(w))
-        x = (x * styles[:, :, None, None]).contiguous(memory_format=torch.channels_last)
-        x = F.conv2d(x, weight, padding=self.spec.kernel - 1)
-        return filtered_lrelu(x, _resampling(self.spec.activation), self.bias, scale)
+        styles, scale = self.modulation(w)
+        whole = Window(slice(0, self.spec.in_size), self.spec.kernel - 1, self.resampling)
+        return self.from_styled(styled(x, styles), scale, whole)
 
-    def _modulation(self, styles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The shared weight, the N×I scale of its input and the N×O scale of its output."""
-        gain = self.magnitude_ema.rsqrt()
-        if self.spec.is_torgb:
-            scale = gain / math.sqrt(self.spec.in_channels)
-            return self.weight, styles, scale.expand(len(styles), self.spec.out_channels)
-        weight = self.weight * self.weight.square().mean(dim=(1, 2, 3), keepdim=True).rsqrt()
-        # The published code takes this mean over the whole batch. Demodulation cancels either to rounding,
-        # and this way no sample depends on another.
-        styles = styles * styles.square().mean(dim=1, keepdim=True).clamp_min(1e-20).rsqrt()
-        energy = styles.square() @ weight.square().sum(dim=(2, 3)).T
-        return weight, styles, gain * (energy + 1e-8).rsqrt()
+    def from_styled(
+        self, x: Tensor, scale: Tensor, window: Window, next_styles: Tensor | None = None
+    ) -> Tensor:
+        """The layer on an input that already carries its styles. The result carries `next_styles`."""
+        x = F.conv2d(x, self.weight, padding=window.padding)
+        return filtered_lrelu(x, window.resampling, self.bias, scale, next_styles)
+
+    def modulation(self, w: Tensor) -> Modulation:
+        """Demodulation cancels the norm of the weights, so they are used as stored and nothing can go stale."""
+        spec, styles, gain = self.spec, self.affine(w), self.magnitude_ema.rsqrt()
+        if spec.is_torgb:
+            return Modulation(styles / math.sqrt(spec.in_channels), gain.expand(len(w), spec.out_channels))
+        with torch.autocast(w.device.type, enabled=False):
+            # The published code normalises over the whole batch. Demodulation cancels either to rounding, and
+            # this way no sample depends on another. Unit length keeps the convolution within float16's range.
+            styles = F.normalize(styles, dim=1)
+            # Published: epsilon is added where weights and styles each have a mean square of 1.
+            epsilon = DEMODULATION_EPSILON / (spec.in_channels * spec.kernel) ** 2
+            energy = F.linear(styles.square() + epsilon, self.weight.square().sum(dim=(2, 3)))
+            return Modulation(styles, gain * energy.rsqrt())
 
 
-@functools.lru_cache(maxsize=512)
+def styled(x: Tensor, styles: Tensor) -> Tensor:
+    """x scaled by N×C styles, channels last."""
+    return x.contiguous(memory_format=torch.channels_last) * styles[:, :, None, None]
+
+
 def _resampling(spec: ActivationSpec) -> Resampling:
-    """Kept outside the module, so that copies of a generator share plans and casts leave the taps alone."""
     up_filter, down_filter = (
         None if taps is None else torch.tensor(taps, dtype=torch.float32, device="cpu")
         for taps in (spec.up_filter, spec.down_filter)

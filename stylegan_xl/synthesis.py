@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from stylegan_xl.description import Architecture
 from stylegan_xl.errors import ConfigurationError
 from stylegan_xl.fourier import FourierInput
-from stylegan_xl.layer import SynthesisLayer
+from stylegan_xl.layer import SynthesisLayer, styled
+from stylegan_xl.window import Window, window
 
 
 class SynthesisNetwork(nn.Module):
@@ -18,6 +19,11 @@ class SynthesisNetwork(nn.Module):
         self.input = FourierInput(architecture.fourier)
         for spec in architecture.layers:
             self.add_module(spec.name, SynthesisLayer(spec))
+        self._windows: dict[int, list[Window]] = {}
+
+    @property
+    def layers(self) -> list[SynthesisLayer]:
+        return [child for child in self.children() if isinstance(child, SynthesisLayer)]
 
     def forward(self, ws: Tensor) -> Tensor:
         """N×num_ws×w_dim to N×C×H×W images, nominally in [-1, 1] and not clipped."""
@@ -43,6 +49,24 @@ class SynthesisNetwork(nn.Module):
         return ws.unbind(dim=1)
 
     def _through(self, positions: range, x: Tensor, rows: tuple[Tensor, ...]) -> Tensor:
-        for position in positions:
-            x = self.get_submodule(self.architecture.layers[position].name)(x, rows[position + 1])
+        """Each layer applies the next one's styles as it writes, which saves passes over the map."""
+        if not positions:
+            return x
+        layers, windows = self.layers, self._windows_before(positions.stop)
+        styles, scales = zip(*(layers[i].modulation(rows[i + 1]) for i in positions), strict=True)
+        source = windows[positions.start].source
+        x = styled(x[:, :, source, source], styles[0])
+        for i, scale, next_styles in zip(positions, scales, (*styles[1:], None), strict=True):
+            x = layers[i].from_styled(x, scale, windows[i], next_styles)
         return x
+
+    def _windows_before(self, cut: int) -> list[Window]:
+        """What each earlier layer must compute for the whole map at `cut`."""
+        if cut not in self._windows:
+            windows: list[Window] = []
+            wanted = slice(0, self.layers[cut - 1].spec.out_size)
+            for layer in reversed(self.layers[:cut]):
+                windows.insert(0, window(layer.spec, layer.resampling, wanted))
+                wanted = windows[0].source
+            self._windows[cut] = windows
+        return self._windows[cut]

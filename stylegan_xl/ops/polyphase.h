@@ -11,6 +11,9 @@
 
 #include "simd.h"
 
+// One function with every lambda inlined, so that its loops have the registers to themselves.
+#define SIMD_HOT __attribute__((flatten, noinline))
+
 namespace polyphase {
 
 using simd::Vec;
@@ -69,6 +72,9 @@ struct Axis {
   }
 };
 
+template <int N>
+using Constant = std::integral_constant<int, N>;
+
 // Calls emit(i, output i) for i < N, where sample(offset, i) is the input i steps past an offset.
 template <int N, class Sample, class Emit>
 SIMD_INLINE void filter_block(const Filter& filter, Sample sample, Emit emit) {
@@ -92,11 +98,11 @@ SIMD_INLINE void filter_block(const Filter& filter, Sample sample, Emit emit) {
 template <class Block>
 SIMD_INLINE void for_blocks(int64_t count, Block block) {
   int64_t start = 0;
-  for (; count - start > kBlock / 2; start += kBlock) block(std::integral_constant<int, kBlock>{}, start);
-  if (start < count) block(std::integral_constant<int, kBlock / 2>{}, start);
+  for (; count - start > kBlock / 2; start += kBlock) block(Constant<kBlock>{}, start);
+  if (start < count) block(Constant<kBlock / 2>{}, start);
 }
 
-// Filters along a line. `step` is a number or, for faster addressing, an integral_constant.
+// Filters along a line. `step` is a number or, for faster addressing, a Constant.
 template <class Step, class Emit>
 SIMD_INLINE void filter_line(const Filter& filter, const Vec* line, Step step, int64_t count, Emit emit) {
   for_blocks(count, [&](auto size, int64_t start) {
@@ -107,7 +113,8 @@ SIMD_INLINE void filter_line(const Filter& filter, const Vec* line, Step step, i
 }
 
 // Filters across rows, giving `count` ≤ kBlock rows that lie `pitch` apart.
-inline void filter_rows(const Filter& filter, const Vec* const* rows, int64_t step, int64_t count,
+template <class Step>
+SIMD_HOT void filter_rows(const Filter& filter, const Vec* const* rows, Step step, int64_t count,
                         int64_t width, Vec* out, int64_t pitch) {
   for_blocks(count, [&](auto size, int64_t) {
     for (int64_t x = 0; x < width; ++x)

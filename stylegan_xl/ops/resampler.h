@@ -61,8 +61,10 @@ class Resampler {
       downsample_row(y);
       for (; finished < g_.output.height && can_finish(finished, y); finished += kBlock) {
         const int64_t count = std::min<int64_t>(kBlock, g_.output.height - finished);
-        filter_rows(down_y_.filters[0], &fine_rows_[finished * down_y_.step], down_y_.step, count,
-                    g_.output.width, output_.data(), output_pitch_);
+        with_factor(down_y_.factor, [&](auto down) {
+          filter_rows(down_y_.filters[0], &fine_rows_[finished * down], down, count, g_.output.width,
+                      output_.data(), output_pitch_);
+        });
         for (int64_t i = 0; i < count; ++i) finish(finished + i, &output_[i * output_pitch_]);
       }
     }
@@ -80,23 +82,23 @@ class Resampler {
     const int64_t up = up_y_.factor, count = std::min<int64_t>(kBlock, ceil_div(g_.fine.height, up) - start);
     for (int64_t term = 0; term < g_.up_vertical.terms; ++term)
       for (int64_t phase = 0; phase < up; ++phase)
-        filter_rows(up_y_.filters[term * up + phase], &input_rows_[start], 1, count, g_.input.width,
+        filter_rows(up_y_.filters[term * up + phase], &input_rows_[start], Constant<1>{}, count, g_.input.width,
                     &strip_[phase * strip_pitch_ + term * up_x_.span + up_x_.before], up * strip_pitch_);
   }
 
   template <class Activate>
-  void upsample_row(const Vec* row, Activate activate) {
+  SIMD_HOT void upsample_row(const Vec* row, Activate activate) {
     Vec* const fine = &line_[down_x_.before];
     with_factor(up_x_.factor, [&](auto up) {
       const int64_t count = ceil_div(g_.fine.width, up);
       for (int64_t phase = 0; phase < up; ++phase)
-        filter_line(up_x_.filters[phase], row, 1, count, [=](int64_t i, Vec value) {
+        filter_line(up_x_.filters[phase], row, Constant<1>{}, count, [=](int64_t i, Vec value) {
           fine[i * up + phase] = activate(i * up + phase, value);
         });
     });
   }
 
-  void downsample_row(int64_t y) {
+  SIMD_HOT void downsample_row(int64_t y) {
     with_factor(down_x_.factor, [&](auto down) {
       for (int64_t term = 0; term < g_.down_horizontal.terms; ++term)
         filter_line(down_x_.filters[term], line_.data(), down, g_.output.width,
@@ -107,7 +109,7 @@ class Resampler {
   // Most layers resample by 2, which is worth code of its own.
   template <class Body>
   static SIMD_INLINE void with_factor(int64_t factor, Body body) {
-    factor == 2 ? body(std::integral_constant<int64_t, 2>{}) : body(factor);
+    factor == 2 ? body(Constant<2>{}) : body(factor);
   }
 
   const Geometry g_;

@@ -57,13 +57,13 @@ class Resampling:
     def upsampled_size(self, height: int, width: int) -> tuple[int, int]:
         """The size of the map that the activation sees."""
         left, right, top, bottom = self.padding
-        rows, columns = _extent(self.up_filter)
+        rows, columns = extent(self.up_filter)
         return height * self.up + top + bottom - rows + 1, width * self.up + left + right - columns + 1
 
     def output_size(self, height: int, width: int) -> tuple[int, int]:
         """The size of the result for an input of this size."""
         height, width = self.upsampled_size(height, width)
-        rows, columns = _extent(self.down_filter)
+        rows, columns = extent(self.down_filter)
         return (height - rows) // self.down + 1, (width - columns) // self.down + 1
 
     def plan(self, make: Callable[..., Plan], *arguments: Hashable) -> Plan:
@@ -75,6 +75,6 @@ class Resampling:
         return self._plans[key]
 
 
-def _extent(taps: Tensor | None) -> tuple[int, int]:
+def extent(taps: Tensor | None) -> tuple[int, int]:
     """The rows and columns that a filter covers."""
     return (1, 1) if taps is None else (taps.shape[0], taps.shape[-1])
