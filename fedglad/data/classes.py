@@ -46,7 +46,7 @@ def check_coverage(classes: Sequence[str], train: np.ndarray, test: np.ndarray, 
     trained, tested = (np.bincount(labels, minlength=len(classes)) > 0 for labels in (train, test))
 
     def names(chosen: np.ndarray) -> str:
-        return some([repr(classes[label]) for label in np.flatnonzero(chosen)])
+        return some([repr(classes[label]) for label in np.flatnonzero(chosen).tolist()])
 
     if not (trained & tested).any():
         raise InputError(

@@ -55,11 +55,12 @@ def _choose(
     """A mask of whole groups that comes close to each class's quota, and never takes a class's last group."""
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     taken = np.zeros(len(sizes), bool)
-    strata = _strata(labels, groups, len(sizes))
-    for members, quota in zip(group_by(strata, len(quotas)), quotas, strict=True):
+    strata = group_by(_strata(labels, groups, len(sizes)), len(quotas))
+    for members, quota, count in zip(strata, quotas, np.bincount(labels, minlength=len(quotas)), strict=True):
         candidates = random.permutation(members)[:-1]
         if quota > 0 and len(candidates):
-            taken[candidates[: np.abs(np.cumsum(sizes[candidates]) - quota).argmin() + 1]] = True
+            target = quota * sizes[members].sum() / count  # groups that mix classes bring other images along
+            taken[candidates[: np.abs(np.cumsum(sizes[candidates]) - target).argmin() + 1]] = True
     return taken[groups]
 
 

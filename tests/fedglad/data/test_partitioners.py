@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedglad.data import partitioners
 from fedglad.data.partition import class_counts
 from fedglad.data.partitioners import bias_split, dirichlet_split
 from fedglad.errors import InputError
@@ -27,20 +28,29 @@ def test_matches_the_published_partitioners(shared, kind, split, parameter):
         assert [indices[:5].tolist() for indices in clients] == case["first_indices"]
 
 
-@pytest.mark.parametrize("beta", [0.001, 1e-300])
-def test_a_hopeless_draw_is_topped_up_and_says_so(beta):
+@pytest.fixture
+def few_tries(monkeypatch):
+    monkeypatch.setattr(partitioners, "_RETRY_BUDGET", 1_000_000)
+
+
+@pytest.mark.parametrize("beta", [0.01, 0.001, 1e-300])
+def test_a_hopeless_draw_is_topped_up_and_says_so(few_tries, beta):
     notices = []
     clients = dirichlet_split(np.arange(50_000) % 10, 10, 100, beta, 0, notices.append)
     assert_partition(clients, 50_000, 100, 10)
     assert "moved to them from the largest" in notices[0].text
 
 
-def test_exactly_ten_each_is_possible_and_fewer_is_explained():
+def test_exactly_ten_each_is_possible_and_fewer_is_explained(few_tries):
     assert_partition(dirichlet_split(np.arange(1000) % 100, 100, 100, 0.1, 0), 1000, 100, 10)
     with pytest.raises(InputError, match="Lower --nworkers to 9 or fewer"):
         dirichlet_split(np.arange(99) % 3, 3, 10, 0.5, 0)
     with pytest.raises(InputError, match="Lower --nworkers to 5 or fewer"):
         bias_split(np.arange(5) % 2, 2, 6, 0.5, 0)
+
+
+def test_a_hundred_clients_at_the_usual_small_beta():
+    assert_partition(dirichlet_split(np.arange(50_000) % 10, 10, 100, 0.1, 2020), 50_000, 100, 10)
 
 
 @pytest.mark.parametrize("count", [3, 7, 15])
