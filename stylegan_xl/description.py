@@ -205,7 +205,8 @@ class Architecture(Record):
 
     @property
     def parameter_count(self) -> int:
-        return sum(part.parameter_count for part in (self.mapping, self.fourier, *self.layers))
+        in_layers = sum(layer.parameter_count for layer in self.layers)
+        return self.mapping.parameter_count + self.fourier.parameter_count + in_layers
 
     def check_cut(self, layer: int) -> None:
         last = len(self.layers) - 1

@@ -13,18 +13,18 @@ from stylegan_xl.generator import Generator
 from stylegan_xl.layer import SynthesisLayer
 from stylegan_xl.schedule import architecture
 
+# Magnitudes drift with depth and seed in a narrow generator. Wider ones, as all published layouts are,
+# start as the published code starts them, so that published learning rates apply.
+MAX_CALIBRATED_CHANNELS = 256
 
-def create(name: str, *, seed: int = 0, calibrate: bool | None = None, **overrides: Any) -> Generator:
-    """An untrained generator of a named layout, whose weights depend on `seed` alone.
 
-    `calibrate` renders a few images to even out the layers' magnitudes, which otherwise drift with depth and
-    seed. It is the default for `compact` only: the other layouts start as the published code starts them.
-    """
+def create(name: str, *, seed: int = 0, **overrides: Any) -> Generator:
+    """An untrained generator of a named layout, whose weights depend on `seed` alone."""
     require(0 <= seed < 2**64, f"The seed must be from 0 to 2**64 - 1, not {seed}.")
     generator = Generator(architecture(name, **overrides))
     random = torch.Generator().manual_seed(seed)
     generator.apply(lambda module: _initialise(module, random))
-    if name.lower() == "compact" if calibrate is None else calibrate:
+    if generator.architecture.fourier.channels <= MAX_CALIBRATED_CHANNELS:
         _calibrate(generator, random)
     return generator
 
