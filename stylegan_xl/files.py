@@ -6,7 +6,7 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from stylegan_xl.description import Architecture, first_fault
@@ -17,11 +17,21 @@ from stylegan_xl.inert import Malformed
 from stylegan_xl.official import read_official
 from stylegan_xl.storage import atomic_path
 
-FORMAT_VERSION = "1"
-VERSION_KEY = "stylegan_xl_format"
+FORMAT_VERSION = 1
+HEADER_KEY = "stylegan_xl"
 SUFFIX = ".safetensors"
 MAX_FILE_BYTES = 16 * 2**30
-MAX_ARCHITECTURE_BYTES = 8 * 2**20
+MAX_HEADER_BYTES = 8 * 2**20
+
+
+class _Versioned(BaseModel):
+    format: int
+
+
+class _Header(_Versioned):
+    """Unknown keys are ignored, so that adding one needs no new version."""
+
+    architecture: Architecture
 
 
 def save(generator: Generator, path: str | os.PathLike[str]) -> None:
@@ -30,10 +40,10 @@ def save(generator: Generator, path: str | os.PathLike[str]) -> None:
     if path.suffix.lower() != SUFFIX:
         raise CheckpointError(f"Generators are saved as safetensors. Give {path} the suffix {SUFFIX}.")
     tensors = {name: t.to("cpu", torch.float32).contiguous() for name, t in generator.state_dict().items()}
-    header = {VERSION_KEY: FORMAT_VERSION, "architecture": generator.architecture.model_dump_json()}
+    header = _Header(format=FORMAT_VERSION, architecture=generator.architecture).model_dump_json()
     with atomic_path(path) as scratch:
-        # save_file would make the file private to its owner, and report a full disk as no OSError.
-        scratch.write_bytes(safetensors.torch.save(tensors, header))
+        # Unlike save_file, this reports a full disk or a forbidden folder as an OSError.
+        scratch.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: header}))
 
 
 def read(path: Path) -> Generator:
@@ -83,23 +93,23 @@ def _read_safetensors(path: Path) -> tuple[Generator, dict[str, Tensor]]:
         with safetensors.safe_open(path, framework="pt") as file:
             generator = Generator(_architecture_in(file.metadata() or {}))
             # Copies, so that the generator does not depend on the file staying as it is.
-            tensors = {name: file.get_tensor(name).to(torch.float32, copy=True) for name in file.keys()}  # noqa: SIM118
+            names = file.keys()
+            tensors = {name: file.get_tensor(name).to(torch.float32, copy=True) for name in names}
     except safetensors.SafetensorError as error:
         raise Malformed("it is cut short or damaged") from error
     return generator, tensors
 
 
-def _architecture_in(header: dict[str, str]) -> Architecture:
-    if VERSION_KEY not in header:
+def _architecture_in(metadata: dict[str, str]) -> Architecture:
+    header = metadata.get(HEADER_KEY)
+    if header is None:
         raise Malformed("it holds tensors, but no description of a generator")
-    if header[VERSION_KEY] != FORMAT_VERSION:
-        raise Malformed(
-            f"its format is {header[VERSION_KEY][:20]!r}, which needs a newer release of this package"
-        )
-    description = header.get("architecture", "")
-    if len(description) > MAX_ARCHITECTURE_BYTES:
-        raise Malformed(f"its architecture is longer than the limit of {MAX_ARCHITECTURE_BYTES // 2**20} MiB")
-    return Architecture.model_validate_json(description)
+    if len(header) > MAX_HEADER_BYTES:
+        raise Malformed(f"its description is longer than the limit of {MAX_HEADER_BYTES // 2**20} MiB")
+    version = _Versioned.model_validate_json(header).format
+    if version != FORMAT_VERSION:
+        raise Malformed(f"its format is version {version}, which needs a newer release of this package")
+    return _Header.model_validate_json(header).architecture
 
 
 def _check(tensors: dict[str, Tensor], expected: dict[str, Tensor]) -> None:

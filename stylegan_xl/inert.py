@@ -34,7 +34,7 @@ class Inert:
     state: Any = None
 
 
-def trace(stream: Any) -> Any:
+def trace(stream: Any, max_opcodes: int = MAX_OPCODES) -> Any:
     """Read one pickle of protocol 2 to 5 from a binary stream.
 
     Sets become lists, and dictionaries keep only their string keys, so nothing nested is ever hashed. Nothing
@@ -43,8 +43,8 @@ def trace(stream: Any) -> Any:
     machine = _Machine()
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
-            if count == MAX_OPCODES:
-                raise Malformed(f"its pickle has more than the limit of {MAX_OPCODES:,} instructions")
+            if count == max_opcodes:
+                raise Malformed(f"its pickle has more than the limit of {max_opcodes:,} instructions")
             machine.run(opcode.name, argument)
         return machine.stack.pop()
     except (ValueError, TypeError, LookupError, OverflowError) as error:

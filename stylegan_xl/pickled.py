@@ -99,6 +99,8 @@ def _tensor(value: Any) -> np.ndarray:
             "torch._utils._rebuild_parameter" | "torch._utils._rebuild_parameter_with_state", (data, *_)
         ):
             value = data
+        case Inert("torch._tensor._rebuild_from_type_v2", (Inert(rebuild), _, tuple(arguments), _)):
+            value = Inert(rebuild, arguments)  # a tensor with attributes of its own
     match value:
         case Inert(
             "torch._utils._rebuild_tensor_v2",
@@ -121,7 +123,7 @@ def _tensor(value: Any) -> np.ndarray:
 def _storage(raw: bytes) -> np.ndarray:
     """PyTorch's legacy format: five pickles, an element count, then the elements."""
     stream = io.BytesIO(raw)
-    magic, _version, _platform, identifier, _keys = (trace(stream) for _ in range(5))
+    magic, _version, _platform, identifier, _keys = (trace(stream, max_opcodes=256) for _ in range(5))
     match identifier:
         case ("storage", Inert(kind), *_) if magic == STORAGE_MAGIC and kind in STORAGE_TYPES:
             count = int.from_bytes(stream.read(8), "little")
