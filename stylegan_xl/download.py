@@ -8,13 +8,15 @@ import requests
 import urllib3
 
 from stylegan_xl.errors import DownloadError
-from stylegan_xl.storage import atomic_path
+from stylegan_xl.storage import atomic_path, remove_abandoned
 
 OnProgress = Callable[[int, int | None], None]
 
 TIMEOUT_SECONDS = 30.0  # to connect, and between any two packets
 MAX_BYTES = 16 * 2**30
 CHUNK_BYTES = 2**18
+
+_CUT_SHORT = "the connection broke before the end of the file"
 
 
 class _Refused(Exception):
@@ -39,6 +41,7 @@ def fetch(
     if path.is_file():
         return path
     try:
+        remove_abandoned(path.parent)
         with atomic_path(path) as scratch:
             _receive(url, scratch, progress or (lambda done, total: None))
             if checksum:
@@ -74,6 +77,8 @@ def _receive(url: str, scratch: Path, progress: OnProgress) -> None:
             progress(done, total)
     if not done:
         raise _Refused("the server sent an empty file")
+    if total is not None and done < total:  # urllib3 notices this itself only from version 2
+        raise _Refused(_CUT_SHORT)
     if total is None:
         progress(done, done)
 
@@ -107,5 +112,5 @@ def _cause(error: Exception) -> str:
     if isinstance(error, requests.ConnectionError):
         return "the server cannot be reached"
     if isinstance(error, urllib3.exceptions.HTTPError):
-        return "the connection broke before the end of the file"
+        return _CUT_SHORT
     return str(error).rstrip(".")

@@ -2,11 +2,15 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+
+_SCRATCH_PREFIX = ".partial-"
+_ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 def cache_folder(purpose: str) -> Path:
@@ -19,7 +23,7 @@ def cache_folder(purpose: str) -> Path:
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path, with the same suffix, that replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
+    scratch = path.with_name(f"{_SCRATCH_PREFIX}{secrets.token_hex(6)}{path.suffix}")
     try:
         yield scratch
         with scratch.open("rb+") as written:
@@ -27,3 +31,11 @@ def atomic_path(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Delete the scratch files that killed processes left in `folder`, once they are too old to be in use."""
+    for scratch in folder.glob(f"{_SCRATCH_PREFIX}{'[0-9a-f]' * 12}*"):
+        with suppress(OSError):  # another process may be tidying too
+            if time.time() - scratch.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                scratch.unlink()
