@@ -39,7 +39,10 @@ class ConvBlock(nn.Module):
         """`shortcut` is added before the ReLU."""
         if fused and self._suits_kernel(x, shortcut) and (library := load_kernel()):
             return self._native(library, x, shortcut)
-        x = self.norm(self.conv(x))
+        x = self.conv(x)
+        if fused and x.is_cpu:
+            x = x.contiguous(memory_format=torch.channels_last)
+        x = self.norm(x)
         if shortcut is not None:
             x = x + shortcut
         if self.relu:
@@ -61,7 +64,9 @@ class ConvBlock(nn.Module):
             return False
         if shortcut is not None and shortcut.shape != (len(x), conv.out_channels, *x.shape[2:]):
             return False
-        return isinstance(norm, nn.Identity) or getattr(norm, "num_groups", 0) == conv.out_channels
+        if isinstance(norm, nn.GroupNorm):
+            return norm.affine and norm.num_groups == conv.out_channels
+        return isinstance(norm, nn.Identity)
 
     def _native(self, library: CDLL, x: Tensor, shortcut: Tensor | None) -> Tensor:
         conv, norm = self.conv, self.norm

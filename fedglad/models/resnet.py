@@ -22,8 +22,10 @@ class Residual(nn.Module):
             self.projection = ConvBlock(inputs, outputs, norm, kernel=1, bias=False, relu=False)
 
     def forward(self, x: Tensor, fused: bool) -> Tensor:
-        # Slicing stands for a stride: with few channels, last in memory, oneDNN crashes on a strided 1×1.
-        shortcut = x if self.projection is None else self.projection(x[:, :, ::2, ::2], fused)
+        shortcut = x
+        if self.projection is not None:
+            # The stride is taken apart: oneDNN can crash on a strided 1×1 of few channels, last in memory.
+            shortcut = self.projection(F.avg_pool2d(x, 1, stride=2), fused)
         return self.second(self.first(x, fused), fused, shortcut)
 
 

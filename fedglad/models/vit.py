@@ -11,7 +11,7 @@ from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network, Shape
 
 _HEAD_WIDTH = 64
-_DROPOUT = 0.1
+_KEEP = 0.9  # the share of values that dropout keeps
 
 
 class TransformerBlock(nn.Module):
@@ -99,5 +99,6 @@ def _on_device(generator: Generator, device: torch.device) -> Generator:
 def _dropout(x: Tensor, generator: Generator | None) -> Tensor:
     if generator is None:
         return x
-    keep = torch.rand(x.shape, generator=generator, device=x.device) >= _DROPOUT
-    return x * (keep.to(x.dtype) / (1 - _DROPOUT))
+    # Rounding down is quicker on a CPU than comparing, which goes through Booleans.
+    keep = (torch.rand(x.shape, generator=generator, device=x.device) + _KEEP).floor()
+    return x * (keep / _KEEP).to(x.dtype)

@@ -51,9 +51,8 @@ class Activation {
         y.set(window, ((relu(v[0]) + relu(v[1])) + (relu(v[2]) + relu(v[3]))) * 0.25f);
       });
     } else {
-      each_window(map, [&](Index window, const Index*, const Vec* v) LAMBDA_INLINE {
-        y.set(window, relu(largest(v)));
-      });
+      each_window(map, [&](Index window, const Index*, const Vec* v)
+                           LAMBDA_INLINE { y.set(window, relu(largest(v))); });
     }
   }
 
@@ -88,7 +87,8 @@ class Activation {
   SIMD_INLINE void each_gradient(const Vec* map, Vec* dmap, Visit visit) const {
     const Plane dy = plane(call_.dy, call_.pool != kNoPool);
     if (call_.pool == kNoPool)
-      return each_pixel(map, [&](Index pixel, Vec value) LAMBDA_INLINE { visit(pixel, gate(value, dy[pixel])); });
+      return each_pixel(map,
+                        [&](Index pixel, Vec value) LAMBDA_INLINE { visit(pixel, gate(value, dy[pixel])); });
 
     if (call_.height % 2 || call_.width % 2) std::fill_n(dmap, call_.pixels(), Vec{});  // edges in no window
     if (call_.pool == kAverage) {
@@ -137,7 +137,9 @@ class Activation {
   SIMD_INLINE Vec affine(Vec value) const { return value * gain_ + bias_; }
   SIMD_INLINE Vec relu(Vec value) const { return simd::max(value, floor_); }
   SIMD_INLINE Vec gate(Vec value, Vec gradient) const { return value <= floor_ ? Vec{} : gradient; }
-  SIMD_INLINE static Vec largest(const Vec* v) { return simd::max(simd::max(v[0], v[1]), simd::max(v[2], v[3])); }
+  SIMD_INLINE static Vec largest(const Vec* v) {
+    return simd::max(simd::max(v[0], v[1]), simd::max(v[2], v[3]));
+  }
 
   SIMD_INLINE Vec per_channel(const float* values) const {
     return load(values + slice_ * kLanes, lanes_in(slice_, call_.outputs));

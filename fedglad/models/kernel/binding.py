@@ -99,7 +99,8 @@ class _Differentiable(torch.autograd.Function):
         padded = outputs + -outputs % _MAX_LANES
         shrink = 1 if block.pool == "none" else 2
 
-        y = x.new_empty(images, height // shrink, width // shrink, outputs).permute(0, 3, 1, 2)
+        size = (images, outputs, height // shrink, width // shrink)
+        y = torch.empty(size, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
         moments = x.new_empty(images, padded, 2)
         maps = None  # backward recomputes the cheap kinds
         if block.algorithm is Algorithm.WINOGRAD and grad_enabled and any(ctx.needs_input_grad):

@@ -62,6 +62,26 @@ struct Gradients {
   }
 };
 
+Moments& moments(const Call& call, Index image, Index slice) {
+  return reinterpret_cast<Moments*>(call.moments)[image * call.slices() + slice];
+}
+
+COMPILED_ONCE void activate(const Call& call, Index first, Index count, const Vec* map) {
+  for (Index image = first; image < first + count; ++image)
+    for (Index slice = 0; slice < call.slices(); ++slice, map += call.pixels()) {
+      moments(call, image, slice) = call.scale ? measure(call, map) : Moments{};
+      Activation(call, image, slice, moments(call, image, slice)).forward(map);
+    }
+}
+
+COMPILED_ONCE void differentiate(const Call& call, Index first, Index count, const Vec* map, Vec* dmap,
+                                 Gradients& sums) {
+  for (Index image = first; image < first + count; ++image)
+    for (Index slice = 0; slice < call.slices(); ++slice, map += call.pixels(), dmap += call.pixels())
+      Activation(call, image, slice, moments(call, image, slice))
+          .backward(map, dmap, sums.scale[slice], sums.shift[slice]);
+}
+
 template <class Convolution>
 class Worker {
  public:
@@ -69,19 +89,14 @@ class Worker {
       : call_(call),
         convolution_(call, filters),
         group_(Convolution::group(call)),
-        maps_(call.maps ? 0 : group_ * call.map_size()),
-        dmaps_(call.dy ? group_ * call.map_size() : 0) {}
+        maps_(new Vec[call.maps ? 0 : group_ * call.map_size()]),
+        dmaps_(new Vec[call.dy ? group_ * call.map_size() : 0]) {}
 
   void forward(Index begin, Index end) {
     for (Index first = begin; first < end; first += group_) {
       const Index count = std::min(group_, end - first);
       convolution_.forward(first, count, maps(first));
-      const Vec* map = maps(first);
-      for (Index image = first; image < first + count; ++image)
-        for (Index slice = 0; slice < call_.slices(); ++slice, map += call_.pixels()) {
-          moments(image, slice) = call_.scale ? measure(call_, map) : Moments{};
-          Activation(call_, image, slice, moments(image, slice)).forward(map);
-        }
+      activate(call_, first, count, maps(first));
     }
   }
 
@@ -89,21 +104,14 @@ class Worker {
     for (Index first = begin; first < end; first += group_) {
       const Index count = std::min(group_, end - first);
       if (!call_.maps) convolution_.forward(first, count, maps(first));
-      Index at = 0;
-      for (Index image = first; image < first + count; ++image)
-        for (Index slice = 0; slice < call_.slices(); ++slice, at += call_.pixels())
-          Activation(call_, image, slice, moments(image, slice))
-              .backward(maps(first) + at, &dmaps_[at], sums.scale[slice], sums.shift[slice]);
-      convolution_.backward(first, count, dmaps_.data(), sums.filters.data());
+      differentiate(call_, first, count, maps(first), dmaps_.get(), sums);
+      convolution_.backward(first, count, dmaps_.get(), sums.filters.data());
     }
     if (call_.dweight) convolution_.flush(sums.filters.data());
   }
 
  private:
-  Vec* maps(Index first) const { return call_.maps ? call_.maps + first * call_.map_size() : maps_.data(); }
-  Moments& moments(Index image, Index slice) const {
-    return reinterpret_cast<Moments*>(call_.moments)[image * call_.slices() + slice];
-  }
+  Vec* maps(Index first) const { return call_.maps ? call_.maps + first * call_.map_size() : maps_.get(); }
 
   const Call& call_;
   Convolution convolution_;
@@ -112,6 +120,7 @@ class Worker {
 };
 
 // Shards follow the batch alone and are summed in order, so the number of threads changes no result.
+// In backward each has gradients of its own, which must not outweigh its work.
 constexpr Index kMaxShards = 16;
 constexpr Index kMinShardPixels = 2048;
 
@@ -120,7 +129,7 @@ void run(const Call& call) {
   const bool backward = call.dy != nullptr;
   const Index group = Convolution::group(call);
   const Index least = std::max(ceil_div(call.images, kMaxShards), ceil_div(kMinShardPixels, call.pixels()));
-  const Index shard_size = ceil_div(least, group) * group;
+  const Index shard_size = backward ? ceil_div(least, group) * group : group;
   const Index shards = ceil_div(call.images, shard_size), threads = std::min(call.threads, shards);
 
   // Everything is allocated here, because the threads must not throw.

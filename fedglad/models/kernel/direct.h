@@ -10,7 +10,7 @@ class Direct {
   struct Filters {
     Buffer packed;
 
-    Filters(const Call& call, bool /* backward */) : packed(call.filter_size()) {
+    Filters(const Call& call, bool /* backward */) : packed(new Vec[call.filter_size()]) {
       for (Index input = 0; input < call.inputs; ++input)
         for (Index slice = 0; slice < call.slices(); ++slice)
           gather_taps(call.weight + (slice * kLanes * call.inputs + input) * K * K, call.inputs * K * K,
@@ -22,11 +22,11 @@ class Direct {
 
   Direct(const Call& call, const Filters& filters)
       : call_(call),
-        filters_(filters.packed.data()),
+        filters_(filters.packed.get()),
         pitch_(ceil_div(call.width, kRun) * kRun + K - 1),
         padded_(call.inputs * (call.height + K - 1) * pitch_) {}
 
-  void forward(Index image, Index /* count */, Vec* map) {
+  COMPILED_ONCE void forward(Index image, Index /* count */, Vec* map) {
     for (Index input = 0; input < call_.inputs; ++input)
       for (Index y = 0; y < call_.height; ++y)
         std::copy_n(call_.x + planar(image, input, y), call_.width, padded(input, y + K / 2) + K / 2);
@@ -39,7 +39,8 @@ class Direct {
   void backward(Index image, Index /* count */, const Vec* dmap, Vec* dfilters) {
     for (Index input = 0; input < call_.inputs; ++input) {
       if (call_.dx)
-        for (Index y = 0; y < call_.height; ++y) input_gradient_row(dmap, input, y, call_.dx + planar(image, input, y));
+        for (Index y = 0; y < call_.height; ++y)
+          input_gradient_row(dmap, input, y, call_.dx + planar(image, input, y));
       if (call_.dweight)
         for (Index slice = 0; slice < call_.slices(); ++slice)
           add_filter_gradient(dmap + slice * call_.pixels(), input, dfilters + filter(input, slice));
@@ -49,7 +50,8 @@ class Direct {
   void flush(Vec* /* dfilters */) {}
 
  private:
-  static constexpr int kRun = 8;  // neighbouring pixels that are summed at once, each in a register
+  static constexpr int kRun = 8;       // neighbouring pixels that are summed at once, each in a register
+  static constexpr int kShortRun = 4;  // where the taps need the registers
 
   void convolve_row(Index slice, Index y, Vec* row) {
     const Index width = call_.width;
@@ -96,9 +98,13 @@ class Direct {
     Vec sums[K][K]{};
     for (Index y = 0; y < call_.height; ++y, dmap += width) {
       const float* source = padded(input, y);
-      for (Index x = 0; x < width; ++x) {
+      for (Index x = 0; x < width; x += kShortRun) {
+        Vec run[kShortRun];
+        UNROLLED for (int i = 0; i < kShortRun; ++i) run[i] = x + i < width ? dmap[x + i] : Vec{};
         UNROLLED for (int ky = 0; ky < K; ++ky) {
-          UNROLLED for (int kx = 0; kx < K; ++kx) sums[ky][kx] += dmap[x] * source[ky * pitch_ + x + kx];
+          UNROLLED for (int i = 0; i < kShortRun; ++i) {
+            UNROLLED for (int kx = 0; kx < K; ++kx) sums[ky][kx] += run[i] * source[ky * pitch_ + x + i + kx];
+          }
         }
       }
     }

@@ -8,6 +8,7 @@
 #include "simd.h"
 
 #define UNROLLED _Pragma("GCC unroll 16")
+#define COMPILED_ONCE inline __attribute__((noinline))
 #define LAMBDA_INLINE __attribute__((always_inline))
 
 using simd::kLanes;
@@ -16,7 +17,9 @@ using Index = int64_t;
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index slices_of(Index channels) { return ceil_div(channels, kLanes); }
-constexpr int lanes_in(Index slice, Index channels) { return std::min<Index>(kLanes, channels - slice * kLanes); }
+constexpr int lanes_in(Index slice, Index channels) {
+  return std::min<Index>(kLanes, channels - slice * kLanes);
+}
 
 enum Algorithm : Index { kGiven, kDirect, kWinograd };
 enum Pool : Index { kNoPool, kAverage, kMax };
@@ -85,22 +88,10 @@ struct Images {
   }
 };
 
-// Vectors on the heap, not initialised.
-class Buffer {
- public:
-  explicit Buffer(Index size) : cells_(new Cell[size]) {}
-  Vec* data() const { return reinterpret_cast<Vec*>(cells_.get()); }
-  Vec& operator[](Index at) const { return data()[at]; }
-
- private:
-  struct alignas(sizeof(Vec)) Cell {
-    Vec value;
-  };
-  std::unique_ptr<Cell[]> cells_;
-};
+using Buffer = std::unique_ptr<Vec[]>;  // unlike a std::vector, not initialised
 
 // Reads one vector of every tap from PyTorch's [output][input][tap], with `lane_stride` between lanes.
-inline void gather_taps(const float* weight, Index lane_stride, int lanes, Index taps, Vec* into) {
+COMPILED_ONCE void gather_taps(const float* weight, Index lane_stride, int lanes, Index taps, Vec* into) {
   std::fill_n(into, taps, Vec{});
   for (int lane = 0; lane < lanes; ++lane)
     for (Index tap = 0; tap < taps; ++tap) into[tap][lane] = weight[lane * lane_stride + tap];

@@ -29,7 +29,8 @@ SIMD_INLINE void multiply_panel(Scalars a, const Vec* b, Vec* c, Index depth, In
 }
 
 // c = a·b, or c += a·b. A row of b or c is `vectors` long; a and c must be padded to whole panels.
-inline void multiply(Scalars a, const Vec* b, Vec* c, Index rows, Index depth, Index vectors, bool accumulate) {
+COMPILED_ONCE void multiply(Scalars a, const Vec* b, Vec* c, Index rows, Index depth, Index vectors,
+                            bool accumulate) {
   for (Index row = 0; row < rows; row += kPanelRows) {
     Index j = 0;
     for (; j + 2 <= vectors; j += 2) multiply_panel<2>(a, b + j, c + j, depth, vectors, accumulate);

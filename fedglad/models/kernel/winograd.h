@@ -8,13 +8,19 @@
 class Spectrum {
  public:
   // The odd stride keeps a tile's 36 vectors out of each other's cache sets.
-  Spectrum(Index rows, Index vectors) : vectors_(vectors), stride_(rows * vectors | 1), data_(kPoints * stride_) {}
+  Spectrum(Index rows, Index vectors)
+      : vectors_(vectors), stride_(rows * vectors | 1), data_(new Vec[kPoints * stride_]) {}
 
-  Vec* matrix(int point) const { return &data_[point * stride_]; }
+  Vec* matrix(int point) const { return data_.get() + point * stride_; }
   Scalars scalars(int point) const { return {reinterpret_cast<float*>(matrix(point)), vectors_ * kLanes, 1}; }
   Scalars transposed(int point) const { return {scalars(point).data, 1, vectors_ * kLanes}; }
   Index vectors() const { return vectors_; }
-  void clear() const { std::fill_n(data_.data(), kPoints * stride_, Vec{}); }
+
+  // Zeroes the rest of the last panel: whatever was there may be subnormal, and slow to multiply.
+  void pad_after(Index rows) const {
+    for (int point = 0; rows % kPanelRows && point < kPoints; ++point)
+      std::fill_n(matrix(point) + rows * vectors_, (kPanelRows - rows % kPanelRows) * vectors_, Vec{});
+  }
 
   // Accessors for transform(), to the 6×6 values at one place in every matrix.
   SIMD_INLINE auto reader(Index row, Index vector) const {
@@ -38,43 +44,45 @@ class Winograd {
  public:
   // The input's gradient is a convolution too: its filters are mirrored, with inputs and outputs swapped.
   struct Filters {
-    Index rows;
+    Index rows, columns;
     Spectrum spectrum;
 
     Filters(const Call& call, bool backward)
-        : rows(!backward ? call.inputs : call.dx ? call.outputs : 0),
-          spectrum(rows, slices_of(backward ? call.inputs : call.outputs)) {
-      const Index columns = backward ? call.inputs : call.outputs;
-      const Index row_stride = (backward ? call.inputs : 1) * K * K, lane_stride = (backward ? 1 : call.inputs) * K * K;
+        : rows(backward ? call.outputs : call.inputs),
+          columns(backward ? call.inputs : call.outputs),
+          spectrum(rows, slices_of(columns)) {
+      if (backward && !call.dx) return;
+      Index row_stride = K * K, lane_stride = call.inputs * K * K;
+      if (backward) std::swap(row_stride, lane_stride);
       simd::parallel_for(rows, call.threads, [&](Index row) {
         for (Index slice = 0; slice < spectrum.vectors(); ++slice) {
           Vec taps[K * K];
           gather_taps(call.weight + row * row_stride + slice * kLanes * lane_stride, lane_stride,
                       lanes_in(slice, columns), K * K, taps);
           if (backward) std::reverse(taps, taps + K * K);
-          transform<T::G>([&](int i, int j) LAMBDA_INLINE { return taps[i * K + j]; }, spectrum.writer(row, slice));
+          transform<T::G>([&](int i, int j) LAMBDA_INLINE { return taps[i * K + j]; },
+                          spectrum.writer(row, slice));
         }
       });
     }
   };
 
   static Index group(const Call& call) {
-    return std::max<Index>(1, chunk(call) / (ceil_div(call.height, T::kTile) * ceil_div(call.width, T::kTile)));
+    return std::max<Index>(1, kChunk / (ceil_div(call.height, T::kTile) * ceil_div(call.width, T::kTile)));
   }
 
   Winograd(const Call& call, const Filters& filters)
       : call_(call),
         filters_(filters),
-        inputs_(chunk(call), slices_of(call.inputs)),
-        outputs_(chunk(call), call.slices()),
+        inputs_(kChunk, slices_of(call.inputs)),
+        outputs_(kChunk, call.slices()),
         dfilters_(call.dweight ? slices_of(call.inputs) * kLanes : 0, call.slices()) {
-    inputs_.clear();  // the rows that pad a panel must not hold slow subnormal numbers
-    outputs_.clear();
-    tiles_.reserve(chunk(call));
+    tiles_.reserve(kChunk);
   }
 
   void forward(Index first, Index count, Vec* maps) {
-    each_chunk(count, [&] { convolve(images(call_.x, first), inputs_, outputs_, Images::maps(maps, call_)); });
+    each_chunk(count,
+               [&] { convolve(images(call_.x, first), inputs_, outputs_, Images::maps(maps, call_)); });
   }
 
   void backward(Index first, Index count, const Vec* dmaps, Vec* /* dfilters */) {
@@ -99,23 +107,28 @@ class Winograd {
     Index image, y, x;
   };
 
-  // Tiles multiplied at once: few enough to stay in cache, and more where large filters must be read for each.
-  static Index chunk(const Call& call) { return call.inputs * call.outputs > 64 * 64 ? 64 : 32; }
+  static constexpr Index kChunk = 32;  // tiles multiplied at once, few enough to stay in cache
 
+  // Calls work() for each filling of tiles_, until `count` images are covered.
   template <class Work>
   void each_chunk(Index count, Work work) {
-    const size_t full = chunk(call_);
-    for (Index image = 0; image < count; ++image)
-      for (Index y = 0; y < call_.height; y += T::kTile)
-        for (Index x = 0; x < call_.width; x += T::kTile) {
-          tiles_.push_back({image, y, x});
-          if (tiles_.size() == full) work(), tiles_.clear();
-        }
-    if (!tiles_.empty()) work(), tiles_.clear();
+    for (Tile tile{}; tile.image < count;) {
+      tiles_.clear();
+      for (; tile.image < count && tiles_.size() < kChunk; tile = after(tile)) tiles_.push_back(tile);
+      work();
+    }
   }
 
-  void convolve(Images source, const Spectrum& patches, const Spectrum& products, Images target) {
+  Tile after(Tile tile) const {
+    if (tile.x + T::kTile < call_.width) return {tile.image, tile.y, tile.x + T::kTile};
+    if (tile.y + T::kTile < call_.height) return {tile.image, tile.y + T::kTile, 0};
+    return {tile.image + 1, 0, 0};
+  }
+
+  COMPILED_ONCE void convolve(Images source, const Spectrum& patches, const Spectrum& products,
+                              Images target) {
     gather<T::Bt>(source, K / 2, patches);
+    patches.pad_after(tiles_.size());
     for (int point = 0; point < kPoints; ++point)
       multiply(patches.scalars(point), filters_.spectrum.matrix(point), products.matrix(point), tiles_.size(),
                filters_.rows, products.vectors(), false);
@@ -133,7 +146,7 @@ class Winograd {
 
   // Transforms by M the square that starts `margin` before each tile. Outside the image it is zero.
   template <const auto& M>
-  void gather(Images source, int margin, const Spectrum& into) const {
+  COMPILED_ONCE void gather(Images source, int margin, const Spectrum& into) const {
     const size_t height = call_.height, width = call_.width;
     for (size_t t = 0; t < tiles_.size(); ++t)
       for (Index slice = 0; slice < source.slices(); ++slice) {

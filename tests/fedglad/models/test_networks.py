@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from fedglad.errors import InputError
 from fedglad.models.build import build_model
 from fedglad.models.names import MODELS, NORMS, ModelSpec
+from fedglad.models.vit import _dropout
 
 NARROW = [
     "ConvNet-w8",
@@ -148,6 +149,12 @@ def test_dropout_follows_the_generator_and_the_mode():
     assert torch.equal(vit(x, generator=stream(1)), vit(x, generator=stream(1)))
     assert not torch.equal(vit(x, generator=stream(1)), vit(x, generator=stream(2)))
     assert torch.equal(vit(x), vit.eval()(x, generator=stream(1)))
+
+
+def test_dropout_zeroes_a_tenth_and_keeps_the_mean():
+    dropped = _dropout(torch.ones(100_000), stream())
+    assert float((dropped == 0).float().mean()) == pytest.approx(0.1, abs=0.005)
+    assert float(dropped.mean()) == pytest.approx(1, abs=0.005)
 
 
 @pytest.mark.parametrize(

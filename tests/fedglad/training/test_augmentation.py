@@ -101,7 +101,12 @@ def test_rows_share_parameter_sets(family):
 def test_gradients_match_finite_differences(family):
     draw, x = Augmentation.parse(family, flip=True).draw(2, stream()), images(2, 2, 4, 5).requires_grad_()
     assert torch.autograd.gradcheck(draw.apply, x)
-    assert torch.autograd.gradgradcheck(draw.apply, x, images(2, 2, 4, 5).requires_grad_())
+    try:
+        assert torch.autograd.gradgradcheck(draw.apply, x, images(2, 2, 4, 5).requires_grad_())
+    except RuntimeError as error:
+        if "grid_sampler_2d_backward is not implemented" not in str(error):
+            raise
+        pytest.skip("this PyTorch cannot differentiate grid_sample twice")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
