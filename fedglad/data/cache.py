@@ -24,7 +24,7 @@ from stylegan_xl.storage import cache_folder
 FORMAT = 1
 """Raise this whenever the same files and options would decode to other pixels."""
 
-IN_MEMORY_BYTES = 512 << 20
+IN_MEMORY_BYTES = 256 << 20
 """Arrays larger than this stay on disk."""
 
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13

@@ -21,7 +21,7 @@ MAX_FILES = 20_000_000
 READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 """What reading a damaged, locked or encrypted file raises."""
 
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r", "__pycache__"}
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r", "lost+found"}
 _UTF8_NAMES = 0x800
 
 Wanted = Callable[[str], bool]
