@@ -45,7 +45,7 @@ class SynthesisLayer(nn.Module):
         return filtered_lrelu(x, window.resampling, self.bias, scale, next_styles)
 
     def modulation(self, w: Tensor) -> Modulation:
-        """Demodulation cancels the norm of the weights, so they are used as stored and nothing can go stale."""
+        """Demodulation cancels the weights' norm, so they are used as stored: no cache can go stale."""
         spec, styles, gain = self.spec, self.affine(w), self.magnitude_ema.rsqrt()
         if spec.is_torgb:
             return Modulation(styles / math.sqrt(spec.in_channels), gain.expand(len(w), spec.out_channels))

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from stylegan_xl.ops.resampling import Resampling
 
+# Terms this much smaller than the first vanish in the rounding. Half precision allows more.
+_RANK_TOLERANCES = {torch.float64: 1e-15, torch.float32: 2e-6}
+
 
 class Terms(NamedTuple):
     """A 2-D operator as a sum of separable terms, each with one factor for either axis."""
@@ -17,7 +20,7 @@ class Terms(NamedTuple):
 
 def separable_taps(resampling: Resampling, dtype: torch.dtype) -> tuple[Terms, Terms]:
     """The up filter, with every gain, and the down filter, for values of `dtype`: float64 [terms, taps]."""
-    tolerance = 1e-15 if dtype == torch.float64 else 1e-6
+    tolerance = _RANK_TOLERANCES.get(dtype, 2e-4)
     vertical, horizontal = _separate(resampling.up_filter, tolerance)
     up_taps = Terms(vertical * resampling.up * resampling.gain, horizontal * resampling.up)
     return up_taps, _separate(resampling.down_filter, tolerance)
@@ -41,7 +44,7 @@ def matrices(resampling: Resampling, height: int, width: int, dtype: torch.dtype
 
 
 def _separate(taps: Tensor | None, tolerance: float) -> Terms:
-    """Radial filters are nearly separable: two or three singular values of twelve matter in float32."""
+    """Radial filters are nearly separable: a few of their twelve singular values matter."""
     taps = torch.ones(1, dtype=torch.float64, device="cpu") if taps is None else taps.double()
     if taps.ndim == 1:
         return Terms(taps[None], taps[None])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from stylegan_xl.errors import BackendError, ConfigurationError
-from stylegan_xl.ops import fused, native, portable
+from stylegan_xl.ops import fused, gpu, native, portable
 from stylegan_xl.ops.fused import Factors, Kernel
 from stylegan_xl.ops.resampling import Resampling
 from stylegan_xl.ops.selection import VARIABLE, forced_backend
@@ -12,7 +12,7 @@ from stylegan_xl.ops.selection import VARIABLE, forced_backend
 
 def backend_name(device: torch.device | str) -> str:
     """The back end that runs on `device`: "native", "triton" or "torch". The first call may compile it."""
-    name, kernel = _kernel_for(torch.device(device))
+    name, kernel = _kernel_for(torch.device(device), torch.float32)
     return "torch" if kernel is None else name
 
 
@@ -29,19 +29,19 @@ def filtered_lrelu(
     """
     factors = Factors(scale, bias, out_scale)
     _check(x, resampling, factors)
-    _, kernel = _kernel_for(x.device)
-    if kernel is None or x.dtype not in kernel.dtypes or resampling.is_pointwise:
+    _, kernel = _kernel_for(x.device, x.dtype)
+    if kernel is None or resampling.is_pointwise:
         return portable.filtered_lrelu(x, resampling, factors)
     return fused.filtered_lrelu(kernel, x, resampling, factors)
 
 
-def _kernel_for(device: torch.device) -> tuple[str, Kernel | None]:
-    name = forced_backend() or {"cpu": "native"}.get(device.type, "torch")
+def _kernel_for(device: torch.device, dtype: torch.dtype) -> tuple[str, Kernel | None]:
+    name = forced_backend() or {"cpu": "native", "cuda": "triton"}.get(device.type, "torch")
     if name == "native":
         if device.type != "cpu":
             raise BackendError(f"{VARIABLE}=native runs on the CPU, not on {device}. Unset it.")
-        return name, native.load()
-    return name, None
+        return name, native.load(dtype)
+    return name, gpu.load(device, dtype) if name == "triton" else None
 
 
 def _check(x: Tensor, resampling: Resampling, factors: Factors) -> None:

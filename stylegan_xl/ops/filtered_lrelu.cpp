@@ -29,6 +29,8 @@ struct Call {
 
 namespace {
 
+constexpr int kPixelsAhead = 16;
+
 // What the forward pass notes about a plane. Few planes come near the clamp; the others skip its bits.
 struct Record {
   LaneBits* data;
@@ -75,7 +77,11 @@ struct Plane {
   SIMD_INLINE void along_row(const void* tensor, Size size, int64_t y, Visit visit) const {
     const int64_t stride = call.channels, start = (image * size.height + y) * size.width * stride + channel;
     auto walk = [&](auto* pixel, int lanes) __attribute__((always_inline)) {
-      for (int64_t x = 0; x < size.width; ++x, pixel += stride) visit(x, pixel, lanes);
+      for (int64_t x = 0; x < size.width; ++x, pixel += stride) {
+        // With many channels each pixel has a page of its own, where hardware prefetchers give up.
+        __builtin_prefetch((void*)(uintptr_t(pixel) + kPixelsAhead * stride * sizeof *pixel), 0, 2);
+        visit(x, pixel, lanes);
+      }
     };
     if (call.bfloat16)
       walk((BFloat16*)tensor + start, lanes);

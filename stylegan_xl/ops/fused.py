@@ -18,10 +18,7 @@ class Factors(NamedTuple):
 
 
 class Kernel(Protocol):
-    """Takes maps in one of its `dtypes` and its `layout`, and contiguous float32 factors."""
-
-    @property
-    def dtypes(self) -> tuple[torch.dtype, ...]: ...
+    """Takes maps in its `layout`, and contiguous float32 factors."""
 
     @property
     def layout(self) -> torch.memory_format: ...
@@ -29,10 +26,10 @@ class Kernel(Protocol):
     def forward(
         self, x: Tensor, resampling: Resampling, factors: Factors, record: bool
     ) -> tuple[Tensor, Tensor | None]:
-        """The result and, if `record` is set, what `backward` needs to know about the activation."""
+        """The result and, if `record` is set, anything that `backward` needs to know about the activation."""
 
     def backward(
-        self, grad_y: Tensor, x: Tensor, resampling: Resampling, factors: Factors, records: Tensor
+        self, grad_y: Tensor, x: Tensor, resampling: Resampling, factors: Factors, records: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The gradient of x, and each sample's gradients of the factors as [3, N, C]."""
 

@@ -41,7 +41,6 @@ class _Call(ctypes.Structure):
 class NativeKernel:
     """Both passes, on channels-last CPU tensors."""
 
-    dtypes = (torch.float32, torch.bfloat16)
     layout = torch.channels_last
 
     def __init__(self, library: ctypes.CDLL) -> None:
@@ -52,7 +51,7 @@ class NativeKernel:
         self, x: Tensor, resampling: Resampling, factors: Factors, record: bool
     ) -> tuple[Tensor, Tensor | None]:
         batch, channels, height, width = x.shape
-        plan, _ = resampling.plan(_passes, height, width)
+        plan, _ = resampling.plan(_passes, height, width, x.dtype)
         y = self._empty(x, *resampling.output_size(height, width))
         records = None
         if record:
@@ -62,10 +61,10 @@ class NativeKernel:
         return y, records
 
     def backward(
-        self, grad_y: Tensor, x: Tensor, resampling: Resampling, factors: Factors, records: Tensor
+        self, grad_y: Tensor, x: Tensor, resampling: Resampling, factors: Factors, records: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         batch, channels, height, width = x.shape
-        _, plan = resampling.plan(_passes, height, width)
+        _, plan = resampling.plan(_passes, height, width, x.dtype)
         grad_x = self._empty(x, height, width)
         grad_factors = x.new_empty((len(factors), batch, channels), dtype=torch.float32)
         self._run("run_backward", plan, grad_y, grad_x, x, *factors, records, grad_factors)
@@ -82,15 +81,15 @@ class NativeKernel:
             raise MemoryError("The filtered leaky ReLU ran out of memory.")
 
 
-def load() -> NativeKernel | None:
+def load(dtype: torch.dtype) -> NativeKernel | None:
     """The kernel, or None where PyTorch should do the work."""
-    library = native_library(SOURCE)
+    library = native_library(SOURCE) if dtype in (torch.float32, torch.bfloat16) else None
     return None if library is None else NativeKernel(library)
 
 
-def _passes(resampling: Resampling, height: int, width: int) -> tuple[_Pass, _Pass]:
+def _passes(resampling: Resampling, height: int, width: int, dtype: torch.dtype) -> tuple[_Pass, _Pass]:
     """The forward pass and its transpose."""
-    up_taps, down_taps = separable_taps(resampling, torch.float32)
+    up_taps, down_taps = separable_taps(resampling, dtype)
     left, _, top, _ = resampling.padding
     fine, output = resampling.upsampled_size(height, width), resampling.output_size(height, width)
     clamp = math.inf if resampling.clamp is None else resampling.clamp

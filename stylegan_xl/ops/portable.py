@@ -3,6 +3,8 @@
 Dense products with the banded matrices multiply many zeros, yet beat depthwise convolutions severalfold.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -10,6 +12,9 @@ from torch.nn import functional
 from stylegan_xl.ops.banded import Terms, matrices
 from stylegan_xl.ops.fused import Factors
 from stylegan_xl.ops.resampling import Resampling
+
+_PIECE_ELEMENTS = 1 << 19  # on the fine grid
+_PIECE_CHANNELS = 16  # narrower products are slow
 
 
 def filtered_lrelu(x: Tensor, resampling: Resampling, factors: Factors) -> Tensor:
@@ -22,25 +27,42 @@ def filtered_lrelu(x: Tensor, resampling: Resampling, factors: Factors) -> Tenso
     if resampling.is_pointwise:
         x = _activate(x * resampling.gain, resampling)
     else:
-        upsampling, downsampling = resampling.plan(_operators, x.shape[2], x.shape[3], dtype, x.device)
-        x = _apply(downsampling, _activate(_apply(upsampling, x), resampling))
+        x = _resample(x.permute(0, 2, 3, 1), resampling).permute(0, 3, 1, 2)
     return (x if out_scale is None else x * out_scale).to(dtype)
 
 
 def _activate(x: Tensor, resampling: Resampling) -> Tensor:
-    if resampling.slope != 1:
-        x = functional.leaky_relu(x, resampling.slope)
-    return x if resampling.clamp is None else x.clamp(-resampling.clamp, resampling.clamp)
+    """Overwrites x, so that only one map of this size is kept for the backward pass."""
+    x = functional.leaky_relu_(x, resampling.slope)
+    return x if resampling.clamp is None else functional.hardtanh(x, -resampling.clamp, resampling.clamp)
+
+
+def _resample(x: Tensor, resampling: Resampling) -> Tensor:
+    """[N, H, W, C] to [N, H′, W′, C]. On a CPU, small pieces stay in the cache and reuse freed memory."""
+    batch, height, width, channels = x.shape
+    planes = max(_PIECE_ELEMENTS // math.prod(resampling.upsampled_size(height, width)), _PIECE_CHANNELS)
+    if x.is_cpu and batch * channels > planes:
+        dim, size = (0, max(planes // channels, 1)) if batch > 1 else (3, planes - planes % _PIECE_CHANNELS)
+        return torch.cat([_resample(piece, resampling) for piece in x.split(size, dim)], dim)
+    up, down = resampling.plan(_operators, height, width, x.dtype, x.device)
+    fine = _activate(_apply(up, x), resampling).unflatten(0, (batch, len(up.vertical)))
+    return _apply(down, fine).unflatten(0, (batch, len(down.vertical)))
 
 
 def _operators(
     resampling: Resampling, height: int, width: int, dtype: torch.dtype, device: torch.device
 ) -> list[Terms]:
-    exact = matrices(resampling, height, width, dtype)
-    return [Terms(*(factor.to(dtype).to(device) for factor in terms)) for terms in exact]
+    """Matrices [outputs, terms, inputs], so that one product spreads the terms and the next sums them."""
+    return [
+        Terms(*(factor.transpose(0, 1).contiguous().to(dtype).to(device) for factor in terms))
+        for terms in matrices(resampling, height, width, dtype)
+    ]
 
 
-def _apply(terms: Terms, x: Tensor) -> Tensor:
-    return torch.einsum(
-        "tih,ncthj->ncij", terms.vertical, torch.einsum("nchw,tjw->ncthj", x, terms.horizontal)
-    )
+def _apply(operator: Terms, x: Tensor) -> Tensor:
+    """[N, H, W, C] to [N·H′, W′, C], with no transposition. Not a view, which is slow to overwrite."""
+    batch, _, width, channels = x.shape
+    rows, terms, _ = operator.vertical.shape
+    x = torch.bmm(operator.vertical.flatten(0, 1).expand(batch, -1, -1), x.flatten(2))
+    x = x.view(batch * rows, terms * width, channels)
+    return torch.bmm(operator.horizontal.flatten(1).expand(len(x), -1, -1), x)

@@ -1,0 +1,81 @@
+"""Launches the Triton programs. Importing this module needs Triton."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stylegan_xl.ops import triton_programs
+from stylegan_xl.ops.banded import separable_taps
+from stylegan_xl.ops.fused import Factors
+from stylegan_xl.ops.resampling import Resampling
+
+
+class TritonKernel:
+    """Both passes, on contiguous tensors."""
+
+    layout = torch.contiguous_format
+
+    def forward(
+        self, x: Tensor, resampling: Resampling, factors: Factors, record: bool
+    ) -> tuple[Tensor, None]:
+        y = x.new_empty((*x.shape[:2], *resampling.output_size(*x.shape[2:])))
+        _launch(triton_programs.forward, _tiles(y), resampling, factors, x, y)
+        return y, None
+
+    def backward(
+        self, grad_y: Tensor, x: Tensor, resampling: Resampling, factors: Factors, records: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        grad_x = x.new_empty(x.shape)
+        sums = x.new_empty((*x.shape[:2], _tiles(x), len(factors)), dtype=torch.float32)
+        _launch(triton_programs.backward, _tiles(x), resampling, factors, x, grad_y, grad_x, sums)
+        return grad_x, sums.sum(dim=2).permute(2, 0, 1)
+
+
+def _tiles(maps: Tensor) -> int:
+    return math.prod(math.ceil(size / triton_programs.TILE.value) for size in maps.shape[2:])
+
+
+def _launch(
+    program: Any, tiles: int, resampling: Resampling, factors: Factors, x: Tensor, *maps: Tensor
+) -> None:
+    planes = x.shape[:2]
+    per_plane = [
+        x.new_full(planes, neutral, dtype=torch.float32)
+        if factor is None
+        else factor.expand(planes).contiguous()
+        for factor, neutral in zip(factors, (1, 0, 1), strict=True)
+    ]
+    with torch.cuda.device_of(x):
+        program[(planes.numel() * tiles,)](
+            x,
+            *maps,
+            *per_plane,
+            *resampling.plan(_grids, *x.shape[2:], x.dtype, x.device),
+            float(resampling.slope),
+            torch.finfo(torch.float32).max if resampling.clamp is None else float(resampling.clamp),
+            PRECISION="tf32x3" if x.dtype == torch.float32 else "tf32",
+        )
+
+
+def _grids(
+    resampling: Resampling, height: int, width: int, dtype: torch.dtype, device: torch.device
+) -> list[Tensor]:
+    """The grids of x and y, and their taps."""
+    up_taps, down_taps = separable_taps(resampling, dtype)
+    left, _, top, _ = resampling.padding
+    taps = [*(terms.flip(1) for terms in up_taps), *down_taps]
+    axes = zip(
+        (height, width, *resampling.output_size(height, width)),
+        (resampling.up,) * 2 + (resampling.down,) * 2,
+        (top, left, *(terms.shape[1] - 1 for terms in down_taps)),
+        taps,
+        strict=True,
+    )
+    fields, offset = [], 0
+    for size, factor, padding, terms in axes:
+        fields.append([size, factor, padding, terms.shape[1], len(terms), offset])
+        offset += terms.numel()
+    grids = [torch.tensor(grid, dtype=torch.int32, device=device) for grid in (fields[:2], fields[2:])]
+    return [*grids, torch.cat([terms.flatten() for terms in taps]).float().to(device)]
