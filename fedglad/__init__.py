@@ -1,1 +1,20 @@
-"""Federated dataset distillation."""
+"""Federated dataset distillation. The names below are the public interface; PyTorch loads on first use."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from fedglad.errors import FedgladError, InputError, RunError
+
+if TYPE_CHECKING:
+    from fedglad.api import distill
+    from fedglad.experiment.run import Result
+
+__all__ = ["FedgladError", "InputError", "Result", "RunError", "distill"]
+
+_HOMES = {"distill": "fedglad.api", "Result": "fedglad.experiment.run"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"{_HOMES[name]}:{name}")

@@ -54,4 +54,6 @@ def check_format(path: Path, found: object, newest: int) -> None:
     if not isinstance(found, int) or found < 1:
         raise InputError(f"{path} has no valid format number. Is it a file that fedglad wrote?")
     if found > newest:
-        raise InputError(f"{path} has format {found}, and this fedglad reads up to {newest}. Upgrade fedglad.")
+        raise InputError(
+            f"{path} has format {found}, and this fedglad reads up to {newest}. Upgrade fedglad."
+        )

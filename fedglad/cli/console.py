@@ -9,6 +9,8 @@ from tqdm import tqdm
 
 from fedglad.events import Event, Notice, Progress
 
+SHARE_FORMAT = "{l_bar}{bar}| {elapsed} so far, {remaining} left"
+
 
 class Console(logging.Handler):
     """A listener that writes to standard error. While open, it shows the generator package's notices too."""
@@ -44,6 +46,7 @@ class Console(logging.Handler):
                 total=progress.total,
                 unit=progress.unit,
                 unit_scale=progress.unit == "B",
+                bar_format=SHARE_FORMAT if progress.unit == "%" else None,
                 smoothing=0,
                 mininterval=0.2 if sys.stderr.isatty() else 15,  # a log file gets a line now and then
                 miniters=0,

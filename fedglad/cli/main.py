@@ -33,7 +33,9 @@ class _Commands(click.Group):
             raise
         except OSError as error:
             place = f" ({error.filename})" if error.filename else ""
-            raise _BadInput(f"{error.strerror or error}{place}. Check the path and the free space.") from error
+            raise _BadInput(
+                f"{error.strerror or error}{place}. Check the path and the free space."
+            ) from error
 
 
 @click.group(

@@ -22,7 +22,21 @@ class SettingOption(click.Option):
 
 
 class GroupedCommand(click.Command):
-    """A command whose --help sorts its options under headings."""
+    """A command whose --help sorts its options under headings, and whose list flags take several words."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Read `--client-dirs A B` as `--client-dirs A --client-dirs B`, the only form that click knows."""
+        lists = {name for parameter in self.params if parameter.multiple for name in parameter.opts}
+        words: list[str] = []
+        flag = None
+        for word in args:
+            if word.startswith("-"):
+                name = word.partition("=")[0].replace("_", "-")
+                flag = name if name in lists else None
+            elif flag and words[-1].replace("_", "-") != flag:
+                words.append(flag)
+            words.append(word)
+        return super().parse_args(ctx, words)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups = defaultdict(list)
@@ -88,4 +102,6 @@ def _help(field: FieldInfo) -> str:
 
 def _metavar(leaves: list[Any]) -> str:
     names = {int: "N", float: "X", str: "NAME", Path: "PATH"}
-    return "|".join(dict.fromkeys(names.get(leaf, leaf) for leaf in leaves if leaf in names or type(leaf) is str))
+    return "|".join(
+        dict.fromkeys(names.get(leaf, leaf) for leaf in leaves if leaf in names or type(leaf) is str)
+    )

@@ -1,0 +1,44 @@
+"""`fedglad distill`."""
+
+import click
+import tomli_w
+
+from fedglad.cli import wording
+from fedglad.cli.console import Console
+from fedglad.cli.options import GroupedCommand, settings_options
+from fedglad.config.distill import DistillSettings
+from fedglad.config.presets import PRESETS, preset_values
+from fedglad.events import Event, Measurement, Notice
+
+
+@click.command(cls=GroupedCommand)
+@click.option("--preset", metavar="NAME", help=f"Start from one of: {', '.join(PRESETS)}.")
+@click.option("--dry-run", is_flag=True, help="Print the settings and what they would cost, and stop.")
+@settings_options(DistillSettings, preset_values)
+def distill(settings: DistillSettings, dry_run: bool) -> None:
+    """Distil data that is split across clients, and judge the result.
+
+    Settings resolve as defaults < --preset < --config < flags. Every flag also takes underscores.
+    """
+    from fedglad.experiment.estimate import estimate
+    from fedglad.experiment.hardware import explaining_memory
+    from fedglad.experiment.plan import make_plan
+    from fedglad.experiment.run import Run
+
+    with Console() as console, explaining_memory():
+
+        def listener(event: Event) -> None:
+            if isinstance(event, Measurement) and event.name == "round":
+                event = Notice(wording.round_line(event.values))
+            console(event)
+
+        plan = make_plan(settings, console)
+        click.echo(wording.introduction(plan))
+        if dry_run:
+            click.echo("\n" + tomli_w.dumps(plan.settings.model_dump(mode="json", exclude_none=True)))
+            click.echo(wording.costs(estimate(plan)))
+            return
+        if plan.stand_in and plan.context.compute.device.type == "cpu":
+            click.echo(wording.slow_start(estimate(plan)))
+        result = Run(plan.with_real_generator(console), listener).execute()
+    click.echo("\n" + wording.results(result))

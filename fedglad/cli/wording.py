@@ -1,0 +1,113 @@
+"""What `fedglad distill` prints before, during and after a run."""
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedglad.experiment.estimate import Estimate
+    from fedglad.experiment.plan import Plan
+    from fedglad.experiment.run import Result
+
+SETS = {"synthetic": "Synthetic", "random_real": "Random real", "initial": "Initial", "full": "Full data"}
+
+
+def introduction(plan: "Plan") -> str:
+    from stylegan_xl.catalogue import fresh_layout
+    from stylegan_xl.ops import backend_name
+
+    settings, context, dataset = plan.settings, plan.context, plan.dataset
+    data = f"{dataset.name}: {len(dataset.train):,} training images, {context.classes} classes, {context.shape[1]} px"
+    if plan.bundled:
+        data += "\nFor other data, give --dataset NAME or --data-path PATH."
+    lines = {
+        "Data": data,
+        "Method": f"{settings.method} with {context.model.label}; clients: {len(plan.clients)}, rounds: {settings.rounds}",
+    }
+    if plan.method.distils:
+        origin = "random weights" if fresh_layout(settings.generator) else "trained"
+        cut = "w only" if settings.layer == -1 else f"cut at layer {settings.layer}"
+        lines["Generator"] = (
+            f"{settings.generator} ({origin}), {cut}" if settings.space == "wp" else "none: pixels"
+        )
+        lines["Pool"] = ", ".join(spec.label for spec in settings.pool_specs(context.model)) or "none"
+        if settings.eval_mode == "narrow":
+            lines["Pool"] += "\nThese are narrowed; --eval-mode M has the published sizes."
+    lines["Device"] = (
+        f"{settings.device}, {backend_name(context.compute.device)} back end, {settings.precision}"
+    )
+    lines["Privacy"] = "no guarantee: images and weights can reveal training examples"
+    return "\n".join(f"{name:<11}" + text.replace("\n", "\n" + " " * 11) for name, text in lines.items())
+
+
+def costs(estimate: "Estimate") -> str:
+    parts = ", ".join(f"{work} {_duration(seconds)}" for work, seconds in estimate.seconds.items())
+    return (
+        "Estimates, from a few timed steps on this machine:\n"
+        f"Time       {_duration(sum(estimate.seconds.values()))} ({parts})\n"
+        f"Memory     {_size(estimate.memory_bytes)}\n"
+        f"Upload     {_size(estimate.upload_bytes)} from all clients over all rounds"
+    )
+
+
+def slow_start(estimate: "Estimate") -> str:
+    return (
+        f"\nOn this CPU, expect this run to take about {_duration(sum(estimate.seconds.values()))}. The quick "
+        "alternative is --generator compact, which needs no download; for CIFAR-10, --preset cpu-cifar10.\n"
+    )
+
+
+def round_line(values: dict[str, Any]) -> str:
+    label, score = next(iter(values["accuracy"].items()))
+    split = "test" if score["validation"] is None else "validation"
+    images = f", {values['synthetic_images']:,} synthetic images" if values["synthetic_images"] else ""
+    return f"Round {values['round']}: {label} {score[split]:.1%} on {split} data{images}"
+
+
+def results(result: "Result") -> str:
+    summary = result.summary
+    lines = [
+        f"Server's {label}: {accuracy:.1%} on test data"
+        for label, accuracy in summary["server_models"].items()
+    ]
+    lines[0] = f"Global model ({summary['global_model']}): {summary['global_accuracy']:.1%} on test data"
+    lines.append(f"Uploaded: {_size(summary['upload_bytes'])}")
+    if evaluation := summary["evaluation"]:
+        lines += [
+            "",
+            f"Test accuracy in % of fresh networks trained on {summary['synthetic_images']:,} images:",
+        ]
+        lines += _table(evaluation)
+        if beaten := [label for label, row in evaluation.items() if row["ior"] <= 0]:
+            lines.append(f"Random real images win or tie on {', '.join(beaten)}.")
+    lines += ["", f"Run folder  {result.folder}", f"Summary     {result.folder / 'summary.json'}"]
+    if summary["synthetic_images"]:
+        lines += [f"Tensors     {result.folder / 'images_best.pt'}"]
+        if (picture := result.folder / "images_best.png").exists():
+            lines += [f"Picture     {picture}"]
+        lines += [f"To export   fedglad export {shlex.quote(str(result.folder))} --out synthetic.npz"]
+    return "\n".join(lines)
+
+
+def _table(evaluation: dict[str, Any]) -> list[str]:
+    sets = [name for name in SETS if name in next(iter(evaluation.values()))]
+    rows = [["", *(SETS[name] for name in sets), "Gain", "Runs"]]
+    for label, row in evaluation.items():
+        cells = [_accuracy(row[name]) for name in sets]
+        rows.append([label, *cells, f"{100 * row['ior']:+.1f}", str(row["synthetic"]["runs"])])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
+
+
+def _accuracy(score: dict[str, Any]) -> str:
+    return f"{100 * score['mean']:.1f}" + ("" if score["std"] is None else f" ± {100 * score['std']:.1f}")
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _size(nbytes: float) -> str:
+    return f"{nbytes / 1e9:.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.1f} MB"

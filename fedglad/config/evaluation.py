@@ -1,0 +1,60 @@
+"""Which networks judge a synthetic set, and how they are trained."""
+
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import field_validator
+
+from fedglad.config.base import Settings, option
+from fedglad.models.names import ModelSpec
+
+_CIFAR = "S,AlexNet,ResNet18,VGG11,ViT"
+POOLS = {
+    "none": "",
+    "s": "S",
+    "narrow": "S,AlexNet-w16,ResNet18-w8,VGG11-w8,ViT-w32-d2",
+    "m": _CIFAR,
+    "cifar": _CIFAR,
+    "imagenet": "S,ResNet18ImageNet,ResNet34",
+}
+"""S stands for the matching model."""
+
+
+class EvaluationSettings(Settings):
+    eval_mode: str = option(
+        "narrow",
+        "The pool: narrow, S, M, CIFAR, imagenet, none, or a list such as S,VGG11,ResNet18-w16.",
+        group="Evaluation",
+    )
+    num_eval: int = option(1, "Fresh networks for each architecture and set.", group="Evaluation", ge=1)
+    eval_it: int = option(0, "Evaluate every N rounds as well as the last.", group="Evaluation", ge=0)
+    wait_eval: bool = option(False, "Until the end, evaluate the matching model only.", group="Evaluation")
+    eval_recipe: Literal["quick", "reference"] = option(
+        "quick", "Adam for a few hundred steps, or GLaD's SGD with weight averaging.", group="Evaluation"
+    )
+    epoch_eval_train: int | None = option(
+        None, "Epochs of each evaluation.  [default: follows the recipe]", group="Evaluation", ge=1
+    )
+    batch_test: int = option(128, "Batch size when testing.", group="Evaluation", ge=1)
+    soft_labels: bool = option(
+        False, "Label the set, and its controls, with the global model's probabilities.", group="Evaluation"
+    )
+    initial_control: bool = option(False, "Also evaluate the images before any fitting.", group="Evaluation")
+    full_control: bool = option(False, "Also evaluate the whole training set.", group="Evaluation")
+
+    @field_validator("eval_mode")
+    @classmethod
+    def _known_pool(cls, mode: str) -> str:
+        _members(mode, ModelSpec("ConvNet"))
+        return mode
+
+    def pool_specs(self, matching: ModelSpec) -> list[ModelSpec]:
+        return _members(self.eval_mode, matching)
+
+
+def _members(mode: str, matching: ModelSpec) -> list[ModelSpec]:
+    if not mode.replace(",", " ").split():
+        raise ValueError("--eval-mode is empty. Name a pool or some models, or give none.")
+    names = POOLS.get(mode.strip().lower(), mode).replace(",", " ").split()
+    specs = (matching if name.upper() == "S" else ModelSpec.parse(name) for name in names)
+    return list({spec.label: replace(spec, norm=matching.norm) for spec in specs}.values())

@@ -1,0 +1,65 @@
+"""The method, its rounds, and how clients and the server train."""
+
+from typing import Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from fedglad.config.base import Settings, option
+from fedglad.config.names import METHODS
+from fedglad.models.names import ModelSpec
+
+Norm = Literal["instance", "batch", "layer", "group", "none"]
+
+
+class FederationSettings(Settings):
+    method: str = option("fedglad", f"One of {', '.join(METHODS.entries)}.", group="Federation")
+    rounds: int = option(
+        4, "Rounds of communication.", group="Federation", aliases=("round",), ge=1, le=99_999
+    )
+    frac: float = option(1.0, "The fraction of clients asked in a round.", group="Federation", gt=0, le=1)
+    pool: Literal["last", "all"] = option(
+        "last", "Which rounds' images the server trains on, and exports.", group="Federation"
+    )
+    mu: float = option(0.001, "FedProx's pull towards the global weights.", group="Federation", ge=0)
+    label_weight: float = option(
+        0.01, "FedAF's weight on the server's soft-label term.", group="Federation", ge=0
+    )
+
+    model: str = option("ConvNet", "The global model, which is also the matching one.", group="Training")
+    width: int | None = option(
+        None, "Its width.  [default: 32 for ConvNet, else the published size]", group="Training"
+    )
+    depth: int | None = option(None, "Its depth.  [default: 3 for ConvNet at 32 px]", group="Training")
+    norm: Norm = option("instance", "Normalisation in every network.", group="Training")
+    local_epochs: int = option(
+        2, "A client's epochs in a round.", group="Training", aliases=("Iteration_g",), ge=0
+    )
+    lr_net: float = option(0.02, "A client's SGD rate.", group="Training", gt=0)
+    momentum: float = option(0.9, "Momentum of clients and the server.", group="Training", ge=0, lt=1)
+    reg: float = option(1e-5, "Weight decay of clients and the server.", group="Training", ge=0)
+    batch_train: int = option(32, "Batch size of all training.", group="Training", ge=1)
+    server_epochs: int = option(
+        10, "The server's epochs on the pool in a round.", group="Training", aliases=("inner_loop",), ge=0
+    )
+    lr_server: float = option(0.005, "The server's SGD rate.", group="Training", gt=0)
+    anneal: bool = option(True, "Let each training's rate fall to zero along a cosine.", group="Training")
+
+    @field_validator("method")
+    @classmethod
+    def _known_method(cls, name: str) -> str:
+        return METHODS.canonical(name)
+
+    @model_validator(mode="after")
+    def _check_model(self) -> Self:
+        self.model_spec(32)
+        return self
+
+    def model_spec(self, side: int) -> ModelSpec:
+        """The global model for images of `side` pixels. ConvNet gains a block with each doubling."""
+        named = ModelSpec.parse(self.model)
+        width = named.width if self.width is None else self.width
+        depth = named.depth if self.depth is None else self.depth
+        if named.name == "ConvNet":
+            width = 32 if width is None else width
+            depth = side.bit_length() - 3 if depth is None else depth
+        return ModelSpec(named.name, width, depth, self.norm)

@@ -1,0 +1,35 @@
+"""The methods and objectives that can be named. Adding one takes its file and a line here."""
+
+from typing import Any
+
+from fedglad.registry import Registry
+
+OBJECTIVES = Registry(
+    "objective",
+    {
+        "groups": "fedglad.distillation.objectives.means:GroupMatching",
+        "dm": "fedglad.distillation.objectives.means:DistributionMatching",
+        "dc": "fedglad.distillation.objectives.gradients:GradientMatching",
+        "mtt": "fedglad.distillation.objectives.trajectories:TrajectoryMatching",
+    },
+)
+
+METHODS = Registry(
+    "method",
+    {
+        "fedglad": "fedglad.federation.methods.fedglad:FedGlad",
+        "fedavg": "fedglad.federation.methods.fedavg:FedAvg",
+        "fedprox": "fedglad.federation.methods.fedprox:FedProx",
+        "fednova": "fedglad.federation.methods.fednova:FedNova",
+        "feddm": "fedglad.federation.methods.feddm:FedDM",
+        "fedaf": "fedglad.federation.methods.fedaf:FedAF",
+        "feddg": "fedglad.federation.methods.feddg:FedDG",
+    },
+)
+
+METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "feddm": {"objective": "dm", "networks": "perturbed", "reference": "global"},
+    "fedaf": {"objective": "dm", "networks": "blend", "blend": (0.9, 0.9), "reference": "global"},
+    "feddg": {"objective": "mtt", "pix_init": "noise"},
+}
+"""Where a method's own defaults differ from the general ones."""

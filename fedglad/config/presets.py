@@ -1,0 +1,88 @@
+"""Named starting points for `fedglad distill`. A config file and flags override them."""
+
+from typing import Any
+
+from fedglad.errors import InputError, suggestion
+
+# The published methods use SGD on unscaled losses, a new network at each step and unbounded pixels.
+_PUBLISHED: dict[str, Any] = {
+    "dataset": "CIFAR10",
+    "width": 128,
+    "ipc": 10,
+    "latent_optimizer": "sgd",
+    "pix_init": "noise",
+    "clamp": False,
+    "focus": 0.0,
+    "targets": 0,
+    "augment_matching": True,
+    "anneal": False,
+    "batch_real": 256,
+    "batch_train": 256,
+    "sg_batch": 10,
+    "eval_mode": "CIFAR",
+    "eval_recipe": "reference",
+}
+_FEDDG_SETTING = _PUBLISHED | {
+    "depth": 5,
+    "rounds": 20,
+    "iterations": 100,
+    "local_epochs": 20,
+    "server_epochs": 1000,
+    "lr_net": 0.01,
+    "lr_server": 0.01,
+    "layer": 5,
+    "lr_w": 1.0,
+}
+_FEDDG = _FEDDG_SETTING | {"method": "feddg", "momentum": 0.0, "reg": 0.0, "lr_img": 1000.0, "lr_lr": 1e-5}
+_BASELINE = _FEDDG_SETTING | {"momentum": 0.9, "reg": 1e-5}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "tiny": {
+        "rounds": 2,
+        "local_epochs": 1,
+        "server_epochs": 2,
+        "width": 16,
+        "budget": 100,
+        "iterations": 4,
+        "targets": 1,
+        "eval_mode": "S",
+        "epoch_eval_train": 30,
+    },
+    "cpu-cifar10": {"dataset": "CIFAR10", "generator": "compact", "flip": True},
+    "feddg-cifar10": _FEDDG,
+    "feddg-imagenet": _FEDDG
+    | {
+        "dataset": "Imagenette",
+        "res": 128,
+        "layer": 12,
+        "batch_real": 32,
+        "batch_train": 32,
+        "eval_mode": "imagenet",
+    },
+    "fedavg-cifar10": _BASELINE | {"method": "fedavg"},
+    "fedprox-cifar10": _BASELINE | {"method": "fedprox"},
+    "fednova-cifar10": _BASELINE | {"method": "fednova"},
+    "feddm-cifar10": _BASELINE | {"method": "feddm", "lr_img": 1.0},
+    "glad-cifar10": _PUBLISHED
+    | {
+        "method": "feddm",
+        "nworkers": 1,
+        "rounds": 1,
+        "server_epochs": 0,
+        "networks": "fresh",
+        "iterations": 1000,
+        "depth": 3,
+        "layer": 2,
+        "lr_img": 10.0,
+        "lr_w": 0.01,
+        "num_eval": 5,
+    },
+}
+
+
+def preset_values(name: str) -> dict[str, Any]:
+    if (values := PRESETS.get(name.strip().lower().replace("_", "-"))) is None:
+        raise InputError(
+            f"There is no preset called {name!r}.{suggestion(name, PRESETS)} Choose from: {', '.join(PRESETS)}."
+        )
+    return values

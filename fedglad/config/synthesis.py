@@ -1,0 +1,148 @@
+"""How many synthetic images there are, what parameterises them, and what they are fitted to."""
+
+from typing import Any, Literal, Self
+
+from pydantic import PositiveInt, field_validator, model_validator
+
+from fedglad.config.base import Settings, flag_name, option
+from fedglad.config.names import OBJECTIVES
+
+DEFAULT_BUDGET = 1000
+GENERATOR_CHOICES = ("generator", "special_gan", "rand_gan_con", "rand_gan_un")
+
+_SET, _SPACE, _FITTING = "Synthetic set", "Space", "Fitting"
+
+
+class SynthesisSettings(Settings):
+    rivals = (("ipc", "budget"), GENERATOR_CHOICES)
+
+    ipc: int | None = option(
+        None, "Images for each class that a client holds, in each round.", group=_SET, ge=1, le=100_000
+    )
+    budget: int | None = option(
+        None,
+        f"In place of --ipc: the most images in the final set, shared out by data.  [default: {DEFAULT_BUDGET}]",
+        group=_SET,
+        ge=1,
+    )
+    growth: float = option(
+        2.0, "With --budget, each round's images over the last's.", group=_SET, ge=1, le=100
+    )
+    focus: float = option(
+        0.7, "How far images move to the examples that the global model finds hard.", group=_SET, ge=0, lt=1
+    )
+    tiles: int = option(1, "Pictures packed into each image: 1, 4 or 16.", group=_SET)
+    server_ipc: int | None = option(
+        None, "Let the server distil the pool into one set, of this many images a class.", group=_SET, ge=1
+    )
+    keep_latents: bool = option(False, "Carry latents from round to round.", group=_SET)
+
+    space: Literal["p", "wp"] = option("wp", "Pixels, or a generator's latents.", group=_SPACE)
+    generator: str | None = option(
+        None,
+        "compact, random:LAYOUT, an official name or a file.  [default: the dataset's official one, else compact]",
+        group=_SPACE,
+        metavar="NAME|PATH",
+    )
+    special_gan: Literal["ffhq", "pokemon"] | None = option(None, "An unrelated official one.", group=_SPACE)
+    rand_gan_con: bool = option(False, "GLaD's random conditional generator.", group=_SPACE)
+    rand_gan_un: bool = option(False, "GLaD's random unconditional generator.", group=_SPACE)
+    layer: int | None = option(
+        None,
+        "The cut at which f is optimised; -1 for w only.  [default: follows the generator]",
+        group=_SPACE,
+    )
+    sg_batch: PositiveInt | Literal["auto"] = option(
+        "auto", "Images in the generator at once. Its memory follows this.", group=_SPACE
+    )
+    avg_w: bool = option(False, "Start w from its class's mean.", group=_SPACE)
+    rand_f: bool = option(False, "Start f from noise.", group=_SPACE)
+    pix_init: Literal["groups", "noise", "real"] = option(
+        "groups",
+        "Start from the means of groups of five or more, at random, or from real images.",
+        group=_SPACE,
+    )
+    start_steps: int = option(8, "Steps that fit latents to those means.", group=_SPACE, ge=1)
+    clamp: bool = option(True, "Keep images between black and white.", group=_SPACE)
+    learn_g: bool = option(
+        False, "Clients train the generator too, and the server averages it.", group=_SPACE
+    )
+    learn_g_after: bool = option(False, "The same, but the average renders the images.", group=_SPACE)
+
+    objective: str = option("groups", f"One of {', '.join(OBJECTIVES.entries)}.", group=_FITTING)
+    iterations: int = option(
+        20, "Steps on the objective in a round.", group=_FITTING, aliases=("Iteration",), ge=0
+    )
+    targets: int = option(
+        4, "Measurements of real data that the steps cycle through; 0 for one a step.", group=_FITTING, ge=0
+    )
+    networks: Literal["fresh", "perturbed", "shifted", "blend"] = option(
+        "blend",
+        "Match under new networks, or the reference plus noise, plus a new one, or blended with a new one.",
+        group=_FITTING,
+    )
+    blend: tuple[float, float] = option(
+        (0.0, 1.0), "The range of the reference's share in a blend.", group=_FITTING, metavar="LOW HIGH"
+    )
+    reference: Literal["global", "local"] = option(
+        "global", "The global model as received, or after local training.", group=_FITTING
+    )
+    ce_weight: float = option(
+        0.0, "Cross-entropy against the mean squared feature error.", group=_FITTING, ge=0
+    )
+    match_logits: bool = option(False, "Match mean logits as well as embeddings.", group=_FITTING)
+    logit_weight: float = option(0.001, "FedAF's weight on all clients' mean logits.", group=_FITTING, ge=0)
+    augment_matching: bool = option(False, "Augment real and synthetic images alike.", group=_FITTING)
+    dsa_strategy: str = option(
+        "color_crop_cutout_flip_scale_rotate", "Augmentation families, or none.", group=_FITTING
+    )
+    batch_real: int = option(256, "Real examples measured for each class or group.", group=_FITTING, ge=5)
+    dis_metric: Literal["ours", "mse", "cos"] = option("ours", "dc's distance.", group=_FITTING)
+    syn_steps: int = option(20, "mtt's steps on the synthetic set.", group=_FITTING, ge=1)
+    batch_syn: int | None = option(None, "Their batch size.  [default: the whole set]", group=_FITTING, ge=1)
+    lr_teacher: float = option(0.01, "Their first step size, which is then learned.", group=_FITTING, gt=0)
+    lr_lr: float = option(1e-5, "The rate at which it is learned.", group=_FITTING, ge=0)
+    latent_optimizer: Literal["sgd", "adam"] = option(
+        "adam", "SGD with momentum 0.5, or Adam with a falling rate.", group=_FITTING
+    )
+    lr_img: float | None = option(
+        None, "Rate of pixels, of f, or of w alone.  [default: follows the space]", group=_FITTING, gt=0
+    )
+    lr_w: float = option(0.01, "Rate of w beside f.", group=_FITTING, ge=0)
+    lr_g: float = option(1e-4, "Rate of the generator.", group=_FITTING, gt=0)
+
+    @property
+    def learns_generator(self) -> bool:
+        return self.learn_g or self.learn_g_after
+
+    @property
+    def image_rate(self) -> float:
+        if self.lr_img is not None:
+            return self.lr_img
+        return 0.15 if self.space == "p" or self.layer == -1 else 0.5
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_budget(cls, values: dict[str, Any]) -> dict[str, Any]:
+        unsized = values.get("ipc") is None and values.get("budget") is None
+        return values | {"budget": DEFAULT_BUDGET} if unsized else values
+
+    @field_validator("objective")
+    @classmethod
+    def _known_objective(cls, name: str) -> str:
+        return OBJECTIVES.canonical(name)
+
+    @model_validator(mode="after")
+    def _check_synthesis(self) -> Self:
+        for group in SynthesisSettings.rivals:
+            if len(given := [flag_name(name) for name in group if getattr(self, name)]) > 1:
+                raise ValueError(f"{' and '.join(given)} exclude each other. Give only one.")
+        if self.tiles not in (1, 4, 16):
+            raise ValueError(f"--tiles cannot be {self.tiles}. Choose 1, 4 or 16.")
+        if not 0 <= self.blend[0] <= self.blend[1] <= 1:
+            raise ValueError("--blend takes two shares from 0 to 1, the smaller first.")
+        if self.space == "p" and self.learns_generator:
+            raise ValueError("--space p has no generator to learn. Use --space wp, or drop --learn-g.")
+        if self.space == "wp" and self.pix_init == "real":
+            raise ValueError("--pix-init real starts pixels. Add --space p, or choose groups or noise.")
+        return self

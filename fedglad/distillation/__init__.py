@@ -1,0 +1,1 @@
+"""Fitting synthetic images to real data: spaces, objectives and the split backward pass."""

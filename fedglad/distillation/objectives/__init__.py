@@ -1,0 +1,1 @@
+"""Objectives measure targets on real data, then score synthetic pictures against them."""

@@ -1,0 +1,101 @@
+"""What an objective is given, and what it must offer."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from fedglad.compute import Compute
+from fedglad.config.synthesis import SynthesisSettings
+from fedglad.distillation.allocation import spread
+from fedglad.distillation.networks import MatchingNetworks
+from fedglad.distillation.source import SMALLEST_GROUP, Cells, Source, Weighing
+from fedglad.distillation.split_backward import Target
+from fedglad.models.network import Network
+from fedglad.seeds import Seed
+from fedglad.training.augmentation import Augmentation
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A model before and after training on real data."""
+
+    start: Network
+    end: Network
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Cells of real examples, and how many consecutive pictures stand for each."""
+
+    cells: Cells
+    pictures: list[int]
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """Each picture's cell."""
+        return torch.repeat_interleave(torch.tensor(self.pictures))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One set to distil. Its pictures are ordered by class; with tiles, an image holds several."""
+
+    settings: SynthesisSettings
+    compute: Compute
+    seed: Seed
+    images_per_class: dict[int, int]
+    networks: MatchingNetworks
+    augmentation: Augmentation
+    source: Source | None = None
+    """None where a server distils from weights alone."""
+    weighing: Weighing | None = None
+    trajectory: Trajectory | None = None
+
+    @property
+    def data(self) -> Source:
+        assert self.source is not None
+        return self.source
+
+    @property
+    def pictures_per_class(self) -> dict[int, int]:
+        return {label: count * self.settings.tiles for label, count in self.images_per_class.items()}
+
+    @cached_property
+    def image_labels(self) -> Tensor:
+        labels, counts = (torch.tensor(column) for column in zip(*self.images_per_class.items(), strict=True))
+        return labels.repeat_interleave(counts)
+
+    @cached_property
+    def picture_labels(self) -> Tensor:
+        return self.image_labels.repeat_interleave(self.settings.tiles).to(self.compute.device)
+
+    @cached_property
+    def by_class(self) -> Pairing:
+        return Pairing(self.data.classes(list(self.images_per_class)), list(self.pictures_per_class.values()))
+
+    @cached_property
+    def by_group(self) -> Pairing:
+        counts, pictures = self.data.class_counts(), self.pictures_per_class
+        groups = {label: min(wanted, counts[label] // SMALLEST_GROUP) for label, wanted in pictures.items()}
+        seed = self.seed.at("groups")
+        network = self.networks.reference or self.networks.draw(seed, 0)
+        cells = self.data.groups(groups, network, self.weighing or self.data.weighed(None, 0), seed)
+        return Pairing(cells, [size for label in groups for size in spread(pictures[label], groups[label])])
+
+
+class Objective(ABC):
+    needs_trajectory = False
+    """Whether it matches a stretch of training, which the caller must then provide."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    @abstractmethod
+    def measure(self, seed: Seed, position: float) -> Target:
+        """Measure once: the only step that touches real data. `position` spreads measurements over 0 to 1."""
+
+    def after_step(self) -> None:  # noqa: B027 (most objectives have nothing to learn)
+        """Update any parameters of the objective's own, from the gradients that scoring left."""

@@ -1,0 +1,171 @@
+"""Real examples behind a narrow door: they can be trained on and measured, but not read.
+
+Everything that depends on a client's data passes through this class.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedglad.compute import Compute
+from fedglad.distillation.clustering import cluster
+from fedglad.meter import UNWATCHED, Meter
+from fedglad.models.network import Network
+from fedglad.seeds import Seed
+from fedglad.training.examples import Examples
+from fedglad.training.inference import predict
+from fedglad.training.trainer import Penalty, Recipe, train
+
+SMALLEST_GROUP = 5
+"""No image is started from, or fitted to, fewer examples than this."""
+BATCH = 64
+MAX_CLUSTERING_FEATURES = 512
+
+Statistic = Callable[[Tensor, Tensor], Tensor]
+"""A row of numbers for each image, given the images and the cell of each."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Disjoint sets of examples, each within one class."""
+
+    labels: list[int]
+    members: list[Tensor]
+
+
+class Source:
+    def __init__(self, examples: Examples, classes: int, compute: Compute) -> None:
+        self._examples, self._classes, self._compute = examples, classes, compute
+        self._labels = examples.class_ids
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def train(
+        self,
+        network: Network,
+        recipe: Recipe,
+        seed: Seed,
+        penalty: Penalty | None = None,
+        meter: Meter = UNWATCHED,
+    ) -> None:
+        train(
+            network,
+            self._examples,
+            recipe,
+            seed,
+            self._compute,
+            rate_flag="--lr-net",
+            penalty=penalty,
+            meter=meter,
+        )
+
+    def class_counts(self) -> list[int]:
+        return torch.bincount(self._labels, minlength=self._classes).tolist()
+
+    def weighed(self, judge: Network | None, focus: float) -> "Weighing":
+        """Each example counts as 1 − focus·p, where p is the probability that `judge` gives its class."""
+        weights = torch.ones(len(self))
+        if judge is not None and focus:
+            logits, _ = predict(judge, self._examples, BATCH, self._compute)
+            weights -= focus * logits.softmax(1).cpu().gather(1, self._labels[:, None])[:, 0]
+        return Weighing(weights, torch.bincount(self._labels, weights, minlength=self._classes).tolist())
+
+    def classes(self, labels: Sequence[int]) -> Cells:
+        return Cells(list(labels), [(self._labels == label).nonzero()[:, 0] for label in labels])
+
+    @torch.no_grad()
+    def groups(self, sizes: dict[int, int], network: Network, weighing: "Weighing", seed: Seed) -> Cells:
+        """Cut each class into `sizes[label]` groups of examples that `network` embeds close together."""
+        cells, project = Cells([], []), _Projection(seed.at("projection"))
+        for label, rows in zip(sizes, self.classes(list(sizes)).members, strict=True):
+            with self._compute.autocast():
+                batches = (self._examples.batch(part)[0] for part in rows.split(BATCH))
+                points = (
+                    torch.cat([project(network.embed(images, fused=True)) for images in batches])
+                    .float()
+                    .cpu()
+                )
+            weights = weighing.examples[rows]
+            first = torch.multinomial(weights, sizes[label], generator=seed.at(label).generator())
+            groups = cluster(points, weights, points[first], SMALLEST_GROUP)
+            cells.labels.extend([label] * sizes[label])
+            cells.members.extend(rows[groups == group] for group in range(sizes[label]))
+        return cells
+
+    @torch.no_grad()
+    def means(self, cells: Cells, statistic: Statistic, limit: int | None, seed: Seed) -> Tensor:
+        """Each cell's mean of a statistic, over at most `limit` of its members."""
+        chosen = _at_most(cells.members, limit, seed)
+        counts = torch.tensor([len(rows) for rows in chosen])
+        owners, sums = torch.repeat_interleave(counts), None
+        for rows, owner in zip(torch.cat(chosen).split(BATCH), owners.split(BATCH), strict=True):
+            with self._compute.autocast():
+                values = statistic(self._examples.batch(rows)[0], owner).float()
+            if sums is None:
+                sums = values.new_zeros(len(chosen), values.shape[1])
+            sums.index_add_(0, owner.to(values.device, non_blocking=True), values)
+        assert sums is not None
+        return sums / counts.to(sums.device, non_blocking=True)[:, None]
+
+    def gradients(
+        self, cells: Cells, network: Network, view: Statistic, limit: int, seed: Seed
+    ) -> list[Sequence[Tensor]]:
+        """Each cell's gradient of the mean cross-entropy to the weights, with its images seen through `view`."""
+        gradients: list[Sequence[Tensor]] = []
+        for cell, rows in enumerate(_at_most(cells.members, limit, seed)):
+            images, labels = self._examples.batch(rows)
+            with self._compute.autocast():
+                logits = network(view(images, torch.full_like(rows, cell)), fused=True).float()
+            gradients.append(torch.autograd.grad(F.cross_entropy(logits, labels), list(network.parameters())))
+        return gradients
+
+    def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
+        """Real images of each class, repeated if it has too few. Only `--pix-init real` asks for them."""
+        cells = self.classes(list(sizes))
+        chosen = [
+            rows[
+                torch.randperm(len(rows), generator=seed.at(label).generator())[
+                    torch.arange(size) % len(rows)
+                ]
+            ]
+            for (label, size), rows in zip(sizes.items(), cells.members, strict=True)
+        ]
+        return self._examples.batch(torch.cat(chosen))[0]
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """How much each example, and so each class, deserves to be represented."""
+
+    examples: Tensor
+    classes: list[float]
+
+
+class _Projection:
+    """A fixed random projection, which keeps distances and bounds the memory that clustering takes."""
+
+    def __init__(self, seed: Seed) -> None:
+        self._seed = seed
+        self._matrix: Tensor | None = None
+
+    def __call__(self, features: Tensor) -> Tensor:
+        if features.shape[1] <= MAX_CLUSTERING_FEATURES:
+            return features
+        if self._matrix is None:
+            shape = features.shape[1], MAX_CLUSTERING_FEATURES
+            self._matrix = torch.randn(shape, generator=self._seed.generator()).to(features.device)
+        return features @ self._matrix
+
+
+def _at_most(members: Sequence[Tensor], limit: int | None, seed: Seed) -> list[Tensor]:
+    generator = seed.generator()
+    return [
+        rows
+        if limit is None or len(rows) <= limit
+        else rows[torch.randperm(len(rows), generator=generator)[:limit]]
+        for rows in members
+    ]

@@ -1,0 +1,29 @@
+"""What a synthetic set must beat: sets of the same size, class counts and storage that cost nothing to make."""
+
+import torch
+
+from fedglad.distillation.distiller import random_latents
+from fedglad.distillation.latents import chunks
+from fedglad.distillation.source import Source
+from fedglad.distillation.split_backward import Renderer
+from fedglad.seeds import Seed
+from fedglad.training.examples import ImageSet
+from fedglad.training.tiles import pack_tiles
+
+
+def random_real(like: ImageSet, training_data: Source, seed: Seed) -> ImageSet:
+    """Real images, drawn without replacement while a class lasts. Each tile gets one of its own."""
+    labels, counts = like.labels.unique(return_counts=True)
+    pictures = training_data.reveal(
+        dict(zip(labels.tolist(), (counts * like.tiles).tolist(), strict=True)), seed
+    )
+    return ImageSet(pack_tiles(pictures, like.tiles), labels.repeat_interleave(counts), like.tiles)
+
+
+def unfitted(like: ImageSet, renderer: Renderer, seed: Seed) -> ImageSet:
+    """Images from random latents, which show what the generator knew before it met any client's data."""
+    images = [
+        renderer.render(random_latents(renderer, like.labels[rows], seed.at(rows.start)))
+        for rows in chunks(slice(0, len(like.labels)), renderer.chunk_size)
+    ]
+    return ImageSet(torch.cat(images), like.labels, like.tiles)

@@ -1,0 +1,42 @@
+"""How an evaluation network is trained. A set and its controls share one recipe."""
+
+import math
+from dataclasses import replace
+
+from fedglad.config.distill import DistillSettings
+from fedglad.models.names import ModelSpec
+from fedglad.training.trainer import Recipe
+
+QUICK_STEPS = 600
+QUICK_FEWEST_EPOCHS = 15
+QUICK_RATES = {"AlexNet": 2e-3, "ViT": 3e-3}
+"""Adam's rate where it is not 5e-3, for a network of width 32 or less. Wider ones take less."""
+REFERENCE_EPOCHS = 1000
+
+
+def evaluation_recipe(settings: DistillSettings, spec: ModelSpec, examples: int, flip: bool) -> Recipe:
+    """The recipe for a set that holds this many examples."""
+    reference = Recipe(
+        epochs=settings.epoch_eval_train or REFERENCE_EPOCHS,
+        batch_size=settings.batch_train,
+        lr=1e-4 if spec.name == "VGG11" else 1e-3,
+        momentum=0.9,
+        weight_decay=5e-4,
+        warmup=0.5,
+        cosine=True,
+        averaging=0.995,
+        augmentation=settings.dsa_strategy,
+        flip=flip,
+    )
+    if settings.eval_recipe == "reference":
+        return reference
+    epochs = max(math.ceil(QUICK_STEPS / math.ceil(examples / settings.batch_train)), QUICK_FEWEST_EPOCHS)
+    return replace(
+        reference,
+        epochs=settings.epoch_eval_train or epochs,
+        optimizer="adam",
+        lr=QUICK_RATES.get(spec.name, 5e-3) * min(32 / spec.channels, 1),
+        weight_decay=0.05,
+        warmup=0.1,
+        averaging=0.0,
+    )

@@ -1,0 +1,1 @@
+"""A whole distillation run, from settings to its folder."""

@@ -1,0 +1,178 @@
+"""What a plan will cost, from a few timed steps of each kind of work on this machine."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import psutil
+import torch
+
+from fedglad.config.names import OBJECTIVES
+from fedglad.distillation.distiller import Copies, random_latents
+from fedglad.distillation.latents import MAX_RESIDENT_BYTES
+from fedglad.distillation.objectives.base import Trajectory
+from fedglad.distillation.source import SMALLEST_GROUP, Source
+from fedglad.experiment.plan import Plan
+from fedglad.experiment.workload import images_in_round
+from fedglad.federation.methods.distilling import DistillingMethod
+from fedglad.models.names import ModelSpec
+from fedglad.training.trainer import Recipe, train
+
+PROBE_SECONDS = 0.25
+PROBE_EXAMPLES = 256
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: dict[str, float]
+    """By kind of work."""
+    memory_bytes: float
+    upload_bytes: float
+
+
+@dataclass(frozen=True)
+class _Images:
+    """What distilling costs. Times are seconds for each image, or each real example."""
+
+    start_step: float
+    step: float
+    measure: float
+    latent_bytes: float
+    upload_bytes: float
+
+
+def estimate(plan: Plan) -> Estimate:
+    settings, context, probe = plan.settings, plan.context, _Probe(plan)
+    asked = settings.frac * settings.rounds
+    examples = asked * len(plan.training_data)
+    images = [images_in_round(plan, number) for number in range(1, settings.rounds + 1)]
+    local = probe.training(context.model, context.local_recipe)
+    weights = sum(tensor.nbytes for tensor in context.fresh_network(context.seed).state_dict().values())
+    seconds, upload, latents = {}, 0.0, 0.0
+    if plan.method.trains_locally:
+        seconds["local training"] = local * examples * settings.local_epochs / probe.jobs
+        upload += weights * asked * len(plan.clients)
+    if isinstance(plan.method, DistillingMethod):
+        cost = probe.distillation(plan.method)
+        starts = settings.start_steps * (settings.pix_init == "groups" and settings.space == "wp")
+        targets = min(settings.targets or settings.iterations, settings.iterations)
+        measured = examples
+        if settings.ipc and settings.objective != "groups":
+            measured = min(examples, sum(images) / settings.ipc * settings.batch_real)
+        fitting = sum(images) * ((starts + 1) * cost.start_step + settings.iterations * cost.step)
+        seconds["distillation"] = (
+            fitting + targets * measured * cost.measure + examples * local
+        ) / probe.jobs
+        pools = [sum(images[: n + 1]) if settings.pool == "all" else count for n, count in enumerate(images)]
+        seconds |= _server_seconds(plan, probe, [int(count) * settings.tiles for count in pools])
+        upload += sum(images) * cost.upload_bytes * (settings.method != "feddg")
+        per_client = max(images) / settings.frac * max(context.client_sizes) / len(plan.training_data)
+        latents = 3 * probe.jobs * min(per_client * cost.latent_bytes, MAX_RESIDENT_BYTES)
+    return Estimate(seconds, probe.peak_bytes + latents + weights * len(plan.clients), upload)
+
+
+def _server_seconds(plan: Plan, probe: "_Probe", pools: list[int]) -> dict[str, float]:
+    settings, context = plan.settings, plan.context
+    specs = settings.pool_specs(context.model)
+    rates = {spec: probe.training(spec, plan.judge.recipe(spec, 1)) for spec in {context.model, *specs}}
+    trained = (
+        sum(rates.values()) / probe.jobs if settings.method == "feddg" else rates[context.model] / probe.jobs
+    )
+
+    def evaluation(spec: ModelSpec, examples: int) -> float:
+        seen = plan.judge.recipe(spec, max(examples, 1)).epochs * examples + len(plan.judge.test) / 2
+        return settings.num_eval * rates[spec] * seen / probe.jobs
+
+    along_the_way = (settings.rounds - 1) // settings.eval_it if settings.eval_it else 0
+    seconds = sum(evaluation(spec, pools[-1]) for spec in specs) * (2 + settings.initial_control)
+    seconds += along_the_way * sum(
+        evaluation(spec, pools[-1]) for spec in specs[: 1 if settings.wait_eval else None]
+    )
+    seconds += settings.full_control * sum(evaluation(spec, len(plan.training_data)) for spec in specs)
+    return {"server training": trained * sum(pools) * settings.server_epochs, "evaluation": seconds}
+
+
+class _Probe:
+    """Times work as the run will do it: on every job at once."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.context = plan, plan.context
+        self.jobs = min(self.context.compute.jobs, len(plan.clients))
+        self.peak_bytes = 0.0
+
+    def training(self, spec: ModelSpec, recipe: Recipe) -> float:
+        """Seconds for each example."""
+        context = self.context
+        examples = self.plan.training_data.subset(
+            torch.arange(min(recipe.batch_size, len(self.plan.training_data)))
+        )
+        recipe = replace(recipe, epochs=2, lr=1e-6)
+
+        def prepare() -> Callable[[], object]:
+            network = context.fresh_network(context.seed, spec)
+            return lambda: train(
+                network, examples, recipe, context.seed, context.compute, rate_flag="--lr-net"
+            )
+
+        return self._seconds(prepare) / recipe.epochs / len(examples)
+
+    def distillation(self, method: DistillingMethod) -> _Images:
+        context, renderer, data = self.context, method.renderer(), self.plan.training_data
+        label = int(data.class_ids.mode().values)
+        examples = data.subset((data.class_ids == label).nonzero()[:PROBE_EXAMPLES, 0])
+        count = min(renderer.chunk_size, len(examples) // SMALLEST_GROUP)
+        if context.settings.objective != "groups":
+            count = context.settings.ipc or count
+        start, end = (context.fresh_network(context.seed.at(side)) for side in (0, 1))
+        problem = replace(
+            method.problem({label: count}, start, context.seed),
+            source=Source(examples, context.classes, context.compute),
+            trajectory=Trajectory(start, end),
+        )
+        objective = OBJECTIVES.load(context.settings.objective)(problem)
+        latents = random_latents(renderer, problem.image_labels, context.seed)
+        images, target = renderer.render(latents), objective.measure(context.seed, 0.5)
+        whole = replace(renderer, tiles=1)
+        latent_bytes = sum(tensor.nbytes for tensor in latents.values()) / count
+        return _Images(
+            start_step=self._seconds(lambda: lambda: whole.backward(latents, Copies(images), _discard))
+            / count,
+            step=self._seconds(lambda: lambda: renderer.backward(latents, target, _discard)) / count,
+            measure=self._seconds(lambda: lambda: objective.measure(context.seed, 0.5)) / len(examples),
+            latent_bytes=latent_bytes,
+            upload_bytes=latent_bytes
+            if context.settings.learn_g_after
+            else min(latent_bytes, images.nbytes / count),
+        )
+
+    def _seconds(self, prepare: Callable[[], Callable[[], object]]) -> float:
+        """The time of one call of the work that `prepare` sets up for each job."""
+        times = self.context.compute.run([lambda: self._time(prepare())] * self.jobs, [1] * self.jobs)
+        return sum(times) / len(times)
+
+    def _time(self, work: Callable[[], object]) -> float:
+        device = self.context.compute.device
+        work()  # the first call builds kernels and plans
+        calls, began = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - began) < PROBE_SECONDS or not calls:
+            work()
+            if device.type != "cpu":
+                torch.accelerator.synchronize(device)
+            calls += 1
+        self.peak_bytes = max(self.peak_bytes, _peak_bytes(device))
+        return elapsed / calls
+
+
+def _discard(rows: slice, gradients: object) -> None:
+    pass
+
+
+def _peak_bytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

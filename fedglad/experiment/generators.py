@@ -1,0 +1,85 @@
+"""Which generator a run uses, where it is cut, and how labels map to its classes."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import stylegan_xl
+from fedglad.config.distill import DistillSettings
+from fedglad.data.dataset import Dataset
+from fedglad.errors import InputError
+from fedglad.events import Listener, Progress
+from fedglad.seeds import Seed
+from stylegan_xl import Architecture, Generator
+from stylegan_xl.catalogue import LAYOUTS, OFFICIAL_NAMES, fresh_layout
+
+PUBLISHED_CUTS = {"cifar10": 5, "imagenet128": 12}
+SMALLEST_SPECIAL_GAN = 256
+
+
+def choose_source(settings: DistillSettings, dataset: Dataset) -> str:
+    """The generator's name or absolute path, as `--generator` would give it."""
+    if settings.special_gan:
+        return f"{settings.special_gan}{max(dataset.train.images.shape[2], SMALLEST_SPECIAL_GAN)}"
+    if settings.rand_gan_con or settings.rand_gan_un:
+        return "random:conditional" if settings.rand_gan_con else "random:unconditional"
+    source = settings.generator or dataset.official_generator or "compact"
+    named = fresh_layout(source) is not None or source.lower() in OFFICIAL_NAMES
+    return source.lower() if named else str(Path(source).expanduser().absolute())
+
+
+def load_generator(
+    source: str, dataset: Dataset, seed: Seed, listener: Listener, stand_in: bool
+) -> Generator:
+    """A fresh generator follows the data's size, channels and classes.
+
+    A `stand_in` has a released generator's layout and random weights: enough to check settings and to time.
+    """
+    if stand_in:
+        return stylegan_xl.create(source)
+    _, channels, side, _ = dataset.train.images.shape
+    overrides: dict[str, Any] = {"resolution": side, "img_channels": channels}
+    if (layout := fresh_layout(source)) in LAYOUTS and LAYOUTS[layout].get("classes") != 0:
+        overrides["classes"] = len(dataset.classes)
+    return stylegan_xl.resolve(
+        source,
+        seed=seed.integer(),
+        progress=lambda done, total: listener(Progress(f"Downloading {source}", done, total, "B")),
+        **overrides,
+    )
+
+
+def has_stand_in(source: str) -> bool:
+    return source in OFFICIAL_NAMES and source in LAYOUTS
+
+
+def choose_cut(layer: int | None, source: str, architecture: Architecture) -> int:
+    """By default the published cut, or else one that two alias-free layers and the RGB layer follow."""
+    last = len(architecture.layers) - 1
+    if layer is None:
+        return PUBLISHED_CUTS.get(source, max(last - 2, 0))
+    if not -1 <= layer <= last:
+        raise InputError(
+            f"The generator {source} has no layer {layer}. Choose a --layer from 0 to {last}, or -1 for w only."
+        )
+    return layer
+
+
+def class_ids(generator: Generator, source: str, dataset: Dataset) -> Tensor | None:
+    """The generator's class for each label."""
+    if generator.img_channels < dataset.train.images.shape[1]:
+        raise InputError(
+            f"The generator {source} is grey, and the data is in colour. Choose another --generator."
+        )
+    if generator.c_dim == 0:
+        return None
+    if dataset.generator_classes is not None and generator.c_dim == LAYOUTS["imagenet128"]["classes"]:
+        return torch.tensor(dataset.generator_classes)
+    if generator.c_dim < len(dataset.classes):
+        raise InputError(
+            f"The generator {source} has {generator.c_dim} classes, and the data has {len(dataset.classes)}. "
+            "Choose a --generator with enough of them, or compact, which follows the data."
+        )
+    return torch.arange(len(dataset.classes))

@@ -1,0 +1,102 @@
+"""The choices that depend on the machine: device, jobs and chunk size. The run's config.toml records them."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import torch
+
+from fedglad.config.distill import DistillSettings
+from fedglad.errors import InputError, RunError
+from stylegan_xl import Architecture
+from stylegan_xl.ops import backend_name
+
+GB = 1e9
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+CPU_CHUNK_BYTES = 48e6
+"""Beyond this, a larger chunk is no quicker on a CPU."""
+LARGEST_CHUNK = 256
+SMALLEST_JOB_BYTES = 0.5 * GB
+
+
+def choose_device(name: str) -> torch.device:
+    name = name.strip().lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if kind not in ("cpu", "cuda", "mps") or (name != kind and not (kind == "cuda" and index.isdecimal())):
+        raise InputError(f"There is no device called {name!r}. Give --device auto, cpu, cuda, cuda:N or mps.")
+    if kind == "cuda" and int(index or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(
+            f"--device {name} is not available: PyTorch sees {count} CUDA devices. Use --device cpu."
+        )
+    if kind == "mps" and not torch.backends.mps.is_available():
+        raise InputError("--device mps is not available: it needs macOS on Apple silicon. Use --device cpu.")
+    return torch.device(name)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16 itself. Elsewhere it is emulated, more slowly than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    if device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return bool(torch.cpu._is_avx512_bf16_supported())
+    return device.type == "mps" or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def memory_budget(settings: DistillSettings, device: torch.device) -> float:
+    """In bytes. It follows the machine's size and not its load, so that a command repeats exactly."""
+    if settings.memory is not None:
+        return settings.memory * GB
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory / 2
+    total = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):
+        total = min(total, int(CONTAINER_LIMIT.read_text()))
+    return total / 2
+
+
+def bytes_per_image(architecture: Architecture, layer: int, device: torch.device) -> float:
+    """The peak memory of one image's forward and backward pass from a cut, a little on the high side."""
+    maps = [4 * spec.out_channels * max(spec.in_size, spec.out_size) ** 2 for spec in architecture.layers]
+    maps = maps[max(layer - 1, 0) :]
+    per_map = 10 if backend_name(device) == "torch" else 2  # plain PyTorch keeps the upsampled maps
+    return per_map * (sum(maps) + 2 * max(maps))
+
+
+def choose_jobs(settings: DistillSettings, device: torch.device, image_bytes: float) -> int:
+    if settings.jobs is not None or device.type != "cpu":
+        return settings.jobs or 1
+    chunk = 1 if settings.sg_batch == "auto" else settings.sg_batch
+    affordable = memory_budget(settings, device) // (SMALLEST_JOB_BYTES + chunk * image_bytes)
+    return max(min(torch.get_num_threads(), int(affordable)), 1)
+
+
+def choose_chunk(settings: DistillSettings, device: torch.device, image_bytes: float, jobs: int) -> int:
+    if settings.sg_batch != "auto":
+        return settings.sg_batch
+    wanted: float = LARGEST_CHUNK
+    if device.type == "cpu":  # a chunk that holds a whole class saves the first rendering
+        wanted = max(
+            CPU_CHUNK_BYTES / image_bytes, 1 if settings.objective == "groups" else settings.ipc or 1
+        )
+    # Half of the budget is left to the latents, the networks and the data.
+    return max(int(min(wanted, LARGEST_CHUNK, memory_budget(settings, device) / 2 / jobs / image_bytes)), 1)
+
+
+@contextlib.contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Turn running out of memory into an error that names what to lower."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        phrases = ("out of memory", "can't allocate memory", "not enough memory")
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
+            p in str(error) for p in phrases
+        ):
+            raise
+        raise RunError(
+            "Out of memory. Lower --sg-batch first, then --jobs, --batch-train and --batch-real. "
+            "--dry-run estimates what a run needs."
+        ) from error

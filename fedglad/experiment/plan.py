@@ -1,0 +1,165 @@
+"""Everything that is read, chosen and checked before a run writes anything."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedglad.compute import Compute
+from fedglad.config.distill import DistillSettings
+from fedglad.config.names import METHODS
+from fedglad.config.synthesis import GENERATOR_CHOICES
+from fedglad.data.dataset import Dataset, Split
+from fedglad.data.loading import load_dataset
+from fedglad.data.partition import class_counts, partition
+from fedglad.data.readers.python import TorchDatasets
+from fedglad.distillation.allocation import SMALLEST_CLASS
+from fedglad.distillation.source import Source
+from fedglad.distillation.spaces import Canvas, GeneratorSpace, PixelSpace, Space
+from fedglad.distillation.split_backward import Renderer
+from fedglad.errors import InputError
+from fedglad.evaluation.judge import Judge
+from fedglad.events import Listener, Notice
+from fedglad.experiment import generators, hardware
+from fedglad.federation.context import Context
+from fedglad.federation.methods.base import Method
+from fedglad.models.build import build_model
+from fedglad.runs.folder import RunFolder
+from fedglad.seeds import Seed
+from fedglad.training.augmentation import Augmentation
+from fedglad.training.examples import Normalisation, RealExamples
+
+PIXEL_COPIES = 64
+"""Without a generator, an image's working memory is taken as this many copies of it."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: Method
+    dataset: Dataset
+    clients: list[np.ndarray]
+    training_data: RealExamples
+    judge: Judge
+    stand_in: bool
+    """Whether random weights stand in for a released generator that `with_real_generator` has yet to fetch."""
+
+    @property
+    def context(self) -> Context:
+        return self.method.context
+
+    @property
+    def settings(self) -> DistillSettings:
+        """With every automatic choice made."""
+        return self.context.settings
+
+    @property
+    def bundled(self) -> bool:
+        """Whether the command named no data, and so got the bundled sample."""
+        return not (self.settings.dataset or self.settings.data_path or self.settings.client_dirs)
+
+    def source(self, client: int) -> Source:
+        examples = self.training_data.subset(torch.from_numpy(self.clients[client]))
+        return Source(examples, self.context.classes, self.context.compute)
+
+    def with_real_generator(self, listener: Listener) -> "Plan":
+        renderer = self.context.renderer
+        if not self.stand_in or renderer is None:
+            return self
+        space = _generator_space(
+            self.settings, self.dataset, renderer.space.canvas, self.context.compute, listener
+        )
+        context = replace(self.context, renderer=replace(renderer, space=space))
+        return replace(self, method=type(self.method)(context), stand_in=False)
+
+
+def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None = None) -> Plan:
+    method_class: type[Method] = METHODS.load(settings.method)
+    method_class.check(settings)
+    if settings.out is not None:
+        RunFolder.check_free(settings.out)
+    Augmentation.parse(settings.dsa_strategy, flip=True)
+    device = hardware.choose_device(settings.device)
+    if settings.precision == "bf16" and not hardware.has_bfloat16(device):
+        listener(Notice(f"This {device.type} has no bfloat16 arithmetic, so --precision bf16 will be slow."))
+
+    dataset = load_dataset(settings, listener, datasets)
+    clients = partition(dataset, settings, listener)
+    _, channels, side, _ = dataset.train.images.shape
+    canvas = Canvas((channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.clamp)
+    _check_models(settings, canvas, len(dataset.classes))
+    if method_class.distils:
+        _check_classes(dataset, clients)
+
+    compute, space, stand_in = Compute(device, settings.precision), None, False
+    chosen: dict[str, Any] = {"device": str(device)}
+    image_bytes = 4.0 * PIXEL_COPIES * math.prod(canvas.shape)
+    if method_class.distils and settings.space == "wp":
+        source = generators.choose_source(settings, dataset)
+        chosen |= {name: DistillSettings.model_fields[name].default for name in GENERATOR_CHOICES}
+        settings = settings.model_copy(update=chosen | {"generator": source})
+        stand_in = generators.has_stand_in(source)
+        space = _generator_space(settings, dataset, canvas, compute, listener, stand_in)
+        image_bytes = hardware.bytes_per_image(space.generator.architecture, space.layer, device)
+        chosen = {"layer": space.layer}
+    chosen["jobs"] = jobs = hardware.choose_jobs(settings, device, image_bytes)
+    chosen["sg_batch"] = chunk = hardware.choose_chunk(settings, device, image_bytes, jobs)
+    settings, compute = settings.model_copy(update=chosen), replace(compute, jobs=jobs)
+
+    drawing: Space = space or PixelSpace(canvas, compute)
+    renderer = Renderer(drawing, device, chunk, settings.tiles) if method_class.distils else None
+    sizes = [len(indices) for indices in clients]
+    context = Context(settings, compute, canvas.shape, len(dataset.classes), dataset.flip, sizes, renderer)
+    validation = dataset.validation and _examples(dataset.validation, canvas, device)
+    judge = Judge(context, validation or None, _examples(dataset.test, canvas, device))
+    return Plan(
+        method_class(context), dataset, clients, _examples(dataset.train, canvas, device), judge, stand_in
+    )
+
+
+def _generator_space(
+    settings: DistillSettings,
+    dataset: Dataset,
+    canvas: Canvas,
+    compute: Compute,
+    listener: Listener,
+    stand_in: bool = False,
+) -> GeneratorSpace:
+    source, seed = str(settings.generator), Seed(settings.seed).at("generator")
+    generator = generators.load_generator(source, dataset, seed, listener, stand_in)
+    layer = generators.choose_cut(settings.layer, source, generator.architecture)
+    class_ids = generators.class_ids(generator, source, dataset)
+    return GeneratorSpace(
+        canvas, compute, generator.to(compute.device), layer, class_ids, settings.avg_w, settings.rand_f
+    )
+
+
+def _check_models(settings: DistillSettings, canvas: Canvas, classes: int) -> None:
+    """Build each network without its memory, so that one that cannot take these images is refused now."""
+    matching = settings.model_spec(canvas.shape[1])
+    with torch.device("meta"):
+        for spec in (matching, *settings.pool_specs(matching)):
+            build_model(spec, canvas.shape, classes, Seed(0).generator())
+
+
+def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:
+    if class_counts(dataset.train.labels, clients, dataset.classes).max() < SMALLEST_CLASS:
+        raise InputError(
+            f"No client has {SMALLEST_CLASS} images of any one class, so there is nothing to distil. "
+            "Lower --nworkers or --beta, or add data."
+        )
+
+
+def _examples(split: Split, canvas: Canvas, device: torch.device) -> RealExamples:
+    return RealExamples(
+        _resident(split.images, device), split.labels, torch.arange(len(split)), canvas.normalisation
+    )
+
+
+def _resident(images: Tensor, device: torch.device) -> Tensor:
+    """The images on a GPU if they take under a quarter of it; otherwise batches travel as they are needed."""
+    if device.type == "cuda" and images.nbytes < torch.cuda.get_device_properties(device).total_memory / 4:
+        return images.to(device)
+    return images

@@ -1,0 +1,1 @@
+"""Clients, the server and the round loop between them."""

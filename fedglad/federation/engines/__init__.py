@@ -1,0 +1,1 @@
+"""Engines carry requests to clients and uploads back, and do nothing else."""

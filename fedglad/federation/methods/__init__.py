@@ -1,0 +1,1 @@
+"""Each method keeps its client half and its server half in one file."""

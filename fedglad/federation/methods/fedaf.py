@@ -1,0 +1,121 @@
+"""FedAF (Wang et al., 2024): FedDM, with all clients' class-mean logits guiding both sides."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedglad.distillation.allocation import per_class
+from fedglad.distillation.objectives.base import Problem
+from fedglad.distillation.objectives.means import averaging_matrix
+from fedglad.distillation.split_backward import Target
+from fedglad.federation.messages import Exchange, Record, Upload
+from fedglad.federation.methods.base import Round, Turn
+from fedglad.federation.methods.distilling import DistillingMethod
+from fedglad.federation.methods.feddm import DISTIL
+from fedglad.federation.state import ServerState
+from fedglad.models.network import Network
+
+MEASURE = Exchange("measure", frozenset({"targets"}))
+TEMPERATURE = 2.0
+DIRECTIONS = 64
+
+
+class FedAF(DistillingMethod):
+    trains_locally = False
+
+    def client(self, turn: Turn) -> tuple[Record, Record]:
+        parts = turn.request.content.parts
+        network = self.context.network(parts["weights"]).requires_grad_(False)
+        if turn.request.exchange == MEASURE:
+            return self._class_means(turn, network), turn.state
+
+        directions = torch.randn(
+            self.context.classes, DIRECTIONS, generator=turn.seed.at("slices").generator()
+        )
+        directions = F.normalize(directions, dim=0).to(self.context.compute.device)
+        logits = parts["targets"]["logits"]
+        return self.distil_locally(
+            turn,
+            turn.meter,
+            amend=lambda problem, target: _WithLogits(target, problem, network, logits, directions),
+        )
+
+    def server(self, state: ServerState, this: Round) -> ServerState:
+        clients, pooling, training = self.phases(this)
+        measuring, distilling = clients.split([1, 20])
+        measured = this.ask(MEASURE, Record({"weights": state.weights}), measuring)
+        logits, soft_labels = (_pooled_means(measured, name) for name in ("logits", "soft_labels"))
+        uploads = this.ask(DISTIL, self.request(state) | Record({"targets": {"logits": logits}}), distilling)
+
+        def agreement(network: Network, logits: Tensor, labels: Tensor) -> Tensor:
+            return self.settings.label_weight * label_divergence(logits, labels, soft_labels)
+
+        state = self.pool_uploads(state, uploads, this, pooling)
+        return self.train_on_pool(state, this.seed, training, agreement)
+
+    def _class_means(self, turn: Turn, network: Network) -> Record:
+        """A row for every class. Those of which this client has too few examples are zero, and count zero."""
+        classes, counts = self.context.classes, turn.data.class_counts()
+        held = list(per_class(counts, 1))
+        logits = torch.zeros(classes, classes, device=self.context.compute.device)
+        if held:
+            cells = turn.data.classes(held)
+            logits[held] = turn.data.means(
+                cells, lambda images, _: network(images, fused=True), None, turn.seed
+            )
+        weights = logits.new_tensor([count * (label in held) for label, count in enumerate(counts)])
+        return Record(
+            {
+                "targets": {
+                    "logits": logits,
+                    "soft_labels": (logits / TEMPERATURE).softmax(1),
+                    "counts": weights,
+                }
+            }
+        )
+
+
+def _pooled_means(uploads: list[Upload], name: str) -> Tensor:
+    counts = torch.stack([upload.content.parts["targets"]["counts"] for upload in uploads])[:, :, None]
+    means = torch.stack([upload.content.parts["targets"][name] for upload in uploads])
+    return (counts * means).sum(0) / counts.sum(0).clamp(min=1)
+
+
+def sliced_wasserstein(a: Tensor, b: Tensor, directions: Tensor) -> Tensor:
+    """The squared distance between two equally large clouds of points, averaged over unit `directions`."""
+    return ((a @ directions).sort(dim=0).values - (b @ directions).sort(dim=0).values).square().mean()
+
+
+def label_divergence(logits: Tensor, labels: Tensor, soft_labels: Tensor) -> Tensor:
+    """Symmetric KL between the batch's softened class-mean logits and the clients' labels, over its classes."""
+    membership = F.one_hot(labels, len(soft_labels)).T.to(logits.dtype)
+    counts = membership.sum(1)
+    own = (membership @ logits / counts.clamp(min=1)[:, None] / TEMPERATURE).log_softmax(1)
+    divergence = ((own.exp() - soft_labels) * (own - soft_labels.clamp(min=1e-8).log())).sum(1) / 2
+    known = (counts > 0) & (soft_labels.sum(1) > 0)
+    return (divergence * known).sum() / known.sum().clamp(min=1)
+
+
+@dataclass(frozen=True)
+class _WithLogits:
+    """A target, plus the distance of the set's class-mean logits from those of all clients' real images."""
+
+    target: Target
+    problem: Problem
+    network: Network
+    logits: Tensor
+    directions: Tensor
+
+    @property
+    def terms(self) -> list[int]:
+        return [sum(self.target.terms)]
+
+    def score(self, pictures: Tensor, rows: slice) -> Tensor:
+        pairing, settings = self.problem.by_class, self.problem.settings
+        with self.problem.compute.autocast():
+            logits = self.network(pictures, fused=True).float()
+        means = averaging_matrix(pairing.owners).to(logits.device, non_blocking=True) @ logits
+        distance = sliced_wasserstein(means, self.logits[pairing.cells.labels], self.directions)
+        return self.target.score(pictures, rows) + settings.logit_weight * distance

@@ -1,0 +1,90 @@
+"""FedDG (arXiv 2312.01537): clients send a small model's weights, and the server distils their steps.
+
+Weights are never averaged. The server trains the small model, and larger ones too, on the images.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from fedglad.config.distill import DistillSettings
+from fedglad.distillation.objectives.base import Trajectory
+from fedglad.errors import InputError
+from fedglad.federation.averaging import average
+from fedglad.federation.messages import Record, Tensors
+from fedglad.federation.methods.base import Round, Turn
+from fedglad.federation.methods.distilling import DistillingMethod
+from fedglad.federation.methods.fedavg import TRAIN
+from fedglad.federation.state import SERVER, ServerState
+from fedglad.meter import Meter
+from fedglad.models.names import ModelSpec
+from fedglad.training.examples import ImageSet
+from fedglad.training.trainer import train
+
+
+class FedDG(DistillingMethod):
+    @classmethod
+    def check(cls, settings: DistillSettings) -> None:
+        super().check(settings)
+        for wrong, remedy in (
+            (settings.objective != "mtt", "--objective mtt"),
+            (settings.pix_init != "noise", "--pix-init noise"),
+            (settings.keep_latents, "fresh latents each round, without --keep-latents"),
+            (settings.learns_generator, "a frozen generator, without --learn-g"),
+        ):
+            if wrong:
+                raise InputError(f"FedDG's server distils from weights alone, so it needs {remedy}.")
+
+    @property
+    def specs(self) -> list[ModelSpec]:
+        small = self.context.model
+        return [small, *(spec for spec in self.settings.pool_specs(small) if spec.label != small.label)]
+
+    def start(self) -> ServerState:
+        seed = self.context.seed.at("global model")
+        return ServerState(
+            {spec.label: self.context.fresh_network(seed, spec).state_dict() for spec in self.specs}
+        )
+
+    def client(self, turn: Turn) -> tuple[Record, Record]:
+        return Record({"weights": self.train_locally(turn, turn.meter).state_dict()}), Record()
+
+    def server(self, state: ServerState, this: Round) -> ServerState:
+        clients, distilling, training = this.meter.split([1, 8, 2])
+        uploads = this.ask(TRAIN, Record({"weights": state.weights}), clients)
+        steps = {upload.client: upload.content.parts["weights"] for upload in uploads}
+        if self.settings.server_ipc is not None:
+            steps = {SERVER: average(uploads, "weights")}
+        meters = distilling.split([1] * len(steps))
+        tasks = [
+            partial(self._distil_step, state, this, *step, meter)
+            for step, meter in zip(steps.items(), meters, strict=True)
+        ]
+        sets = self.context.compute.run(tasks, [1] * len(tasks))
+        state = self.pooled(state, dict(zip(steps, sets, strict=True)), this.number)
+
+        meters = training.split([1] * len(self.specs))
+        trainings = [partial(self._train, state, this, *job) for job in zip(self.specs, meters, strict=True)]
+        trained = self.context.compute.run(trainings, [1] * len(trainings))
+        return replace(state, models=dict(zip(state.models, trained, strict=True)))
+
+    def _distil_step(
+        self, state: ServerState, this: Round, client: int, end: Tensors, meter: Meter
+    ) -> ImageSet:
+        classes, settings = self.context.classes, self.settings
+        if client == SERVER:
+            ipc = settings.server_ipc
+        else:  # the server cannot know which classes a client holds
+            ipc = settings.ipc or self.quota(this.number, client) // classes
+        problem = self.problem(dict.fromkeys(range(classes), ipc or 1), None, this.seed.at("distil", client))
+        problem = replace(problem, trajectory=Trajectory(*map(self.context.network, (state.weights, end))))
+        return self.finished(problem, self.renderer(), self.distil(problem, self.renderer(), meter))
+
+    def _train(self, state: ServerState, this: Round, spec: ModelSpec, meter: Meter) -> Tensors:
+        context, images = self.context, state.images
+        assert images is not None
+        recipe = context.server_recipe
+        if spec.label != context.model.label:
+            recipe = replace(recipe, momentum=0.9, weight_decay=1e-5)
+        network, seed = context.network(state.models[spec.label], spec), this.seed.at("refine", spec.label)
+        train(network, images, recipe, seed, context.compute, rate_flag="--lr-server", meter=meter)
+        return network.state_dict()
