@@ -16,12 +16,14 @@ def introduction(plan: "Plan") -> str:
     from stylegan_xl.ops import backend_name
 
     settings, context, dataset = plan.settings, plan.context, plan.dataset
-    data = f"{dataset.name}: {len(dataset.train):,} training images, {context.classes} classes, {context.shape[1]} px"
+    size = f"{len(dataset.train):,} training images, {context.classes} classes, {context.shape[1]} px"
+    data = f"{dataset.name}: {size}"
+    federation = f"clients: {len(plan.clients)}, rounds: {settings.rounds}"
     if plan.bundled:
         data += "\nFor other data, give --dataset NAME or --data-path PATH."
     lines = {
         "Data": data,
-        "Method": f"{settings.method} with {context.model.label}; clients: {len(plan.clients)}, rounds: {settings.rounds}",
+        "Method": f"{settings.method} with {context.model.label}; {federation}",
     }
     if plan.method.distils:
         origin = "random weights" if fresh_layout(settings.generator) else "trained"
@@ -51,8 +53,8 @@ def costs(estimate: "Estimate") -> str:
 
 def slow_start(estimate: "Estimate") -> str:
     return (
-        f"\nOn this CPU, expect this run to take about {_duration(sum(estimate.seconds.values()))}. The quick "
-        "alternative is --generator compact, which needs no download; for CIFAR-10, --preset cpu-cifar10.\n"
+        f"\nOn this CPU, expect this run to take about {_duration(sum(estimate.seconds.values()))}.\n"
+        "The quick alternative is --generator compact, or for CIFAR-10 --preset cpu-cifar10.\n"
     )
 
 

@@ -9,6 +9,8 @@ from pydantic.fields import FieldInfo
 
 from fedglad.errors import InputError, suggestion
 
+Rivals = tuple[tuple[str, ...], ...]
+
 
 @dataclass(frozen=True)
 class Flag:
@@ -53,7 +55,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    rivals: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    rivals: ClassVar[Rivals] = ()
     """Groups of settings that exclude each other. One given in a later layer displaces the others."""
 
     @classmethod

@@ -1,11 +1,11 @@
 """Which images to read, and how to divide them among clients."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from fedglad.config.base import Settings, option
+from fedglad.config.base import Rivals, Settings, option
 from fedglad.data.registry import DATASETS
 
 SIDES = (32, 64, 128, 256, 512)
@@ -15,7 +15,7 @@ Fit = Literal["crop", "pad", "stretch"]
 
 
 class DataSettings(Settings):
-    rivals = (("beta", "bias"),)
+    rivals: ClassVar[Rivals] = (("beta", "bias"),)
 
     dataset: str | None = option(
         None,

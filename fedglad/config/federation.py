@@ -37,7 +37,7 @@ class FederationSettings(Settings):
     lr_net: float = option(0.02, "A client's SGD rate.", group="Training", gt=0)
     momentum: float = option(0.9, "Momentum of clients and the server.", group="Training", ge=0, lt=1)
     reg: float = option(1e-5, "Weight decay of clients and the server.", group="Training", ge=0)
-    batch_train: int = option(32, "Batch size of all training.", group="Training", ge=1)
+    batch_train: int = option(50, "Batch size of all training.", group="Training", ge=1)
     server_epochs: int = option(
         10, "The server's epochs on the pool in a round.", group="Training", aliases=("inner_loop",), ge=0
     )

@@ -13,6 +13,7 @@ _PUBLISHED: dict[str, Any] = {
     "pix_init": "noise",
     "clamp": False,
     "focus": 0.0,
+    "margin_weight": 0.0,
     "targets": 0,
     "augment_matching": True,
     "anneal": False,
@@ -83,6 +84,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 def preset_values(name: str) -> dict[str, Any]:
     if (values := PRESETS.get(name.strip().lower().replace("_", "-"))) is None:
         raise InputError(
-            f"There is no preset called {name!r}.{suggestion(name, PRESETS)} Choose from: {', '.join(PRESETS)}."
+            f"There is no preset called {name!r}.{suggestion(name, PRESETS)} "
+            f"Choose from: {', '.join(PRESETS)}."
         )
     return values

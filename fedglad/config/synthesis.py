@@ -1,10 +1,10 @@
 """How many synthetic images there are, what parameterises them, and what they are fitted to."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt, field_validator, model_validator
 
-from fedglad.config.base import Settings, flag_name, option
+from fedglad.config.base import Rivals, Settings, flag_name, option
 from fedglad.config.names import OBJECTIVES
 
 DEFAULT_BUDGET = 1000
@@ -14,14 +14,14 @@ _SET, _SPACE, _FITTING = "Synthetic set", "Space", "Fitting"
 
 
 class SynthesisSettings(Settings):
-    rivals = (("ipc", "budget"), GENERATOR_CHOICES)
+    rivals: ClassVar[Rivals] = (("ipc", "budget"), GENERATOR_CHOICES)
 
     ipc: int | None = option(
         None, "Images for each class that a client holds, in each round.", group=_SET, ge=1, le=100_000
     )
     budget: int | None = option(
         None,
-        f"In place of --ipc: the most images in the final set, shared out by data.  [default: {DEFAULT_BUDGET}]",
+        f"In place of --ipc: the final set's size at most, shared by need.  [default: {DEFAULT_BUDGET}]",
         group=_SET,
         ge=1,
     )
@@ -29,7 +29,7 @@ class SynthesisSettings(Settings):
         2.0, "With --budget, each round's images over the last's.", group=_SET, ge=1, le=100
     )
     focus: float = option(
-        0.7, "How far images move to the examples that the global model finds hard.", group=_SET, ge=0, lt=1
+        0.85, "How far images move to the examples that the global model finds hard.", group=_SET, ge=0, lt=1
     )
     tiles: int = option(1, "Pictures packed into each image: 1, 4 or 16.", group=_SET)
     server_ipc: int | None = option(
@@ -40,7 +40,7 @@ class SynthesisSettings(Settings):
     space: Literal["p", "wp"] = option("wp", "Pixels, or a generator's latents.", group=_SPACE)
     generator: str | None = option(
         None,
-        "compact, random:LAYOUT, an official name or a file.  [default: the dataset's official one, else compact]",
+        "compact, random:LAYOUT, an official name or a file.  [default: the dataset's own, or compact]",
         group=_SPACE,
         metavar="NAME|PATH",
     )
@@ -82,13 +82,19 @@ class SynthesisSettings(Settings):
         group=_FITTING,
     )
     blend: tuple[float, float] = option(
-        (0.0, 1.0), "The range of the reference's share in a blend.", group=_FITTING, metavar="LOW HIGH"
+        (0.5, 1.0), "The range of the reference's share in a blend.", group=_FITTING, metavar="LOW HIGH"
     )
     reference: Literal["global", "local"] = option(
         "global", "The global model as received, or after local training.", group=_FITTING
     )
-    ce_weight: float = option(
-        0.0, "Cross-entropy against the mean squared feature error.", group=_FITTING, ge=0
+    stretch: float = option(
+        0.5, "Push each group's target this much further from its class's centre.", group=_FITTING, ge=0
+    )
+    margin: float = option(
+        1.0, "The lead in log-odds that an image's class should have under the reference.", group=_FITTING
+    )
+    margin_weight: float = option(
+        0.003, "That term's weight, against the mean squared feature error.", group=_FITTING, ge=0
     )
     match_logits: bool = option(False, "Match mean logits as well as embeddings.", group=_FITTING)
     logit_weight: float = option(0.001, "FedAF's weight on all clients' mean logits.", group=_FITTING, ge=0)
@@ -119,7 +125,7 @@ class SynthesisSettings(Settings):
     def image_rate(self) -> float:
         if self.lr_img is not None:
             return self.lr_img
-        return 0.15 if self.space == "p" or self.layer == -1 else 0.5
+        return 0.2 if self.space == "p" or self.layer == -1 else 0.5
 
     @model_validator(mode="before")
     @classmethod

@@ -78,7 +78,8 @@ class LatentOptimizer:
             return
         steps = gradient.new_full((), self._steps_done, dtype=torch.float32)
         adam([values], [gradient], [moments[0]], [moments[1]], [], [steps], fused=True, lr=rate,
-             beta1=MOMENTUM, beta2=ADAM_BETA2, eps=1e-12, weight_decay=0, amsgrad=False, maximize=False)  # fmt: skip
+             beta1=MOMENTUM, beta2=ADAM_BETA2, eps=1e-12, weight_decay=0, amsgrad=False,
+             maximize=False)  # fmt: skip
 
 
 def _zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:

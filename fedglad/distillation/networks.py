@@ -27,7 +27,7 @@ class MatchingNetworks:
         if self.reference is None or self.kind == "fresh":
             return network
         fresh: list[Tensor] = list(network.parameters())
-        trained = list(self.reference.parameters())
+        trained: list[Tensor] = list(self.reference.parameters())
         if self.kind == "blend":
             low, high = self.blend
             for own, other in zip(fresh, trained, strict=True):

@@ -34,6 +34,8 @@ class Cells:
 
     labels: list[int]
     members: list[Tensor]
+    weights: Tensor | None = None
+    """How much each of the source's examples counts in a mean. None counts them alike."""
 
 
 class Source:
@@ -80,7 +82,7 @@ class Source:
     @torch.no_grad()
     def groups(self, sizes: dict[int, int], network: Network, weighing: "Weighing", seed: Seed) -> Cells:
         """Cut each class into `sizes[label]` groups of examples that `network` embeds close together."""
-        cells, project = Cells([], []), _Projection(seed.at("projection"))
+        cells, project = Cells([], [], weighing.examples), _Projection(seed.at("projection"))
         for label, rows in zip(sizes, self.classes(list(sizes)).members, strict=True):
             with self._compute.autocast():
                 batches = (self._examples.batch(part)[0] for part in rows.split(BATCH))
@@ -100,21 +102,25 @@ class Source:
     def means(self, cells: Cells, statistic: Statistic, limit: int | None, seed: Seed) -> Tensor:
         """Each cell's mean of a statistic, over at most `limit` of its members."""
         chosen = _at_most(cells.members, limit, seed)
-        counts = torch.tensor([len(rows) for rows in chosen])
-        owners, sums = torch.repeat_interleave(counts), None
-        for rows, owner in zip(torch.cat(chosen).split(BATCH), owners.split(BATCH), strict=True):
+        weights = torch.ones(len(self)) if cells.weights is None else cells.weights
+        shares = torch.cat([bounded_shares(weights[rows]) for rows in chosen])
+        owners, means = torch.repeat_interleave(torch.tensor([len(rows) for rows in chosen])), None
+        for rows, owner, share in zip(
+            *(x.split(BATCH) for x in (torch.cat(chosen), owners, shares)), strict=True
+        ):
             with self._compute.autocast():
                 values = statistic(self._examples.batch(rows)[0], owner).float()
-            if sums is None:
-                sums = values.new_zeros(len(chosen), values.shape[1])
-            sums.index_add_(0, owner.to(values.device, non_blocking=True), values)
-        assert sums is not None
-        return sums / counts.to(sums.device, non_blocking=True)[:, None]
+            if means is None:
+                means = values.new_zeros(len(chosen), values.shape[1])
+            owner, share = (x.to(values.device, non_blocking=True) for x in (owner, share))
+            means.index_add_(0, owner, values * share[:, None])
+        assert means is not None
+        return means
 
     def gradients(
         self, cells: Cells, network: Network, view: Statistic, limit: int, seed: Seed
     ) -> list[Sequence[Tensor]]:
-        """Each cell's gradient of the mean cross-entropy to the weights, with its images seen through `view`."""
+        """The gradient of each cell's mean cross-entropy, with its images seen through `view`."""
         gradients: list[Sequence[Tensor]] = []
         for cell, rows in enumerate(_at_most(cells.members, limit, seed)):
             images, labels = self._examples.batch(rows)
@@ -159,6 +165,13 @@ class _Projection:
             shape = features.shape[1], MAX_CLUSTERING_FEATURES
             self._matrix = torch.randn(shape, generator=self._seed.generator()).to(features.device)
         return features @ self._matrix
+
+
+def bounded_shares(weights: Tensor) -> Tensor:
+    """Shares in proportion to `weights`, evened out until none exceeds that of one in the smallest group."""
+    shares, even = weights / weights.sum(), 1 / len(weights)
+    excess, allowed = float(shares.max()) - even, max(1 / SMALLEST_GROUP - even, 0)
+    return shares if excess <= allowed else even + (shares - even) * (allowed / excess)
 
 
 def _at_most(members: Sequence[Tensor], limit: int | None, seed: Seed) -> list[Tensor]:

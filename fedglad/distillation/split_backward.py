@@ -74,7 +74,7 @@ class Renderer:
         return {name: tensor.detach().requires_grad_() for name, tensor in part.items()}
 
     def _spans(self, terms: Sequence[int]) -> Iterator[slice]:
-        """Runs of images that hold whole terms: as long as fits in a chunk, and longer only if one must be."""
+        """Runs of images that hold whole terms: as long as a chunk allows, and longer only if a term is."""
         start = stop = 0
         for end in (end // self.tiles for end in itertools.accumulate(terms) if end % self.tiles == 0):
             if end - start > self.chunk_size and stop > start:

@@ -1,4 +1,4 @@
-"""What a synthetic set must beat: sets of the same size, class counts and storage that cost nothing to make."""
+"""What a synthetic set must beat: sets of the same size and class counts that cost nothing to make."""
 
 import torch
 

@@ -45,7 +45,7 @@ class Judge:
         return evaluation_recipe(self.context.settings, spec, examples, self.context.flip)
 
     def compare(self, trials: Mapping[tuple[ModelSpec, str], Contender], meter: Meter) -> Scores:
-        """Score each set under its architecture. Sets share their networks' seeds, so comparisons are paired."""
+        """Score each set under its architecture. Sets share seeds, so comparisons are paired."""
         repeats = range(self.context.settings.num_eval)
         jobs = [(spec, name, repeat) for spec, name in trials for repeat in repeats]
         tasks = [

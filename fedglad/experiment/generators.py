@@ -62,7 +62,8 @@ def choose_cut(layer: int | None, source: str, architecture: Architecture) -> in
         return PUBLISHED_CUTS.get(source, max(last - 2, 0))
     if not -1 <= layer <= last:
         raise InputError(
-            f"The generator {source} has no layer {layer}. Choose a --layer from 0 to {last}, or -1 for w only."
+            f"The generator {source} has no layer {layer}. "
+            f"Choose a --layer from 0 to {last}, or -1 for w only."
         )
     return layer
 

@@ -28,16 +28,14 @@ def choose_device(name: str) -> torch.device:
     if kind not in ("cpu", "cuda", "mps") or (name != kind and not (kind == "cuda" and index.isdecimal())):
         raise InputError(f"There is no device called {name!r}. Give --device auto, cpu, cuda, cuda:N or mps.")
     if kind == "cuda" and int(index or 0) >= (count := torch.cuda.device_count()):
-        raise InputError(
-            f"--device {name} is not available: PyTorch sees {count} CUDA devices. Use --device cpu."
-        )
+        raise InputError(f"--device {name} is missing: PyTorch sees {count} CUDA devices. Use --device cpu.")
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps is not available: it needs macOS on Apple silicon. Use --device cpu.")
     return torch.device(name)
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in bfloat16 itself. Elsewhere it is emulated, more slowly than float32."""
+    """Whether the hardware computes in bfloat16 itself. Elsewhere it is emulated, slowly."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     if device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):

@@ -44,7 +44,7 @@ class Plan:
     training_data: RealExamples
     judge: Judge
     stand_in: bool
-    """Whether random weights stand in for a released generator that `with_real_generator` has yet to fetch."""
+    """Whether random weights stand in for a released generator that is yet to be fetched."""
 
     @property
     def context(self) -> Context:

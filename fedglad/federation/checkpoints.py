@@ -19,7 +19,7 @@ class Checkpoints:
         return Record.load(files[-1]) if files else Record()
 
     def commit(self, round: int, server: Record) -> None:
-        """End a round. Only now are older files dropped, so a failure in mid-round leaves the last one whole."""
+        """End a round. Older files go only now, so a failure in mid-round leaves the last one whole."""
         self._save("server", round, server)
         for files in self._files.values():
             while len(files) > 1 and not self.keep_all:

@@ -37,7 +37,7 @@ class Context:
         return network.to(self.compute.device)
 
     def network(self, weights: Tensors, spec: ModelSpec | None = None) -> Network:
-        """A network of its own that holds a copy of `weights`."""
+        """A network of its own that holds a copy of `weights`, in evaluation mode."""
         network = self.fresh_network(self.seed, spec)
         network.load_state_dict(weights)
         return network.eval()

@@ -44,7 +44,7 @@ class RunFolder:
 
     @staticmethod
     def create(out: Path | None, logdir: Path, name: str) -> "RunFolder":
-        """Claim `out`, or else a new folder in `logdir`. Of two runs that ask for one folder, one is refused."""
+        """Claim `out`, or else a new folder in `logdir`. Two runs never get the same one."""
         stem, attempt = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}", 1
         while True:
             folder = RunFolder(out or logdir / (stem if attempt == 1 else f"{stem}-{attempt}"))

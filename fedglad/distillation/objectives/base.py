@@ -97,5 +97,5 @@ class Objective(ABC):
     def measure(self, seed: Seed, position: float) -> Target:
         """Measure once: the only step that touches real data. `position` spreads measurements over 0 to 1."""
 
-    def after_step(self) -> None:  # noqa: B027 (most objectives have nothing to learn)
+    def after_step(self) -> None:
         """Update any parameters of the objective's own, from the gradients that scoring left."""

@@ -31,7 +31,10 @@ class MeanMatching(Objective):
             problem.settings.batch_real,
             seed.at("batch"),
         )
-        return MeanEmbeddings(problem, pairing, network, draw, means)
+        return MeanEmbeddings(problem, pairing, network, draw, self.adjusted(means))
+
+    def adjusted(self, means: Tensor) -> Tensor:
+        return means
 
 
 class DistributionMatching(MeanMatching):
@@ -44,6 +47,12 @@ class GroupMatching(MeanMatching):
     @property
     def pairing(self) -> Pairing:
         return self.problem.by_group
+
+    def adjusted(self, means: Tensor) -> Tensor:
+        """Averaging shrinks a class towards its centre. Stretching gives it back its spread."""
+        _, classes = torch.tensor(self.pairing.cells.labels).unique(return_inverse=True)
+        averaging = averaging_matrix(classes)[classes].to(means.device, non_blocking=True)
+        return means + self.problem.settings.stretch * (means - averaging @ means)
 
 
 @dataclass(frozen=True)
@@ -68,11 +77,22 @@ class MeanEmbeddings:
         loss = errors.square().sum()
         if settings.match_logits:
             loss = loss + F.linear(errors, self.network.classifier.weight).square().sum()
-        if settings.ce_weight:
-            logits, labels = self.network.classifier(embeddings), self.problem.picture_labels[rows]
-            entropies = averaging @ F.cross_entropy(logits, labels, reduction="none")
-            loss = loss + settings.ce_weight * errors.shape[1] * entropies.sum()
+        if settings.margin_weight and (reference := self.problem.networks.reference):
+            with self.problem.compute.autocast():
+                logits = reference(pictures, fused=True).float()
+            misses = margin_errors(logits, self.problem.picture_labels[rows], settings.margin)
+            loss = loss + settings.margin_weight * errors.shape[1] * (averaging @ misses).sum()
         return loss
+
+
+def margin_errors(logits: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """How far each image's log-odds for its class are from `margin`, as a Huber loss.
+
+    Cross-entropy would make images ever easier. Images just inside a boundary teach where it is.
+    """
+    own = labels[:, None]
+    log_odds = logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).logsumexp(1)
+    return F.smooth_l1_loss(log_odds, torch.full_like(log_odds, margin), reduction="none")
 
 
 def averaging_matrix(owners: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ class Unrolling:
             yield torch.cat([gradient.flatten() for gradient in gradients])
             with torch.no_grad():
                 for weight, gradient in zip(weights, gradients, strict=True):
-                    weight -= self.objective.step_size * gradient
+                    weight.sub_(self.objective.step_size * gradient)
             problem.compute.stop_if_abandoned()
 
 

@@ -92,6 +92,8 @@ class DistillingMethod(Method):
     def problem(self, images_per_class: dict[int, int], reference: Network | None, seed: Seed) -> Problem:
         context, settings = self.context, self.settings
         strategy = settings.dsa_strategy if settings.augment_matching else "none"
+        if reference is not None:
+            reference.requires_grad_(False)
         networks = MatchingNetworks(context.fresh_network, reference, settings.networks, settings.blend)
         augmentation = Augmentation.parse(strategy, flip=context.flip)
         return Problem(settings, context.compute, seed, images_per_class, networks, augmentation)

@@ -89,7 +89,7 @@ def sliced_wasserstein(a: Tensor, b: Tensor, directions: Tensor) -> Tensor:
 
 
 def label_divergence(logits: Tensor, labels: Tensor, soft_labels: Tensor) -> Tensor:
-    """Symmetric KL between the batch's softened class-mean logits and the clients' labels, over its classes."""
+    """Symmetric KL of the batch's softened class-mean logits and the clients' labels, per class."""
     membership = F.one_hot(labels, len(soft_labels)).T.to(logits.dtype)
     counts = membership.sum(1)
     own = (membership @ logits / counts.clamp(min=1)[:, None] / TEMPERATURE).log_softmax(1)

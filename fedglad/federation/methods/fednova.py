@@ -32,7 +32,7 @@ class FedNova(Method):
 
 
 def effective_steps(recipe: Recipe, examples: int) -> float:
-    """The paper's ‖a‖₁: how many times, in all, momentum SGD applies its gradients, in units of the full rate."""
+    """The paper's ‖a‖₁: how often, in all, momentum SGD applies a gradient at the full rate."""
     steps, velocity, total = recipe.steps(examples), 0.0, 0.0
     for step in range(steps):
         velocity = recipe.momentum * velocity + 1

@@ -1,0 +1,97 @@
+import pytest
+
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import read_config, write_config
+from fedglad.config.presets import PRESETS, preset_values
+from fedglad.errors import InputError
+
+resolve = DistillSettings.resolve
+
+
+def test_later_layers_win_and_displace_their_rivals():
+    settings = resolve(
+        {"rounds": 2, "ipc": 3, "beta": 0.1, "seed": 4}, {"round": 5, "budget": 7}, {"bias": 0.5}
+    )
+    assert (settings.rounds, settings.seed) == (5, 4)
+    assert (settings.ipc, settings.budget, settings.beta, settings.bias) == (None, 7, None, 0.5)
+
+
+def test_a_methods_own_defaults_yield_to_what_is_given():
+    assert resolve({"method": "FedDM"}).objective == "dm"
+    assert resolve({"method": "FedDM", "objective": "DC"}).objective == "dc"
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"nworker": 3}, "Did you mean nworkers"),
+        ({"rounds": 0}, "--rounds cannot be 0"),
+        ({"rounds": "many"}, "--rounds cannot be 'many'"),
+        ({"rounds": True}, "--rounds takes a value"),
+        ({"rounds": 1, "round": 2}, "given twice"),
+        ({"lr_net": "nan"}, "finite"),
+        ({"frac": 1.5}, "--frac"),
+        ({"sg_batch": "0"}, "greater than 0, or it should be 'auto'"),
+        ({"method": "fedavrg"}, "Did you mean fedavg"),
+        ({"model": "VGG11", "depth": 3}, "fixed depth"),
+        ({"eval_mode": "ConvNet,ResNet19"}, "Did you mean ResNet18"),
+        ({"ipc": 1, "budget": 5}, "exclude each other"),
+        ({"generator": "compact", "rand_gan_un": True}, "exclude each other"),
+        ({"tiles": 3}, "1, 4 or 16"),
+        ({"pix_init": "real"}, "--space p"),
+        ({"space": "p", "learn_g": True}, "no generator"),
+        ({"keep_latents": True, "pool": "all"}, "--pool last"),
+    ],
+)
+def test_wrong_settings_are_explained(values, message):
+    with pytest.raises(InputError, match=message):
+        resolve(values)
+
+
+@pytest.mark.parametrize(
+    ("mode", "labels"),
+    [
+        ("none", []),
+        ("S", ["ConvNet-w32"]),
+        ("cifar", ["ConvNet-w32", "AlexNet", "ResNet18", "VGG11", "ViT"]),
+        ("imagenet", ["ConvNet-w32", "ResNet18ImageNet", "ResNet34"]),
+        ("vitcifar, ViT,convnet", ["ViT", "ConvNet"]),
+    ],
+)
+def test_pools(mode, labels):
+    settings = resolve({"eval_mode": mode})
+    assert [spec.label for spec in settings.pool_specs(settings.model_spec(32))] == labels
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_settings_survive_their_file(name, tmp_path):
+    settings = resolve(preset_values(name))
+    write_config(tmp_path / "config.toml", settings)
+    assert resolve(read_config(tmp_path / "config.toml")) == settings
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_config_as_editors_save_it(encoding, line_end, tmp_path):
+    text = line_end.join(["# café", "Iteration = 7", "sg-batch = 'AUTO'", "beta = 1", ""])
+    (path := tmp_path / "c.toml").write_bytes(text.encode(encoding))
+    settings = resolve(read_config(path))
+    assert (settings.iterations, settings.sg_batch, settings.beta) == (7, "auto", 1.0)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"method = fedavg", "not valid TOML.*line 1"),
+        (b"[distill]\nrounds = 1", r"table, \[distill\]"),
+        (b"format = 2", "Upgrade fedglad"),
+        (b"# caf\xe9", "Save it as UTF-8"),
+        (b"a = " + b"[" * 100_000, "nests too deeply|not valid TOML"),
+        (b" " * (2 << 20), "limit of 1 MiB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_config_is_explained(content, message, tmp_path):
+    (path := tmp_path / "c.toml").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_config(path)

@@ -1,0 +1,48 @@
+import pytest
+import torch
+
+from fedglad.distillation.distiller import random_latents
+from fedglad.distillation.spaces import Canvas
+from fedglad.seeds import Seed
+from fedglad.training.examples import Normalisation
+from tests.fedglad import toy
+
+LABELS = torch.tensor([0, 0, 2])
+
+
+def start(**options):
+    renderer = toy.plan(**options).context.renderer
+    return renderer, random_latents(renderer, LABELS, Seed(0))
+
+
+@pytest.mark.parametrize("layer", [-1, 0, 2, 4])
+def test_an_image_is_the_generators_output_normalised_like_the_data(layer):
+    renderer, latents = start(layer=layer, clamp=False)
+    pixels = (renderer.space.generator.synthesis(latents["w"]) + 1) / 2
+    torch.testing.assert_close(renderer.render(latents), (pixels - 0.5) / 0.5, atol=1e-3, rtol=0)
+
+
+def test_two_alias_free_layers_follow_the_default_cut():
+    space = toy.plan().context.renderer.space
+    assert sum(not layer.is_torgb for layer in space.generator.architecture.layers[space.layer :]) >= 2
+
+
+def test_averaged_w_is_nearly_one_point_for_each_class():
+    plain, averaged = start()[1]["w"], start(avg_w=True)[1]["w"]
+    assert (averaged[0] - averaged[1]).norm() < 0.1 * (plain[0] - plain[1]).norm()
+    assert (averaged[0] - averaged[2]).norm() > 5 * (averaged[0] - averaged[1]).norm()
+
+
+def test_random_f_keeps_only_each_samples_mean_and_deviation():
+    plain, noise = start()[1]["f"].flatten(1), start(rand_f=True)[1]["f"].flatten(1)
+    torch.testing.assert_close(torch.std_mean(noise, 1), torch.std_mean(plain, 1), atol=0.05, rtol=0)
+    assert torch.corrcoef(torch.stack([plain[0], noise[0]]))[0, 1].abs() < 0.05
+
+
+def test_a_clipped_pixel_can_come_back_but_not_go_further():
+    canvas = Canvas((1, 1, 4), Normalisation([0.5], [0.25]), clamp=True)
+    images = torch.tensor([[[[-3.0, -3.0, 0.0, 3.0]]]], requires_grad=True)
+    clamped = canvas.finish(images)
+    clamped.backward(torch.tensor([[[[1.0, -1.0, 1.0, 1.0]]]]))
+    assert clamped.flatten().tolist() == [-2, -2, 0, 2]
+    assert images.grad.flatten().tolist() == [0, -1, 1, 1]

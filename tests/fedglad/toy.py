@@ -1,0 +1,80 @@
+"""A miniature federation on a few real images, for tests of everything above the data."""
+
+import functools
+
+import numpy as np
+import torch
+from torch.utils.data import TensorDataset
+
+import fedglad
+from fedglad.config.data import DataSettings
+from fedglad.config.distill import DistillSettings
+from fedglad.data.loading import load_dataset
+from fedglad.events import ignore
+from fedglad.experiment.plan import make_plan
+from fedglad.federation.checkpoints import Checkpoints
+from fedglad.federation.engines.local import LocalEngine
+from fedglad.federation.loop import run_rounds
+from fedglad.meter import Meter
+
+CLASSES = (1, 2, 7)  # trousers, pullovers, trainers
+SMALL = {
+    "nworkers": 2,
+    "beta": 5.0,
+    "rounds": 1,
+    "width": 8,
+    "local_epochs": 1,
+    "server_epochs": 1,
+    "batch_train": 16,
+    "ipc": 2,
+    "iterations": 2,
+    "start_steps": 2,
+    "syn_steps": 2,
+    "eval_mode": "none",
+    "epoch_eval_train": 2,
+    "device": "cpu",
+    "jobs": 1,
+}
+
+
+@functools.cache
+def arrays(per_class=40):
+    """(images, labels) for training, validation and test."""
+    sample = load_dataset(DataSettings())
+    splits = []
+    for split, count in ((sample.train, per_class), (sample.validation, 20), (sample.test, 20)):
+        rows = torch.cat([(split.labels == label).nonzero()[:count, 0] for label in CLASSES])
+        splits.append((split.images[rows], torch.arange(len(CLASSES)).repeat_interleave(count)))
+    return splits
+
+
+def datasets():
+    return tuple(TensorDataset(*split) for split in arrays())
+
+
+def options(**overrides):
+    return SMALL | ({"ipc": None} if "budget" in overrides else {}) | overrides
+
+
+def plan(**overrides):
+    return make_plan(DistillSettings.resolve(options(**overrides)), ignore, datasets())
+
+
+def rounds(plan, folder):
+    """Every round's outcome."""
+    checkpoints = Checkpoints(folder, keep_all=False)
+    engine = LocalEngine(plan.method, [plan.source(k) for k in range(len(plan.clients))], checkpoints)
+    return list(run_rounds(plan.method, engine, checkpoints, Meter.start().split([1] * plan.settings.rounds)))
+
+
+def distill(out, **overrides):
+    return fedglad.distill(dataset=datasets(), out=out, **options(**overrides))
+
+
+def flags(folder, **overrides):
+    """The command line of a miniature run, on data that is written to `folder`."""
+    (x_train, y_train), _, (x_test, y_test) = arrays()
+    path = folder / "toy.npz"
+    np.savez(path, x_train=x_train[:, 0], y_train=y_train, x_test=x_test[:, 0], y_test=y_test)
+    given = {name: value for name, value in options(data_path=path, **overrides).items() if value is not None}
+    return [f"--{name}={value}" for name, value in given.items()]
