@@ -41,7 +41,7 @@ class SynthesisLayer(nn.Module):
         self, x: Tensor, scale: Tensor, window: Window, next_styles: Tensor | None = None
     ) -> Tensor:
         """The layer on an input that already carries its styles. The result carries `next_styles`."""
-        x = F.conv2d(x, self.weight, padding=window.padding)
+        x = convolve(x, self.weight, window.padding)
         return filtered_lrelu(x, window.resampling, self.bias, scale, next_styles)
 
     def modulation(self, w: Tensor) -> Modulation:
@@ -55,8 +55,16 @@ class SynthesisLayer(nn.Module):
             styles = F.normalize(styles, dim=1)
             # Published: epsilon is added where weights and styles each have a mean square of 1.
             epsilon = DEMODULATION_EPSILON / (spec.in_channels * spec.kernel) ** 2
-            energy = F.linear(styles.square() + epsilon, self.weight.square().sum(dim=(2, 3)))
+            power = torch.linalg.vector_norm(self.weight, dim=(2, 3)).square()
+            energy = F.linear(styles.square() + epsilon, power)
             return Modulation(styles, gain * energy.rsqrt())
+
+
+def convolve(x: Tensor, weight: Tensor, padding: int) -> Tensor:
+    # Dilation does not change a 1×1 kernel. It keeps PyTorch from sending a small batch on one thread to
+    # the BLAS library, which is several times slower than oneDNN on some CPUs.
+    dilation = 2 if x.is_cpu and weight.shape[-1] == 1 else 1
+    return F.conv2d(x, weight, padding=padding, dilation=dilation)
 
 
 def styled(x: Tensor, styles: Tensor) -> Tensor:

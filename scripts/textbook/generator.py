@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stylegan_xl.generator import Generator
-from stylegan_xl.layer import SynthesisLayer
+from stylegan_xl.layer import SynthesisLayer, convolve
 from stylegan_xl.ops import Resampling
 
 
@@ -49,7 +49,7 @@ def bare_convolutions(generator: Generator, layer: int, batch: int) -> Callable[
 
     def run() -> None:
         for x, weight in operands:
-            y = F.conv2d(x, weight, padding=weight.shape[-1] - 1)
+            y = convolve(x, weight, weight.shape[-1] - 1)
             torch.autograd.grad(y, x, y.detach())
 
     return run

@@ -38,7 +38,7 @@ def native_library(source: Path) -> ctypes.CDLL | None:
 
 def load_library(source: Path) -> ctypes.CDLL:
     """The library compiled from `source`, which may include "simd.h" and headers beside itself."""
-    key = (source, *map(os.environ.get, ("CXX", "CXXFLAGS", "PATH")))
+    key = (source, *map(os.environ.get, ("CXX", "PATH")))
     if key not in _outcomes:
         with _lock:
             if key not in _outcomes:
@@ -55,7 +55,7 @@ def _attempt(source: Path) -> ctypes.CDLL | str:
     except BackendError as error:
         return str(error)
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        return f"{source.name} could not be built and loaded ({error}). Check CXX, CXXFLAGS and TMPDIR."
+        return f"{source.name} could not be built and loaded ({error}). Check CXX and TMPDIR."
 
 
 def _load_or_build(source: Path) -> ctypes.CDLL:
@@ -83,12 +83,12 @@ def _load_or_build(source: Path) -> ctypes.CDLL:
 
 
 def _compile_command() -> list[str]:
+    """CXXFLAGS is ignored, because conda sets it to a CPU without AVX. CXX may carry flags."""
     chosen = shlex.split(os.environ.get("CXX", ""))
     for program, *arguments in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
         if path := shutil.which(program):
             this_cpu = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
-            extra = shlex.split(os.environ.get("CXXFLAGS", ""))
-            return [str(Path(path).absolute()), *arguments, *_FLAGS, this_cpu, *extra]
+            return [str(Path(path).absolute()), *arguments, *_FLAGS, this_cpu]
     raise BackendError("No C++ compiler was found. Install g++ or clang++, or name one in CXX.")
 
 

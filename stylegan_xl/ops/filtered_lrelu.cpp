@@ -10,7 +10,7 @@
 using namespace polyphase;
 using namespace simd;
 
-// Mirrored in native.py.
+// Both structures are mirrored in native.py.
 struct Pass {
   Geometry geometry;
   float slope, clamp;
@@ -54,7 +54,10 @@ struct Plane {
   Vec scale, bias, out_scale;
 
   Plane(const Call& call, int64_t image, int64_t channel)
-      : call(call), image(image), channel(channel), lanes(std::min<int64_t>(kLanes, call.channels - channel)) {
+      : call(call),
+        image(image),
+        channel(channel),
+        lanes(std::min<int64_t>(kLanes, call.channels - channel)) {
     scale = call.scale ? load(call.scale + index(), lanes) : broadcast(1);
     bias = call.bias ? load(call.bias + channel, lanes) : Vec{};
     out_scale = call.out_scale ? load(call.out_scale + index(), lanes) : broadcast(1);
@@ -69,7 +72,8 @@ struct Plane {
   }
 
   void write(Size size, int64_t y, const Vec* row, Vec factor) const {
-    along_row(call.target, size, y, [&](int64_t x, auto* pixel, int lanes) { store(pixel, row[x] * factor, lanes); });
+    along_row(call.target, size, y,
+              [&](int64_t x, auto* pixel, int lanes) { store(pixel, row[x] * factor, lanes); });
   }
 
  private:
@@ -125,7 +129,8 @@ void backward(const Pass& pass, const Plane& plane, Record record, Resampler& re
   const Geometry& g = pass.geometry;
   const Call& call = plane.call;
   for (int64_t y = 0; y < g.input.height; ++y)
-    plane.read(call.source, g.input, y, [row = resampler.input_row(y)](int64_t x, Vec value) { row[x] = value; });
+    plane.read(call.source, g.input, y,
+               [row = resampler.input_row(y)](int64_t x, Vec value) { row[x] = value; });
 
   const Vec slope = broadcast(pass.slope), limit = broadcast(pass.clamp);
   Vec sum{}, sum_with_x{}, clamped_share{};

@@ -56,8 +56,9 @@ struct Axis {
       const int64_t origin = before + (terms == kSum ? term * span : 0);
       for (int64_t first = 0; first < factor; ++first) {
         const int64_t phase = ((taps.padding - first) % phases + phases) % phases;
-        append(filters[(terms == kSplit ? term * phases : 0) + phase], taps.values + term * taps.count + first,
-               taps.count - first, origin + (phase + first - taps.padding) / phases);
+        Filter& filter = filters[(terms == kSplit ? term * phases : 0) + phase];
+        const int64_t offset = origin + (phase + first - taps.padding) / phases;
+        append(filter, taps.values + term * taps.count + first, taps.count - first, offset);
       }
     }
   }
@@ -112,10 +113,10 @@ SIMD_INLINE void filter_line(const Filter& filter, const Vec* line, Step step, i
   });
 }
 
-// Filters across rows, giving `count` ≤ kBlock rows that lie `pitch` apart.
+// Filters across rows, giving `count` ≤ kBlock rows that lie `pitch` apart, in room for kBlock.
 template <class Step>
 SIMD_HOT void filter_rows(const Filter& filter, const Vec* const* rows, Step step, int64_t count,
-                        int64_t width, Vec* out, int64_t pitch) {
+                          int64_t width, Vec* out, int64_t pitch) {
   for_blocks(count, [&](auto size, int64_t) {
     for (int64_t x = 0; x < width; ++x)
       filter_block<size.value>(

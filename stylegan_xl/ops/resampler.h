@@ -71,7 +71,9 @@ class Resampler {
   }
 
  private:
-  Vec* ring_row(int64_t y, int64_t term) { return &ring_[(term * ring_rows_ + y % ring_rows_) * output_pitch_]; }
+  Vec* ring_row(int64_t y, int64_t term) {
+    return &ring_[(term * ring_rows_ + y % ring_rows_) * output_pitch_];
+  }
 
   bool can_finish(int64_t block_start, int64_t last_fine_row) const {
     const int64_t end = block_start * down_y_.step - g_.down_vertical.padding + ring_rows_;
@@ -79,7 +81,8 @@ class Resampler {
   }
 
   void upsample_strip(int64_t start) {
-    const int64_t up = up_y_.factor, count = std::min<int64_t>(kBlock, ceil_div(g_.fine.height, up) - start);
+    const int64_t up = up_y_.factor;
+    const int64_t count = std::min<int64_t>(kBlock, ceil_div(g_.fine.height, up) - start);
     for (int64_t term = 0; term < g_.up_vertical.terms; ++term)
       for (int64_t phase = 0; phase < up; ++phase)
         filter_rows(up_y_.filters[term * up + phase], &input_rows_[start], Constant<1>{}, count, g_.input.width,

@@ -56,6 +56,7 @@ def _launch(
             float(resampling.slope),
             torch.finfo(torch.float32).max if resampling.clamp is None else float(resampling.clamp),
             PRECISION="tf32x3" if x.dtype == torch.float32 else "tf32",
+            num_stages=1,  # pipelining these short loops only spills registers
         )
 
 

@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 
 TILE = tl.constexpr(32)
-AXIS_FIELDS = tl.constexpr(6)
+FACTOR, PADDING, COUNT, TERMS, OFFSET, AXIS_FIELDS = map(tl.constexpr, range(1, 7))  # the size comes first
 
 
 @triton.jit
@@ -96,7 +96,7 @@ def _upsample(source, plane, gain, shift, grid, taps, row, column, PRECISION: tl
             coarse = tl.where(
                 inside, tl.load(source + offsets, inside, 0.0).to(tl.float32) * gain + shift, 0.0
             )
-            for term in range(tl.load(grid + 4)):
+            for term in range(tl.load(grid + TERMS)):
                 vertical, horizontal = _bands(grid, taps, term, row, column, top, left)
                 half = tl.dot(vertical, coarse, input_precision=PRECISION)
                 fine = tl.dot(half, tl.trans(horizontal), fine, input_precision=PRECISION)
@@ -106,7 +106,7 @@ def _upsample(source, plane, gain, shift, grid, taps, row, column, PRECISION: tl
 @triton.jit
 def _downsample(coarse, fine, grid, taps, row, column, top, left, PRECISION: tl.constexpr):
     """Add a fine tile's share to the coarse tile at (top, left)."""
-    for term in range(tl.load(grid + 4)):
+    for term in range(tl.load(grid + TERMS)):
         vertical, horizontal = _bands(grid, taps, term, row, column, top, left)
         half = tl.dot(fine, horizontal, input_precision=PRECISION)
         coarse = tl.dot(tl.trans(vertical), half, coarse, input_precision=PRECISION)
@@ -121,29 +121,29 @@ def _bands(grid, taps, term, row, column, top, left):
 @triton.jit
 def _band(axis, taps, term, fine, coarse):
     """A [fine, coarse] piece of the matrix."""
-    steps, count = tl.arange(0, TILE), tl.load(axis + 3)
-    tap = _last_fine(axis, coarse + steps)[None, :] - (fine + steps)[:, None]
-    return tl.load(taps + tl.load(axis + 5) + term * count + tap, (tap >= 0) & (tap < count), 0.0)
+    count = tl.load(axis + COUNT)
+    tap = _last_fine(axis, tl.arange(0, TILE)[None, :] + coarse) - (tl.arange(0, TILE)[:, None] + fine)
+    return tl.load(taps + tl.load(axis + OFFSET) + term * count + tap, (tap >= 0) & (tap < count), 0.0)
 
 
 @triton.jit
 def _last_fine(axis, coarse):
     """The last fine sample that a coarse one meets."""
-    return coarse * tl.load(axis + 1) + tl.load(axis + 2)
+    return coarse * tl.load(axis + FACTOR) + tl.load(axis + PADDING)
 
 
 @triton.jit
 def _fine_range(axis, coarse):
     """The fine samples that a coarse tile meets."""
     last = tl.minimum(coarse + TILE, tl.load(axis)) - 1
-    return _last_fine(axis, coarse) + 1 - tl.load(axis + 3), _last_fine(axis, last) + 1
+    return _last_fine(axis, coarse) + 1 - tl.load(axis + COUNT), _last_fine(axis, last) + 1
 
 
 @triton.jit
 def _coarse_range(axis, fine):
     """The coarse samples that a fine tile meets."""
-    factor, start = tl.load(axis + 1), fine - tl.load(axis + 2)
-    end = (start + TILE + tl.load(axis + 3) - 2) // factor + 1
+    factor, start = tl.load(axis + FACTOR), fine - tl.load(axis + PADDING)
+    end = (start + TILE + tl.load(axis + COUNT) - 2) // factor + 1
     return tl.maximum(start, 0) // factor, tl.minimum(end, tl.load(axis))
 
 
