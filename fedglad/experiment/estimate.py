@@ -1,11 +1,9 @@
 """What a plan will cost, from a few timed steps of each kind of work on this machine."""
 
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import psutil
 import torch
 
 from fedglad.config.names import OBJECTIVES
@@ -13,6 +11,7 @@ from fedglad.distillation.distiller import Copies, random_latents
 from fedglad.distillation.latents import MAX_RESIDENT_BYTES
 from fedglad.distillation.objectives.base import Trajectory
 from fedglad.distillation.source import SMALLEST_GROUP, Source
+from fedglad.experiment.hardware import peak_bytes
 from fedglad.experiment.plan import Plan
 from fedglad.experiment.workload import images_in_round
 from fedglad.federation.methods.distilling import DistillingMethod
@@ -160,19 +159,9 @@ class _Probe:
             if device.type != "cpu":
                 torch.accelerator.synchronize(device)
             calls += 1
-        self.peak_bytes = max(self.peak_bytes, _peak_bytes(device))
+        self.peak_bytes = max(self.peak_bytes, peak_bytes(device))
         return elapsed / calls
 
 
 def _discard(rows: slice, gradients: object) -> None:
     pass
-
-
-def _peak_bytes(device: torch.device) -> float:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

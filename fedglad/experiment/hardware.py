@@ -1,6 +1,7 @@
 """The choices that depend on the machine: device, jobs and chunk size. The run's config.toml records them."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -53,6 +54,17 @@ def memory_budget(settings: DistillSettings, device: torch.device) -> float:
     with contextlib.suppress(OSError, ValueError):
         total = min(total, int(CONTAINER_LIMIT.read_text()))
     return total / 2
+
+
+def peak_bytes(device: torch.device) -> float:
+    """The most memory that this process has held on the device."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def bytes_per_image(architecture: Architecture, layer: int, device: torch.device) -> float:
