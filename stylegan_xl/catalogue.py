@@ -39,7 +39,7 @@ _GLAD: dict[str, Any] = {"kernel": 3, "channels": 512, "channel_base": 32768}
 
 # The layouts of released models are inferred from published parameter counts, not read from their files.
 LAYOUTS: dict[str, dict[str, Any]] = {
-    "compact": {"layers": 4, "kernel": 3, "channels": 32, "margin": 4, "w_dim": 64, "embedding_dim": 64},
+    "compact": {"layers": 4, "kernel": 1, "channels": 32, "margin": 2, "w_dim": 64, "embedding_dim": 64},
     "cifar10": {},
     **{f"imagenet{side}": {**_IMAGENET, "resolution": side} for side in get_args(Resolution)},
     "ffhq256": {"resolution": 256, "classes": 0, "stem_resolution": 32, "heads": (4, 4, 4, 4, 4)},

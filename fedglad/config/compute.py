@@ -22,7 +22,7 @@ class ComputeSettings(Settings):
     )
     memory: float | None = option(
         None,
-        "The GB that --sg-batch auto and --jobs plan for.  [default: half of what is free]",
+        "The GB that --sg-batch auto and --jobs plan for.  [default: half of the device's]",
         group="Compute",
         gt=0,
     )

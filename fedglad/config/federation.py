@@ -14,7 +14,7 @@ Norm = Literal["instance", "batch", "layer", "group", "none"]
 class FederationSettings(Settings):
     method: str = option("fedglad", f"One of {', '.join(METHODS.entries)}.", group="Federation")
     rounds: int = option(
-        4, "Rounds of communication.", group="Federation", aliases=("round",), ge=1, le=99_999
+        5, "Rounds of communication.", group="Federation", aliases=("round",), ge=1, le=99_999
     )
     frac: float = option(1.0, "The fraction of clients asked in a round.", group="Federation", gt=0, le=1)
     pool: Literal["last", "all"] = option(
@@ -34,15 +34,15 @@ class FederationSettings(Settings):
     local_epochs: int = option(
         2, "A client's epochs in a round.", group="Training", aliases=("Iteration_g",), ge=0
     )
-    lr_net: float = option(0.02, "A client's SGD rate.", group="Training", gt=0)
+    lr_net: float = option(0.05, "A client's SGD rate.", group="Training", gt=0)
     momentum: float = option(0.9, "Momentum of clients and the server.", group="Training", ge=0, lt=1)
     reg: float = option(1e-5, "Weight decay of clients and the server.", group="Training", ge=0)
     batch_train: int = option(50, "Batch size of all training.", group="Training", ge=1)
     server_epochs: int = option(
         10, "The server's epochs on the pool in a round.", group="Training", aliases=("inner_loop",), ge=0
     )
-    lr_server: float = option(0.005, "The server's SGD rate.", group="Training", gt=0)
-    anneal: bool = option(True, "Let each training's rate fall to zero along a cosine.", group="Training")
+    lr_server: float = option(0.01, "The server's SGD rate.", group="Training", gt=0)
+    anneal: bool = option(False, "Let each training's rate fall to zero along a cosine.", group="Training")
 
     @field_validator("method")
     @classmethod

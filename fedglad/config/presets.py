@@ -14,6 +14,7 @@ _PUBLISHED: dict[str, Any] = {
     "clamp": False,
     "focus": 0.0,
     "margin_weight": 0.0,
+    "pixel_weight": 0.0,
     "targets": 0,
     "augment_matching": True,
     "anneal": False,

@@ -26,7 +26,7 @@ class SynthesisSettings(Settings):
         ge=1,
     )
     growth: float = option(
-        2.0, "With --budget, each round's images over the last's.", group=_SET, ge=1, le=100
+        3.0, "With --budget, each round's images over the last's.", group=_SET, ge=1, le=100
     )
     focus: float = option(
         0.85, "How far images move to the examples that the global model finds hard.", group=_SET, ge=0, lt=1
@@ -62,7 +62,7 @@ class SynthesisSettings(Settings):
         "Start from the means of groups of five or more, at random, or from real images.",
         group=_SPACE,
     )
-    start_steps: int = option(8, "Steps that fit latents to those means.", group=_SPACE, ge=1)
+    start_steps: int = option(6, "Steps that fit latents to those means.", group=_SPACE, ge=1)
     clamp: bool = option(True, "Keep images between black and white.", group=_SPACE)
     learn_g: bool = option(
         False, "Clients train the generator too, and the server averages it.", group=_SPACE
@@ -74,7 +74,7 @@ class SynthesisSettings(Settings):
         20, "Steps on the objective in a round.", group=_FITTING, aliases=("Iteration",), ge=0
     )
     targets: int = option(
-        4, "Measurements of real data that the steps cycle through; 0 for one a step.", group=_FITTING, ge=0
+        3, "Measurements of real data that the steps cycle through; 0 for one a step.", group=_FITTING, ge=0
     )
     networks: Literal["fresh", "perturbed", "shifted", "blend"] = option(
         "blend",
@@ -96,6 +96,9 @@ class SynthesisSettings(Settings):
     margin_weight: float = option(
         0.003, "That term's weight, against the mean squared feature error.", group=_FITTING, ge=0
     )
+    pixel_weight: float = option(
+        0.1, "Weight of 8×8 thumbnails, which hold the brightness that norms hide.", group=_FITTING, ge=0
+    )
     match_logits: bool = option(False, "Match mean logits as well as embeddings.", group=_FITTING)
     logit_weight: float = option(0.001, "FedAF's weight on all clients' mean logits.", group=_FITTING, ge=0)
     augment_matching: bool = option(False, "Augment real and synthetic images alike.", group=_FITTING)
@@ -114,7 +117,8 @@ class SynthesisSettings(Settings):
     lr_img: float | None = option(
         None, "Rate of pixels, of f, or of w alone.  [default: follows the space]", group=_FITTING, gt=0
     )
-    lr_w: float = option(0.01, "Rate of w beside f.", group=_FITTING, ge=0)
+    lr_w: float = option(0.003, "Rate of w beside f.", group=_FITTING, ge=0)
+    sharpen: float = option(5.0, "How much Adam raises fine detail in f's gradient.", group=_FITTING, ge=0)
     lr_g: float = option(1e-4, "Rate of the generator.", group=_FITTING, gt=0)
 
     @property

@@ -17,7 +17,7 @@ from fedglad.meter import UNWATCHED, Meter
 from fedglad.seeds import Seed
 from fedglad.training.tiles import pack_tiles
 
-START_RATES = {"f": 1.0, "w": 0.03}
+START_RATES = {"f": 0.8, "w": 0.05}
 START_RATES_WITHOUT_F = {"w": 0.15}
 CHECK_EVERY = 25
 """Steps between looks at the loss, each of which waits for a GPU."""
@@ -44,7 +44,9 @@ def start_latents(problem: Problem, renderer: Renderer, meter: Meter = UNWATCHED
     if settings.space == "p":
         return {"pixels": images}
     latents = random_latents(renderer, problem.image_labels, seed)
-    optimizer = LatentOptimizer(latents, START_RATES if "f" in latents else START_RATES_WITHOUT_F, "adam")
+    optimizer = LatentOptimizer(
+        latents, START_RATES if "f" in latents else START_RATES_WITHOUT_F, "adam", settings.sharpen
+    )
     tick, target = meter.ticker(settings.start_steps), Copies(images)
     for step in range(settings.start_steps):
         optimizer.begin_step(min(1, 2 * (1 - step / settings.start_steps)))
@@ -72,7 +74,7 @@ def fit_latents(
 
     rates = {"pixels": settings.image_rate, "f": settings.image_rate}
     rates["w"] = settings.lr_w if "f" in latents else settings.image_rate
-    optimizer = LatentOptimizer(latents, rates, settings.latent_optimizer)
+    optimizer = LatentOptimizer(latents, rates, settings.latent_optimizer, settings.sharpen)
     generator_optimizer = _generator_optimizer(renderer, settings.lr_g)
     tick = meter.ticker(steps)
     for step in range(steps):

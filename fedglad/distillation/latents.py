@@ -12,6 +12,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
@@ -49,8 +50,10 @@ def on_device(latents: Latents, rows: slice, device: torch.device) -> Latents:
 class LatentOptimizer:
     """SGD with momentum, or Adam, on any rows of the latents. Each row must be updated once per step."""
 
-    def __init__(self, latents: Latents, rates: Mapping[str, float], method: Method) -> None:
-        self.latents, self.rates, self.method = latents, rates, method
+    def __init__(
+        self, latents: Latents, rates: Mapping[str, float], method: Method, sharpen: float = 0.0
+    ) -> None:
+        self.latents, self.rates, self.method, self.sharpen = latents, rates, method, sharpen
         self._moments = {
             name: [_zeros(tensor.shape, tensor) for _ in range(2 if method == "adam" else 1)]
             for name, tensor in latents.items()
@@ -63,6 +66,8 @@ class LatentOptimizer:
 
     def update(self, rows: slice, gradients: Latents) -> None:
         for name, gradient in gradients.items():
+            if name == "f" and self.sharpen and self.method == "adam":
+                gradient = sharpened(gradient, self.sharpen)
             stored = [tensor[rows] for tensor in (self.latents[name], *self._moments[name])]
             working = [tensor.to(gradient.device) for tensor in stored]
             self._apply(working, gradient.contiguous(), self.rates[name] * self._rate_scale)
@@ -80,6 +85,20 @@ class LatentOptimizer:
         adam([values], [gradient], [moments[0]], [moments[1]], [], [steps], fused=True, lr=rate,
              beta1=MOMENTUM, beta2=ADAM_BETA2, eps=1e-12, weight_decay=0, amsgrad=False,
              maximize=False)  # fmt: skip
+
+
+def sharpened(gradient: Tensor, strength: float) -> Tensor:
+    """An N×H×W×C gradient with its finest detail raised (1 + strength)² times along each axis.
+
+    Alias-free layers are low-pass filters, so fine detail reaches f weakened and is slow to fit. This filter
+    is positive definite: it changes the way to a minimum, and not the minimum.
+    """
+    side, channels = -strength / 4, gradient.shape[3]
+    taps = torch.tensor([side, 1 - 2 * side, side]).to(gradient.device, non_blocking=True)
+    kernel, maps = torch.outer(taps, taps).repeat(channels, 1, 1, 1), gradient.permute(0, 3, 1, 2)
+    for _ in range(2):
+        maps = F.conv2d(maps, kernel, padding=1, groups=channels)
+    return maps.permute(0, 2, 3, 1)
 
 
 def _zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:

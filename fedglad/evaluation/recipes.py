@@ -7,10 +7,10 @@ from fedglad.config.distill import DistillSettings
 from fedglad.models.names import ModelSpec
 from fedglad.training.trainer import Recipe
 
-QUICK_STEPS = 600
-QUICK_FEWEST_EPOCHS = 15
-QUICK_RATES = {"AlexNet": 2e-3, "ViT": 3e-3}
-"""Adam's rate where it is not 5e-3, for a network of width 32 or less. Wider ones take less."""
+QUICK = {"ConvNet": (600, 5e-3), "AlexNet": (400, 2e-3), "VGG11": (400, 5e-3), "ViT": (400, 3e-3)}
+"""The quick recipe's steps, and Adam's rate for a network of width 32 or less. Wider ones take less."""
+QUICK_OTHERS = (200, 1e-2)
+QUICK_FEWEST_EPOCHS = 10
 REFERENCE_EPOCHS = 1000
 
 
@@ -30,12 +30,13 @@ def evaluation_recipe(settings: DistillSettings, spec: ModelSpec, examples: int,
     )
     if settings.eval_recipe == "reference":
         return reference
-    epochs = max(math.ceil(QUICK_STEPS / math.ceil(examples / settings.batch_train)), QUICK_FEWEST_EPOCHS)
+    steps, rate = QUICK.get(spec.name, QUICK_OTHERS)
+    epochs = max(math.ceil(steps / math.ceil(examples / settings.batch_train)), QUICK_FEWEST_EPOCHS)
     return replace(
         reference,
         epochs=settings.epoch_eval_train or epochs,
         optimizer="adam",
-        lr=QUICK_RATES.get(spec.name, 5e-3) * min(32 / spec.channels, 1),
+        lr=rate * min(32 / spec.channels, 1),
         weight_decay=0.05,
         warmup=0.1,
         averaging=0.0,

@@ -13,9 +13,9 @@ import stylegan_xl
 
 
 def tiny(name="compact", **overrides):
-    return stylegan_xl.create(
-        name, **{"resolution": 16, "channels": 6, "w_dim": 8, "z_dim": 4, "classes": 3, **overrides}
-    )
+    small = {"resolution": 16, "channels": 6, "w_dim": 8, "z_dim": 4, "classes": 3}
+    shape = {"kernel": 3, "margin": 4} if name == "compact" else {}
+    return stylegan_xl.create(name, **small | shape | overrides)
 
 
 def _reconstruct_persistent_obj(meta):

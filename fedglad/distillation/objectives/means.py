@@ -1,5 +1,6 @@
 """Matching mean embeddings: of whole classes (`dm`; Zhao and Bilen, 2023), or of groups within them."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
 from fedglad.seeds import Seed
 from fedglad.training.augmentation import Draw
+
+THUMBNAIL_SIDE = 8
 
 
 class MeanMatching(Objective):
@@ -27,7 +30,9 @@ class MeanMatching(Objective):
         draw = problem.augmentation.draw(len(pairing.pictures), seed.at("augmentation").generator())
         means = problem.data.means(
             pairing.cells,
-            lambda images, cells: network.embed(draw.apply(images, cells), fused=True),
+            lambda images, cells: _features(
+                network, draw.apply(images, cells), problem.settings.pixel_weight
+            ),
             problem.settings.batch_real,
             seed.at("batch"),
         )
@@ -70,19 +75,29 @@ class MeanEmbeddings:
     def score(self, pictures: Tensor, rows: slice) -> Tensor:
         settings, owners = self.problem.settings, self.pairing.owners[rows]
         with self.problem.compute.autocast():
-            embeddings = self.network.embed(self.draw.apply(pictures, owners), fused=True).float()
+            features = _features(self.network, self.draw.apply(pictures, owners), settings.pixel_weight)
         first, last = int(owners[0]), int(owners[-1])
         averaging = averaging_matrix(owners - first).to(pictures.device, non_blocking=True)
-        errors = averaging @ embeddings - self.means[first : last + 1]
-        loss = errors.square().sum()
+        errors = averaging @ features - self.means[first : last + 1]
+        loss, width = errors.square().sum(), self.network.classifier.in_features
         if settings.match_logits:
-            loss = loss + F.linear(errors, self.network.classifier.weight).square().sum()
+            loss = loss + F.linear(errors[:, :width], self.network.classifier.weight).square().sum()
         if settings.margin_weight and (reference := self.problem.networks.reference):
             with self.problem.compute.autocast():
                 logits = reference(pictures, fused=True).float()
             misses = margin_errors(logits, self.problem.picture_labels[rows], settings.margin)
-            loss = loss + settings.margin_weight * errors.shape[1] * (averaging @ misses).sum()
+            loss = loss + settings.margin_weight * width * (averaging @ misses).sum()
         return loss
+
+
+def _features(network: Network, images: Tensor, pixel_weight: float) -> Tensor:
+    """The embedding, then a thumbnail whose mean squared error counts `pixel_weight` times as much."""
+    embeddings = network.embed(images, fused=True).float()
+    if not pixel_weight:
+        return embeddings
+    thumbnails = F.avg_pool2d(images, images.shape[2] // THUMBNAIL_SIDE).flatten(1)
+    scale = math.sqrt(pixel_weight * embeddings.shape[1] / thumbnails.shape[1])
+    return torch.cat([embeddings, scale * thumbnails], dim=1)
 
 
 def margin_errors(logits: Tensor, labels: Tensor, margin: float) -> Tensor:

@@ -6,13 +6,14 @@ import torch
 import torch.nn.functional as F
 
 from fedglad.config.names import OBJECTIVES
-from fedglad.distillation.distiller import fit_latents, start_latents
+from fedglad.distillation.distiller import fit_latents, random_latents, start_latents
 from fedglad.distillation.networks import MatchingNetworks
 from fedglad.distillation.objectives.base import Trajectory
 from fedglad.distillation.objectives.gradients import distance
 from fedglad.distillation.objectives.means import margin_errors
 from fedglad.distillation.source import Source
 from fedglad.seeds import Seed
+from scripts.textbook.client import matching_step
 from tests.fedglad import toy
 
 SIZES = {0: 2, 2: 3}
@@ -21,7 +22,7 @@ ALL = slice(0, 5)
 
 def setting(**options):
     """A problem on all the toy data, with the real images beside it."""
-    plan = toy.plan(**{"space": "p", "margin_weight": 0.0} | options)
+    plan = toy.plan(**{"space": "p", "margin_weight": 0.0, "pixel_weight": 0.0} | options)
     context = plan.context
     source = Source(plan.training_data, context.classes, context.compute)
     start = context.fresh_network(Seed(1))
@@ -187,3 +188,20 @@ def test_matching_networks(kind):
         torch.testing.assert_close(
             got, {"fresh": fresh, "shifted": shifted, "blend": 0.75 * trained + 0.25 * fresh}[kind]
         )
+
+
+def test_a_whole_step_equals_the_benchmarks_textbook_loop():
+    plan = toy.plan(
+        objective="dm", networks="fresh", augment_matching=True, clamp=False, sg_batch=4, pixel_weight=0
+    )
+    renderer, source = plan.context.renderer, Source(plan.training_data, 3, plan.context.compute)
+    problem = replace(plan.method.problem({0: 2, 1: 2, 2: 2}, None, Seed(0)), source=source)
+    latents, gradients = random_latents(renderer, problem.image_labels, Seed(1)), []
+    target = OBJECTIVES.load("dm")(problem).measure(Seed(2), 0.5)
+    loss = renderer.backward(latents, target, lambda rows, chunk: gradients.append(chunk["f"]))
+
+    w, f = latents["w"].requires_grad_(), latents["f"].permute(0, 3, 1, 2).requires_grad_()
+    real = list(plan.training_data.batch(torch.arange(120))[0].chunk(3))
+    expected = matching_step(renderer.space, w, f, real, target.network, target.draw, chunk=5)
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-3)
+    assert (torch.cat(gradients).permute(0, 3, 1, 2) - f.grad).norm() < 1e-2 * f.grad.norm()
