@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,8 @@ def shared():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Keep the tests out of the user's cache."""
+    """Keep the tests out of the user's cache. Name a FEDGLAD_TEST_CACHE to keep the kernels between runs."""
+    folder = os.environ.get("FEDGLAD_TEST_CACHE") or tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FEDGLAD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("FEDGLAD_CACHE", str(folder))
         yield
