@@ -14,12 +14,18 @@ from fedglad.compute import Compute
 from fedglad.errors import RunError
 from fedglad.meter import UNWATCHED, Meter
 from fedglad.models.network import Network
+from fedglad.privacy.sgd import DpSgd
 from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Examples
+from fedglad.training.private import PrivateGradient
+from fedglad.training.stopwatch import Stopwatch
 
 Penalty = Callable[[Network, Tensor, Tensor], Tensor]
-"""A term added to the loss, from the network, a batch's logits and its targets."""
+"""A term added to the loss, from the network, a batch's logits and its targets.
+
+A private training passes an empty batch: a term that saw the data would escape the clipping.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +60,60 @@ class Recipe:
         return self.lr * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
 
 
+class Trainer:
+    """A network in training. The caller chooses each step's batch and rate."""
+
+    def __init__(
+        self,
+        network: Network,
+        examples: Examples,
+        recipe: Recipe,
+        compute: Compute,
+        *,
+        penalty: Penalty | None = None,
+        privacy: DpSgd | None = None,
+        stopwatch: Stopwatch | None = None,
+    ) -> None:
+        self.network, self.examples, self.compute, self.penalty = network.train(), examples, compute, penalty
+        self.parameters: list[Tensor] = list(network.parameters())
+        self.optimizer = _optimizer(self.parameters, recipe)
+        self.augmentation = Augmentation.parse(recipe.augmentation, flip=recipe.flip)
+        self.stopwatch = stopwatch or Stopwatch()
+        self._private = privacy and PrivateGradient(self, privacy)
+
+    def step(self, rows: Tensor, rate: float, draws: torch.Generator) -> Tensor | None:
+        """Learn from these examples. It returns their loss, unless there are none or the loss is private."""
+        loss = None
+        if self._private:
+            self._private.accumulate(rows)
+        elif len(rows):
+            loss = self._accumulate(rows, draws)
+        self.optimizer.param_groups[0]["lr"] = rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.compute.stop_if_abandoned()
+        return loss
+
+    def check_finite(self, rate_flag: str) -> None:
+        """Call it seldom: a non-finite weight never recovers, and a check at each step would stall a GPU."""
+        if not torch.stack([parameter.isfinite().all() for parameter in self.parameters]).all():
+            raise RunError(f"Training diverged: the loss is no longer finite. Lower {rate_flag}.")
+
+    def _accumulate(self, rows: Tensor, draws: torch.Generator) -> Tensor:
+        with self.stopwatch.phase("data"):
+            images, targets = self.examples.batch(rows)
+            images = self.augmentation(images, draws)
+        with self.stopwatch.phase("forward"):
+            with self.compute.autocast():
+                logits = self.network(images, fused=True, generator=draws).float()
+            loss = F.cross_entropy(logits, targets)
+            if self.penalty:
+                loss = loss + self.penalty(self.network, logits, targets)
+        with self.stopwatch.phase("backward"):
+            loss.backward()
+        return loss.detach()
+
+
 def train(
     network: Network,
     examples: Examples,
@@ -63,42 +123,34 @@ def train(
     *,
     rate_flag: str,
     penalty: Penalty | None = None,
+    privacy: DpSgd | None = None,
     meter: Meter = UNWATCHED,
 ) -> None:
-    """Train `network` in place. If it diverges, the error tells the user to lower `rate_flag`."""
-    parameters: list[Tensor] = list(network.train().parameters())
-    optimizer = _optimizer(parameters, recipe)
+    """Train `network` in place. If it diverges, the error tells the user to lower `rate_flag`.
+
+    With `privacy`, its lots replace the recipe's epochs and batches, and nothing is drawn from `seed`.
+    """
+    trainer = Trainer(network, examples, recipe, compute, penalty=penalty, privacy=privacy)
+    parameters, draws = trainer.parameters, seed.at("draws").generator()
     average = [parameter.detach().clone() for parameter in parameters if recipe.averaging]
-    augmentation = Augmentation.parse(recipe.augmentation, flip=recipe.flip)
-    draws, steps = seed.at("draws").generator(), recipe.steps(len(examples))
-    batches = shuffled_batches(len(examples), recipe.batch_size, seed)
+    if privacy:
+        steps, batches = privacy.mechanism.count, privacy.lots(len(examples))
+    else:
+        steps, batches = recipe.steps(len(examples)), shuffled_batches(len(examples), recipe.batch_size, seed)
     tick = meter.ticker(steps)
 
     for step, rows in enumerate(itertools.islice(batches, steps)):
-        images, targets = examples.batch(rows)
-        images = augmentation(images, draws)
-        with compute.autocast():
-            logits = network(images, fused=True, generator=draws).float()
-        loss = F.cross_entropy(logits, targets)
-        if penalty:
-            loss = loss + penalty(network, logits, targets)
-        loss.backward()
-        optimizer.param_groups[0]["lr"] = recipe.rate(step, steps)
-        optimizer.step()
-        optimizer.zero_grad()
+        trainer.step(rows, recipe.rate(step, steps), draws)
         if average:
             # Early steps weigh more, or a short training would end near its random start.
             decay = min(recipe.averaging, (step + 1) / (step + 10))
             torch._foreach_lerp_(average, [parameter.detach() for parameter in parameters], 1 - decay)
         tick()
-        compute.stop_if_abandoned()
 
     for parameter, averaged in zip(parameters, average, strict=False):
         parameter.detach().copy_(averaged)
     network.eval()
-    # One check at the end: a non-finite weight never recovers, and a check per step would stall a GPU.
-    if not torch.stack([parameter.isfinite().all() for parameter in parameters]).all():
-        raise RunError(f"Training diverged: the loss is no longer finite. Lower {rate_flag}.")
+    trainer.check_finite(rate_flag)
 
 
 def shuffled_batches(count: int, batch_size: int, seed: Seed) -> Iterator[Tensor]:

@@ -1,0 +1,135 @@
+"""Each example's own gradient, from one forward and one backward pass over a batch.
+
+Opacus's hooks run beside an ordinary backward pass, whose weight gradients are thrown away. Here autograd
+is asked only for the gradients at the layers' outputs, and a linear layer's are never multiplied out
+(Goodfellow, 2015; Bu et al., 2023).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+from fedglad.models.network import Network, Shape
+from fedglad.privacy.clipping import clip_factors
+from fedglad.privacy.layers import check_layers
+from fedglad.privacy.rules import Dense, Part, has_rule, parts_of
+
+Context = Callable[[], AbstractContextManager[object]]
+
+_PROBE_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """The gradients of a batch's examples: one part for each trainable parameter, in the network's order."""
+
+    parts: Sequence[Part]
+
+    def norms(self) -> Tensor:
+        return torch.stack([part.norms() for part in self.parts]).norm(dim=0)
+
+    def clipped_sum(self, bound: float) -> list[Tensor]:
+        """For each parameter, the sum over examples, each clipped as a whole."""
+        factors, parts = self._clipping(bound)
+        return [part.weighted_sum(factors) for part in parts]
+
+    def clipped_rows(self, bound: float) -> Tensor:
+        """N×P: each example's clipped gradient, with the parameters flattened one after another."""
+        factors, parts = self._clipping(bound)
+        return torch.cat([part.rows() for part in parts], 1).mul_(factors[:, None])
+
+    def _clipping(self, bound: float) -> tuple[Tensor, Sequence[Part]]:
+        factors = clip_factors(self.norms(), bound)
+        # Zero times NaN is NaN. Asking a GPU whether there is any would stall it.
+        clean = factors.is_cpu and bool(factors.all())
+        return factors, self.parts if clean else [part.finite() for part in self.parts]
+
+
+class ExampleGradients:
+    """Gradients of the cross-entropy under one network, which no other thread may use meanwhile.
+
+    The quick route is first checked against autograd on random images. A network that fails, having other
+    layers or folding examples together, takes its examples one at a time: slowly, but correctly.
+    """
+
+    def __init__(self, network: Network, shape: Shape, autocast: Context = nullcontext) -> None:
+        check_layers(network)
+        self.network = network
+        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self._layers = [
+            layer for layer in network.modules() if any(p.requires_grad for p in layer.parameters(False))
+        ]
+        self._autocast: Context = nullcontext
+        self.batched = all(map(has_rule, self._layers)) and self._passes_probe(shape)
+        self._autocast = autocast
+
+    def __call__(
+        self, images: Tensor, targets: Tensor, draws: Generator | None = None, forward: Context = nullcontext
+    ) -> Gradients:
+        """For one or more images. `draws` feeds dropout, and `forward` surrounds the forward pass."""
+        with torch.enable_grad():
+            route = self._together if self.batched else self._one_by_one
+            return route(images.detach(), targets, draws, forward)
+
+    def _loss(self, images: Tensor, targets: Tensor, draws: Generator | None, forward: Context) -> Tensor:
+        with forward(), self._autocast():
+            return F.cross_entropy(self.network(images, generator=draws).float(), targets, reduction="sum")
+
+    def _together(
+        self, images: Tensor, targets: Tensor, draws: Generator | None, forward: Context
+    ) -> Gradients:
+        with self._recording() as calls:
+            loss = self._loss(images, targets, draws, forward)
+        layers, inputs, edges = zip(*calls, strict=True)
+        parts: dict[Tensor, Part] = {}
+        with torch.no_grad():
+            for layer, x, backprops in zip(layers, inputs, torch.autograd.grad(loss, edges), strict=True):
+                for parameter, part in parts_of(layer, x, backprops):
+                    if parameter in parts:  # it is used more than once
+                        part = Dense((part.rows() + parts[parameter].rows()).view(-1, *parameter.shape))
+                    parts[parameter] = part
+        return Gradients([parts[parameter] for parameter in self.parameters])
+
+    def _one_by_one(
+        self, images: Tensor, targets: Tensor, draws: Generator | None, forward: Context
+    ) -> Gradients:
+        stacks = [parameter.new_zeros(len(images), *parameter.shape) for parameter in self.parameters]
+        for i in range(len(images)):
+            loss = self._loss(images[i : i + 1], targets[i : i + 1], draws, forward)
+            gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+            for stack, gradient in zip(stacks, gradients, strict=True):
+                stack[i] = gradient
+        return Gradients([Dense(stack) for stack in stacks])
+
+    @contextmanager
+    def _recording(self) -> Iterator[list[tuple[nn.Module, Tensor, GradientEdge]]]:
+        calls = []
+
+        def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            # An edge, unlike the output itself, is not moved on by a later in-place operation.
+            calls.append((layer, inputs[0].detach(), get_gradient_edge(output)))
+
+        with ExitStack() as hooks:
+            for layer in self._layers:
+                hooks.enter_context(layer.register_forward_hook(record))
+            yield calls
+
+    @torch.enable_grad()
+    def _passes_probe(self, shape: Shape) -> bool:
+        images = torch.randn(2, *shape, generator=Generator().manual_seed(0)).to(self.parameters[0])
+        probe = images, images.new_zeros(2, dtype=torch.int64), None, nullcontext
+        modes = {layer: layer.training for layer in self.network.modules()}
+        self.network.eval()
+        try:
+            quick, slow = (route(*probe).clipped_rows(1.0) for route in (self._together, self._one_by_one))
+            return quick.shape == slow.shape and bool((quick - slow).norm() <= _PROBE_TOLERANCE * slow.norm())
+        except (KeyError, IndexError, RuntimeError, ValueError):  # a layer is bypassed, or sees no batch
+            return False
+        finally:
+            for layer, training in modes.items():
+                layer.training = training

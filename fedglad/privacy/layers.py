@@ -1,0 +1,43 @@
+"""The layers that DP-SGD cannot take, and their replacements."""
+
+import math
+
+from torch import nn
+
+from fedglad.errors import InputError
+
+_MAX_GROUPS = 32
+
+
+def check_layers(network: nn.Module) -> None:
+    for name, layer in network.named_modules():
+        if _pools_examples(layer):
+            raise InputError(
+                f"The layer {name}, a {type(layer).__name__}, keeps statistics of whole batches, which "
+                "clipping does not bound. A private run needs --norm instance, group, layer or none."
+            )
+
+
+def repair(network: nn.Module) -> int:
+    """Put group norm in place of every norm that pools examples, and return how many there were."""
+    replaced = 0
+    for parent in list(network.modules()):
+        for name, layer in parent.named_children():
+            if _pools_examples(layer):
+                setattr(parent, name, _group_norm(layer))
+                replaced += 1
+    return replaced
+
+
+def _pools_examples(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.modules.batchnorm._BatchNorm) or getattr(layer, "track_running_stats", False)
+
+
+def _group_norm(layer: nn.Module) -> nn.GroupNorm:
+    assert isinstance(layer, nn.modules.batchnorm._NormBase)
+    channels = layer.num_features
+    if isinstance(layer, nn.modules.instancenorm._InstanceNorm):
+        return nn.GroupNorm(channels, channels, layer.eps, layer.affine)
+    # A group of one channel would erase a feature map of one pixel.
+    groups = math.gcd(_MAX_GROUPS, channels // 2) if channels % 2 == 0 else 1
+    return nn.GroupNorm(groups, channels, layer.eps, layer.affine)

@@ -1,0 +1,93 @@
+"""A layer's per-example gradients, from its inputs and the gradients at its outputs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Dense:
+    """One parameter's gradient for each example."""
+
+    values: Tensor
+
+    def norms(self) -> Tensor:
+        return self.rows().norm(dim=1)
+
+    def rows(self) -> Tensor:
+        return self.values.flatten(1)
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        return (weights @ self.rows()).view(self.values.shape[1:])
+
+    def finite(self) -> "Dense":
+        return Dense(self.values.nan_to_num(0, 0, 0))
+
+
+@dataclass(frozen=True)
+class Outer:
+    """The same, where each gradient is an outer product and is kept as its two vectors."""
+
+    left: Tensor
+    right: Tensor
+
+    def norms(self) -> Tensor:
+        return self.left.norm(dim=1) * self.right.norm(dim=1)
+
+    def rows(self) -> Tensor:
+        return (self.left[:, :, None] * self.right[:, None]).flatten(1).nan_to_num_(0, 0, 0)
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        return (self.left * weights[:, None]).T @ self.right
+
+    def finite(self) -> "Outer":
+        return Outer(self.left.nan_to_num(0, 0, 0), self.right.nan_to_num(0, 0, 0))
+
+
+Part = Dense | Outer
+
+
+def has_rule(layer: nn.Module) -> bool:
+    from opacus import GradSampleModule
+
+    return type(layer) in GradSampleModule.GRAD_SAMPLERS
+
+
+def parts_of(layer: nn.Module, inputs: Tensor, backprops: Tensor) -> Iterator[tuple[Tensor, Part]]:
+    """Opacus's rule for the layer, unless there is a quicker one here."""
+    from opacus import GradSampleModule
+
+    dtype = next(layer.parameters()).dtype
+    inputs, backprops = inputs.to(dtype) if inputs.is_floating_point() else inputs, backprops.to(dtype)
+    if isinstance(layer, nn.Linear) and inputs.ndim == 2:
+        yield layer.weight, Outer(backprops, inputs)
+        if layer.bias is not None:
+            yield layer.bias, Dense(backprops)
+    elif (
+        isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+    ):
+        yield layer.weight, Dense(_filter_gradients(layer, inputs, backprops))
+        if layer.bias is not None:
+            yield layer.bias, Dense(backprops.sum((2, 3)))
+    else:
+        for parameter, values in GradSampleModule.GRAD_SAMPLERS[type(layer)](
+            layer, [inputs], backprops
+        ).items():
+            yield parameter, Dense(values)
+
+
+def _filter_gradients(conv: nn.Conv2d, inputs: Tensor, backprops: Tensor) -> Tensor:
+    """One grouped convolution, with the examples as its groups, so that no patches are copied out."""
+    count, (outputs, *kernel) = len(inputs), conv.weight.shape
+    return F.grad.conv2d_weight(
+        inputs.flatten(0, 1)[None],
+        (count * outputs, *kernel),
+        backprops.flatten(0, 1)[None],
+        conv.stride,
+        conv.padding,
+        conv.dilation,
+        count * conv.groups,
+    ).unflatten(0, (count, outputs))
