@@ -4,6 +4,7 @@ import pkgutil
 from dataclasses import dataclass, field
 from typing import Any
 
+from fedglad import trust
 from fedglad.errors import InputError, suggestion
 
 
@@ -14,17 +15,36 @@ class Registry:
     entries: dict[str, str]
     """From each name to its `module:attribute`."""
     aliases: dict[str, str] = field(default_factory=dict)
+    families: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Further entries that are too many to list, under what a message says in their place."""
+    plugin_type: str | None = None
+    """The `module:attribute` of the class that a plug-in derives from. None if no plug-ins are taken."""
 
     def canonical(self, name: str) -> str:
         """The registered spelling of `name`, which may be an alias or in another letter case."""
-        spellings = {known: known for known in self.entries} | self.aliases
-        for spelling, known in spellings.items():
+        if self.plugin_type and trust.names_code(name):
+            return trust.checked_name(name)
+        spellings = [*((known, known) for known in self._homes), *self.aliases.items()]
+        for spelling, known in spellings:
             if spelling.lower() == name.strip().lower():
                 return known
+        close = suggestion(name, [spelling for spelling, _ in reversed(spellings)])
+        choices = [*self.entries, *self.families, *["package.module:name"] * bool(self.plugin_type)]
         raise InputError(
-            f"There is no {self.kind} called {name!r}.{suggestion(name, spellings)} "
-            f"Choose from: {', '.join(self.entries)}."
+            f"There is no {self.kind} called {name!r}.{close} Choose from: {', '.join(choices)}."
         )
 
     def load(self, name: str) -> Any:
-        return pkgutil.resolve_name(self.entries[self.canonical(name)])
+        name = self.canonical(name)
+        if name in self._homes:
+            return pkgutil.resolve_name(self._homes[name])
+        plugin, wanted = trust.load(name), pkgutil.resolve_name(str(self.plugin_type))
+        if not (isinstance(plugin, type) and issubclass(plugin, wanted)):
+            raise InputError(f"The plug-in {name} is no {self.kind}. Name a subclass of {wanted.__name__}.")
+        return plugin
+
+    @property
+    def _homes(self) -> dict[str, str]:
+        return self.entries | {
+            name: home for family in self.families.values() for name, home in family.items()
+        }

@@ -1,10 +1,38 @@
 """The names and sizes of the architectures. Importing this module needs no torch."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from fedglad.errors import InputError, suggestion
 from fedglad.registry import Registry
+
+TORCHVISION = "torchvision."
+_TORCHVISION_FAMILIES = {
+    "alexnet": "",
+    "convnext_": "tiny small base large",
+    "densenet": "121 161 169 201",
+    "efficientnet_": "b0 b1 b2 b3 b4 b5 b6 b7 v2_s v2_m v2_l",
+    "googlenet": "",
+    "inception_v3": "",
+    "maxvit_t": "",
+    "mnasnet": "0_5 0_75 1_0 1_3",
+    "mobilenet_": "v2 v3_small v3_large",
+    "regnet_x_": "400mf 800mf 1_6gf 3_2gf 8gf 16gf 32gf",
+    "regnet_y_": "400mf 800mf 1_6gf 3_2gf 8gf 16gf 32gf 128gf",
+    "resnet": "18 34 50 101 152",
+    "resnext": "50_32x4d 101_32x8d 101_64x4d",
+    "shufflenet_v2_x": "0_5 1_0 1_5 2_0",
+    "squeezenet1_": "0 1",
+    "swin_": "t s b v2_t v2_s v2_b",
+    "vgg": "11 13 16 19 11_bn 13_bn 16_bn 19_bn",
+    "vit_": "b_16 b_32 l_16 l_32 h_14",
+    "wide_resnet": "50_2 101_2",
+}
+"""Written out, because asking torchvision would import torch."""
+_TORCHVISION_NAMES = [
+    stem + size for stem, sizes in _TORCHVISION_FAMILIES.items() for size in sizes.split(" ")
+]
 
 MODELS = Registry(
     "model",
@@ -16,11 +44,24 @@ MODELS = Registry(
         "ResNet34": "fedglad.models.resnet:resnet34",
         "ResNet18ImageNet": "fedglad.models.resnet:resnet18_imagenet",
         "ViT": "fedglad.models.vit:ViT",
+        "ResNet20": "fedglad.models.resnet:resnet20",
+        "CNN": "fedglad.models.small:TanhCNN",
+        "FF": "fedglad.models.small:FeedForward",
     },
-    aliases={f"{name}CIFAR": name for name in ("AlexNet", "VGG11", "ResNet18", "ViT")},
+    # A bare name that is also ours, such as resnet18, means ours: entries come before aliases.
+    aliases={f"{name}CIFAR": name for name in ("AlexNet", "VGG11", "ResNet18", "ViT")}
+    | {"MLP": "FF"}
+    | {name: TORCHVISION + name for name in _TORCHVISION_NAMES},
+    families={
+        f"{TORCHVISION}NAME": {
+            TORCHVISION + name: "fedglad.models.zoo:Torchvision" for name in _TORCHVISION_NAMES
+        }
+    },
+    plugin_type="torch.nn:Module",
 )
 NORMS = ("instance", "batch", "layer", "group", "none")
 PUBLISHED_WIDTHS = dict.fromkeys(MODELS.entries, 64) | {"ConvNet": 128, "AlexNet": 128, "ViT": 512}
+PUBLISHED_WIDTHS |= {"ResNet20": 16, "CNN": 16, "FF": 256}
 CONVNET_DEPTH = 3
 MAX_WIDTH = 2048
 MAX_DEPTH = 48
@@ -35,17 +76,23 @@ class ModelSpec:
     width: int | None = None
     """The first stage's channels, or ViT's embedding width; the rest follows. None is the published size."""
     depth: int | None = None
-    """The number of blocks in ConvNet or ViT. None is the published size."""
-    norm: str = "instance"
-    """One of `NORMS`. AlexNet never normalises, and ViT always normalises each token."""
+    """The number of blocks in ConvNet or ViT, or of hidden layers in FF. None is the published size."""
+    norm: str = "auto"
+    """One of `NORMS`, for ConvNet, VGG11 and the ResNets. "auto" becomes group in ResNet20, else instance."""
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
+    """The keyword arguments of a model that is a plug-in."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", MODELS.canonical(self.name))
+        if self.norm == "auto":
+            object.__setattr__(self, "norm", "group" if self.name == "ResNet20" else "instance")
+        if self.width is not None and self.name not in PUBLISHED_WIDTHS:
+            raise InputError(f"{self.name} has a fixed width. Leave --width out.")
         for size, value, limit in (("width", self.width, MAX_WIDTH), ("depth", self.depth, MAX_DEPTH)):
             if value is not None and not 1 <= value <= limit:
                 raise InputError(f"The {size} of {self.name} must be from 1 to {limit}, not {value}.")
-        if self.depth is not None and self.name not in ("ConvNet", "ViT"):
-            raise InputError(f"{self.name} has a fixed depth. Give a depth only for ConvNet or ViT.")
+        if self.depth is not None and self.name not in ("ConvNet", "ViT", "FF"):
+            raise InputError(f"{self.name} has a fixed depth. Give a depth only for ConvNet, ViT or FF.")
         if self.norm not in NORMS:
             raise InputError(
                 f"There is no norm called {self.norm!r}.{suggestion(self.norm, NORMS)} "
@@ -68,7 +115,7 @@ class ModelSpec:
     def label(self) -> str:
         """The name, followed by each size that is not the published one: "ConvNet", "ViT-w32-d2"."""
         label = self.name
-        if self.channels != PUBLISHED_WIDTHS[self.name]:
+        if self.width not in (None, PUBLISHED_WIDTHS.get(self.name)):
             label += f"-w{self.width}"
         if self.depth is not None and (self.name, self.depth) != ("ConvNet", CONVNET_DEPTH):
             label += f"-d{self.depth}"

@@ -61,5 +61,6 @@ class ResNet(Network):
 
 
 resnet18 = partial(ResNet, stages=(2, 2, 2, 2), large_stem=False)
+resnet20 = partial(ResNet, stages=(3, 3, 3), large_stem=False)
 resnet34 = partial(ResNet, stages=(3, 4, 6, 3), large_stem=False)
 resnet18_imagenet = partial(ResNet, stages=(2, 2, 2, 2), large_stem=True)

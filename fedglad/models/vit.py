@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from fedglad.errors import InputError
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network, Shape
+from fedglad.models.streams import on_device
 
 _HEAD_WIDTH = 64
 _KEEP = 0.9  # the share of values that dropout keeps
@@ -63,7 +64,7 @@ class ViT(Network):
         self.classifier = nn.Linear(width, classes)
 
     def embed(self, x: Tensor, *, fused: bool = False, generator: Generator | None = None) -> Tensor:
-        generator = _on_device(generator, x.device) if self.training and generator is not None else None
+        generator = on_device(generator, x.device) if self.training and generator is not None else None
         x = F.pad(self.patches(_cut_patches(x, self.patch)), (0, 0, 1, 0))
         batch, tokens, _ = x.shape
         if fused:
@@ -87,13 +88,6 @@ def _cut_patches(x: Tensor, side: int) -> Tensor:
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Attention written out, because PyTorch's own kernels have no second derivative."""
     return (query / math.sqrt(query.shape[-1]) @ key.mT).softmax(-1) @ value
-
-
-def _on_device(generator: Generator, device: torch.device) -> Generator:
-    """A stream that follows from `generator` and draws where the masks are needed."""
-    if generator.device.type == device.type:
-        return generator
-    return Generator(device).manual_seed(int(torch.randint(2**62, (), generator=generator)))
 
 
 def _dropout(x: Tensor, generator: Generator | None) -> Tensor:

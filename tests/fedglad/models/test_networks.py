@@ -18,6 +18,9 @@ NARROW = [
     "ResNet34-w2",
     "ResNet18ImageNet-w4",
     "ViT-w16-d2",
+    "resnet20-w4",
+    "cnn-w4",
+    "mlp-w8-d3",
 ]
 
 
@@ -50,6 +53,9 @@ def gradient(network, x, **options):
         ("ResNet18", 32, 10, 11_173_962),
         ("ResNet34", 32, 10, 21_282_122),
         ("ResNet18ImageNet", 224, 1000, 11_689_512),
+        ("ResNet20", 32, 10, 272_474),
+        ("FF", 32, 10, 3073 * 256 + 257 * 256 + 257 * 10),
+        ("CNN", 28, 10, 26_010 + 2 * 16 * 8 * 8),  # the paper's count is for one channel
         ("ViT", 32, 10, 49 * 512 + 65 * 512 + 6 * (6 * 512 * 512 + 7 * 512) + 2 * 512 + 513 * 10),
     ],
 )
