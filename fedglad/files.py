@@ -1,7 +1,10 @@
 """Small text and JSON files: written atomically, read with limits and clear errors."""
 
 import codecs
+import csv
+import io
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,21 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe. None is an empty cell."""
+    content = io.StringIO()
+    csv.writer(content).writerows([_inert(cell) for cell in row] for row in rows)
+    with atomic_path(path) as scratch:
+        scratch.write_text(content.getvalue(), encoding="utf-8", newline="")
+
+
+def _inert(cell: object) -> object:
+    risky = isinstance(cell, str) and (
+        cell.lstrip().startswith(tuple("=+-@")) or cell.startswith(("\t", "\r"))
+    )
+    return f"'{cell}" if risky else cell
 
 
 def read_text(path: Path, max_bytes: int) -> str:

@@ -1,6 +1,8 @@
 """Flags made from a settings class."""
 
 import functools
+import inspect
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any
 import click
 from pydantic.fields import FieldInfo
 
-from fedglad.config.base import Flag, Settings, flag_name, leaf_types
+from fedglad.config.base import NAMING_CODE, Flag, Settings, flag_name, leaf_types, named_code
 from fedglad.config.files import read_config
 
 
@@ -26,11 +28,17 @@ class GroupedCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Read `--client-dirs A B` as `--client-dirs A --client-dirs B`, the only form that click knows."""
-        lists = {name for parameter in self.params if parameter.multiple for name in parameter.opts}
+        lists = {
+            name.replace("_", "-")
+            for option in self.params
+            if isinstance(option, click.Option) and option.multiple and option.nargs == 1
+            for name in option.opts
+            if not option.is_flag and option.name != "plugins"  # which may stand before a run's folder
+        }
         words: list[str] = []
         flag = None
         for word in args:
-            if word.startswith("-"):
+            if re.match(r"-[^\d.]", word):  # a negative number is a value
                 name = word.partition("=")[0].replace("_", "-")
                 flag = name if name in lists else None
             elif flag and words[-1].replace("_", "-") != flag:
@@ -48,54 +56,75 @@ class GroupedCommand(click.Command):
                 formatter.write_dl(groups[heading])
 
 
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE.toml",
+    help="Settings from a file, such as a run's config.toml. Flags override it.",
+)
+plugin_option = click.option(
+    "--plugin",
+    "plugins",
+    cls=SettingOption,
+    group="Plug-ins",
+    multiple=True,
+    metavar="MODULE:NAME",
+    help="Allow a plug-in that a stored run or file names. Its code will run.",
+)
+
+
 def settings_options(
     settings_class: type[Settings], presets: Callable[[str], Mapping[str, Any]] | None = None
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command a flag for each setting, and --config; it receives them resolved, as `settings`.
 
     With `presets`, which looks up a preset's values, the command's own --preset flag is applied as well.
+    A command with a parameter `plugins` receives the plug-ins that the command line names or allows.
     """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        wants_plugins = "plugins" in inspect.signature(command).parameters
+
         @functools.wraps(command)
-        def with_settings(config: Path | None, preset: str | None = None, **arguments: Any) -> None:
+        def with_settings(
+            config: Path | None, preset: str | None = None, plugins: tuple[str, ...] = (), **arguments: Any
+        ) -> None:
             flags = {name: arguments.pop(name) for name in settings_class.model_fields}
+            plugins += tuple(named_code(flags))
             settings = settings_class.resolve(
                 presets(preset) if presets and preset else {},
                 read_config(config) if config else {},
                 {name: None if value == () else value for name, value in flags.items()},
+                plugins=plugins,
             )
-            command(settings=settings, **arguments)
+            command(settings=settings, **arguments, **({"plugins": plugins} if wants_plugins else {}))
 
+        if wants_plugins or not settings_class.model_fields.keys().isdisjoint(NAMING_CODE):
+            plugin_option(with_settings)
         for name, field in reversed(settings_class.model_fields.items()):
-            _flag(name, field)(with_settings)
-        return click.option(
-            "--config",
-            type=click.Path(path_type=Path),
-            metavar="FILE.toml",
-            help="Settings from a file, such as a run's config.toml. Flags override it.",
-        )(with_settings)
+            setting_flag(name, field)(with_settings)
+        return config_option(with_settings)
 
     return decorate
 
 
-def _flag(name: str, field: FieldInfo) -> Callable[[Any], Any]:
+def setting_flag(name: str, field: FieldInfo, *, repeats: bool = False) -> Callable[[Any], Any]:
+    """The flag of one setting. One that `repeats` gives a tuple of the values that it was given."""
     flag, leaves = Flag.of(field), leaf_types(field.annotation)
     spellings = [flag_name(name), *(f"--{alias}" for alias in flag.aliases)]
     attributes: dict[str, Any] = {"cls": SettingOption, "group": flag.group, "help": _help(field)}
+    attributes["multiple"] = repeats or Ellipsis in leaves or field.default == {}
     if bool in leaves:
         spellings[0] += "/" + flag_name(f"no_{name}")
-        return click.option(name, *spellings, default=None, **attributes)
-    if Ellipsis in leaves:
-        attributes["multiple"] = True
-    elif len(values := [leaf for leaf in leaves if leaf is not type(None)]) == 2 and values[0] is values[1]:
+        return click.option(name, *spellings, default=() if repeats else None, **attributes)
+    if len(values := [leaf for leaf in leaves if leaf is not type(None)]) == 2 and values[0] is values[1]:
         attributes["nargs"] = 2
     return click.option(name, *spellings, metavar=flag.metavar or _metavar(leaves), **attributes)
 
 
 def _help(field: FieldInfo) -> str:
     default = field.default
-    if default is None or default is False or default == ():
+    if default is None or default is False or default in ((), {}):
         return str(field.description)
     return f"{field.description}  [default: {'on' if default is True else default}]"
 

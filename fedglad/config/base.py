@@ -1,15 +1,29 @@
 """Settings declared once, and read alike from flags, files and Python."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic.fields import FieldInfo
 
+from fedglad import trust
+from fedglad.config.plugins import checked_options, parse_options
 from fedglad.errors import InputError, suggestion
+from fedglad.registry import Registry
 
 Rivals = tuple[tuple[str, ...], ...]
+
+NAMING_CODE = ("model", "objective", "method", "eval_mode")
+"""The settings whose value can name a plug-in."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,13 @@ class Flag:
     @staticmethod
     def of(field: FieldInfo) -> "Flag":
         return next(item for item in field.metadata if isinstance(item, Flag))
+
+
+@dataclass(frozen=True)
+class OptionsOf:
+    """Marks the setting that holds a plug-in's options."""
+
+    registry: Registry
 
 
 def option(
@@ -40,6 +61,26 @@ def option(
     return field
 
 
+def plugin_options(registry: Registry, *, group: str) -> Any:
+    """Declare the setting `KIND_options`, which holds the options of the plug-in that `KIND` names."""
+    help = f"Options of a --{registry.kind} that is a plug-in, package.module:name."
+    field: FieldInfo = option({}, help, group=group, metavar="NAME=VALUE")
+    field.metadata.append(OptionsOf(registry))
+    return field
+
+
+def named_code(layer: Mapping[str, Any]) -> list[str]:
+    """The plug-ins that a layer of settings names. A value may be a list of alternatives, as in a sweep."""
+    values = [value for key, value in layer.items() if plain_key(key) in NAMING_CODE]
+    texts = [text for value in values for text in (value if isinstance(value, list | tuple) else [value])]
+    words = [word for text in texts if isinstance(text, str) for word in text.replace(",", " ").split()]
+    return [trust.checked_name(word) for word in words if trust.names_code(word)]
+
+
+def plain_key(key: str) -> str:
+    return key.strip().lower().lstrip("-").replace("-", "_")
+
+
 def flag_name(setting: str) -> str:
     return "--" + setting.replace("_", "-")
 
@@ -53,28 +94,50 @@ def leaf_types(annotation: Any) -> list[Any]:
 class Settings(BaseModel):
     """Base of every settings class. Validators raise InputError or ValueError with a whole message."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
 
     rivals: ClassVar[Rivals] = ()
     """Groups of settings that exclude each other. One given in a later layer displaces the others."""
 
     @classmethod
-    def resolve(cls, *layers: Mapping[str, Any]) -> Self:
-        """Settings from layers of values, each overriding those before it. None means "not given"."""
-        merged: dict[str, Any] = {}
-        for layer in layers:
-            given = cls._respell(layer)
-            for group in cls.rivals:
-                if not given.keys().isdisjoint(group):
-                    merged = {name: value for name, value in merged.items() if name not in group}
-            merged |= given
+    def resolve(cls, *layers: Mapping[str, Any], plugins: Iterable[str] = ()) -> Self:
+        """Settings from layers of values, each overriding those before it. None means "not given".
+
+        A layer that names code is refused unless `plugins`, which must come from the user, holds that name.
+        """
+        merged = cls.merge(*layers)
+        allowed, named = set(map(trust.checked_name, plugins)), named_code(merged)
+        for name in named:
+            if name not in allowed:
+                raise trust.refusal(name)
+        for name in named:
+            trust.allow(name)
         try:
-            return cls(**merged)
+            return cls(**{name: value for name, value in merged.items() if not cls._unsets(name, value)})
         except ValidationError as error:
             raise InputError(_explain(error)) from None
 
     @classmethod
-    def _respell(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
+    def merge(cls, *layers: Mapping[str, Any]) -> dict[str, Any]:
+        """The layers as one, unchecked. A plug-in's options merge one by one, and go when it is replaced."""
+        merged: dict[str, Any] = {}
+        for layer in layers:
+            given = cls.respell(layer)
+            for group in cls.rivals:
+                if not given.keys().isdisjoint(group):
+                    merged = {name: value for name, value in merged.items() if name not in group}
+            for name, registry in cls.option_tables().items():
+                kind = registry.kind
+                if kind in given and merged.get(kind, given[kind]) != given[kind]:
+                    merged.pop(name, None)
+                if name in given:
+                    given[name] = merged.get(name, {}) | parse_options(given[name], flag_name(name))
+            merged |= given
+        return merged
+
+    @classmethod
+    def respell(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that are given, under their settings' own names."""
         names = {
             spelling.lower(): name
             for name, field in cls.model_fields.items()
@@ -82,7 +145,7 @@ class Settings(BaseModel):
         }
         given: dict[str, Any] = {}
         for key, value in layer.items():
-            name = names.get(key.lower().lstrip("-").replace("-", "_"))
+            name = names.get(plain_key(key))
             if name is None:
                 raise InputError(
                     f"There is no setting called {key!r}.{suggestion(key, names)} --help lists them all."
@@ -92,6 +155,37 @@ class Settings(BaseModel):
             if value is not None:
                 given[name] = value
         return given
+
+    @classmethod
+    def option_tables(cls) -> dict[str, Registry]:
+        """The settings that hold plug-ins' options, and the kind of plug-in of each."""
+        return {
+            name: mark.registry
+            for name, field in cls.model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, OptionsOf)
+        }
+
+    @classmethod
+    def _unsets(cls, name: str, value: Any) -> bool:
+        """`--epsilon none` undoes an earlier layer, as neither a flag nor TOML can otherwise."""
+        field = cls.model_fields[name]
+        is_text = not {str, "none"}.isdisjoint(leaf_types(field.annotation))
+        return (
+            isinstance(value, str)
+            and value.strip().lower() == "none"
+            and field.default is None
+            and not is_text
+        )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_options(cls, values: dict[str, Any]) -> dict[str, Any]:
+        for name, registry in cls.option_tables().items():
+            chosen = str(values.get(registry.kind, cls.model_fields[registry.kind].default))
+            given = parse_options(values.get(name, {}), flag_name(name))
+            values = values | {name: checked_options(registry, chosen, given)}
+        return values
 
     @field_validator("*", mode="before")
     @classmethod

@@ -1,23 +1,39 @@
 """Every setting of `fedglad distill`, and the combinations that are refused."""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import model_validator
 
-from fedglad.config.base import option
+from fedglad.config.base import option, plugin_options
 from fedglad.config.compute import ComputeSettings
 from fedglad.config.data import DataSettings
+from fedglad.config.engine import EngineSettings
 from fedglad.config.evaluation import EvaluationSettings
 from fedglad.config.federation import FederationSettings
-from fedglad.config.names import METHOD_DEFAULTS
+from fedglad.config.files import read_config
+from fedglad.config.names import METHOD_DEFAULTS, METHODS, OBJECTIVES
 from fedglad.config.synthesis import SynthesisSettings
+from fedglad.config.tensorboard import TensorBoardSettings
+from fedglad.models.names import MODELS, ModelSpec
 
 
 class DistillSettings(
-    ComputeSettings, EvaluationSettings, SynthesisSettings, FederationSettings, DataSettings
+    EngineSettings,
+    TensorBoardSettings,
+    ComputeSettings,
+    EvaluationSettings,
+    SynthesisSettings,
+    FederationSettings,
+    DataSettings,
 ):
     rivals = DataSettings.rivals + SynthesisSettings.rivals
+
+    model_options: dict[str, Any] = plugin_options(MODELS, group="Plug-ins")
+    objective_options: dict[str, Any] = plugin_options(OBJECTIVES, group="Plug-ins")
+    method_options: dict[str, Any] = plugin_options(METHODS, group="Plug-ins")
 
     out: Path | None = option(
         None,
@@ -29,7 +45,19 @@ class DistillSettings(
     logdir: Path = option(
         Path("runs"), "Where runs without --out go.", group="Output", aliases=("save_path",), metavar="DIR"
     )
-    force_save: bool = option(False, "Keep every round's checkpoint, not only the last.", group="Output")
+    force_save: bool = option(False, "Keep every round's checkpoint, not only the last two.", group="Output")
+
+    @classmethod
+    def resolve(cls, *layers: Mapping[str, Any], plugins: Iterable[str] = ()) -> Self:
+        """A run that is resumed keeps the settings that are not given again."""
+        given = cls.merge(*layers)
+        resuming = given.get("resume") is True and isinstance(given.get("out"), str | Path)
+        if resuming and (stored := Path(given["out"]) / "config.toml").is_file():
+            layers = (read_config(stored), *layers)
+        return super().resolve(*layers, plugins=plugins)
+
+    def model_spec(self, side: int) -> ModelSpec:
+        return replace(super().model_spec(side), options=self.model_options)
 
     @model_validator(mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from typing import Any
 
 import tomli_w
 
-from fedglad.config.base import Settings
+from fedglad.config.base import Settings, plain_key
 from fedglad.errors import InputError
 from fedglad.files import check_format, read_text, write_text
 
@@ -15,7 +15,7 @@ MAX_BYTES = 1 << 20
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """The values in a settings file, which is a flat table of `name = value` lines."""
+    """The values in a settings file, which is `name = value` lines. Only plug-ins' options are tables."""
     try:
         values = tomllib.loads(read_text(path, MAX_BYTES))
     except tomllib.TOMLDecodeError as error:
@@ -27,10 +27,11 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} nests too deeply. Write one `name = value` a line.") from None
     check_format(path, values.pop("format", FORMAT), FORMAT)
     for name, value in values.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not plain_key(name).endswith("options"):
             raise InputError(f"{path} has a table, [{name}]. Remove that line: settings stand at the top.")
     return values
 
 
 def write_config(path: Path, settings: Settings) -> None:
-    write_text(path, tomli_w.dumps({"format": FORMAT} | settings.model_dump(mode="json", exclude_none=True)))
+    values = settings.model_dump(mode="json", exclude_none=True)
+    write_text(path, tomli_w.dumps({"format": FORMAT} | {k: v for k, v in values.items() if v != {}}))

@@ -12,6 +12,7 @@ OBJECTIVES = Registry(
         "dc": "fedglad.distillation.objectives.gradients:GradientMatching",
         "mtt": "fedglad.distillation.objectives.trajectories:TrajectoryMatching",
     },
+    plugin_type="fedglad.distillation.objectives.base:Objective",
 )
 
 METHODS = Registry(
@@ -25,6 +26,7 @@ METHODS = Registry(
         "fedaf": "fedglad.federation.methods.fedaf:FedAF",
         "feddg": "fedglad.federation.methods.feddg:FedDG",
     },
+    plugin_type="fedglad.federation.methods.base:Method",
 )
 
 METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
