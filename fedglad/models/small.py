@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Generator, Tensor, nn
 
 from fedglad.errors import InputError
@@ -36,7 +37,11 @@ class TanhCNN(Network):
         self.classifier = nn.Linear(2 * width, classes)
 
     def embed(self, x: Tensor, *, fused: bool = False, generator: Generator | None = None) -> Tensor:
-        return self.features(x)
+        for layer in self.features:
+            if fused and x.is_cpu and isinstance(layer, nn.MaxPool2d):  # it is vectorised over channels only
+                x = x.contiguous(memory_format=torch.channels_last)
+            x = layer(x)
+        return x
 
 
 class FeedForward(Network):

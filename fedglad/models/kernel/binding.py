@@ -33,7 +33,7 @@ class _Call(ctypes.Structure):
     """Mirrors Call in layout.h."""
 
     _fields_ = (
-        *((name, ctypes.c_int64) for name in _SIZES),
+        *((name, ctypes.c_int64) for name in (*_SIZES, "per_image")),
         ("epsilon", ctypes.c_double),
         *((name, ctypes.c_void_p) for name in _POINTERS),
     )
@@ -76,17 +76,39 @@ class NativeBlock:
             x, weight, scale, shift, shortcut, idle_bias, self, torch.is_grad_enabled()
         )
 
-    def run(self, x: Tensor, weight: Tensor | None, **tensors: Tensor | None) -> None:
+    def run(self, x: Tensor, weight: Tensor | None, per_image: bool, **tensors: Tensor | None) -> None:
         images, inputs, height, width = x.shape
         outputs, kernel = (inputs, 0) if weight is None else (weight.shape[0], weight.shape[2])
         tensors |= {"x": x, "weight": weight}
         call = _Call(
             *(self.algorithm, get_args(Pool).index(self.pool), self.relu),
-            *(images, height, width, inputs, outputs, kernel, torch.get_num_threads(), self.epsilon),
+            *(
+                images,
+                height,
+                width,
+                inputs,
+                outputs,
+                kernel,
+                torch.get_num_threads(),
+                per_image,
+                self.epsilon,
+            ),
             **{name: tensor.data_ptr() for name, tensor in tensors.items() if tensor is not None},
         )
         if self.library.conv_block(ctypes.byref(call)):
             raise MemoryError(f"A convolution of {inputs}×{height}×{width} images ran out of memory.")
+
+
+def keep_images_apart(y: Tensor) -> dict[str, Tensor] | None:
+    """Make the block that gave `y` keep each image's gradients apart. None if no native block gave it.
+
+    Its backward pass will then put those of its "weight", "scale" and "shift" here, and give autograd none.
+    """
+    context: Any = y.grad_fn
+    if not isinstance(getattr(context, "block", None), NativeBlock):
+        return None
+    context.per_image = {}
+    return context.per_image
 
 
 class _Differentiable(torch.autograd.Function):
@@ -105,8 +127,10 @@ class _Differentiable(torch.autograd.Function):
         maps = None  # backward recomputes the cheap kinds
         if block.algorithm is Algorithm.WINOGRAD and grad_enabled and any(ctx.needs_input_grad):
             maps = x.new_empty(images, padded, height, width)
-        block.run(**dict(zip(_OPERANDS, operands, strict=True)), maps=maps, moments=moments, y=y)
-        ctx.block = block
+        block.run(
+            **dict(zip(_OPERANDS, operands, strict=True)), per_image=False, maps=maps, moments=moments, y=y
+        )
+        ctx.block, ctx.per_image = block, None
         ctx.save_for_backward(*operands, idle_bias, maps, moments)
         return y
 
@@ -121,6 +145,15 @@ class _Differentiable(torch.autograd.Function):
             for name, needed in zip(_OPERANDS, ctx.needs_input_grad, strict=False)
         }
         dy = dy.contiguous(memory_format=torch.channels_last)
-        ctx.block.run(**tensors, **gradients, maps=maps, moments=moments, dy=dy)
+        apart = ctx.per_image is not None
+        each = {
+            f"d{name}": dy.new_empty(len(dy), *tensors[name].shape)
+            for name in ("weight", "scale", "shift")
+            if apart and tensors[name] is not None
+        }
+        ctx.block.run(**tensors, **gradients | each, per_image=apart, maps=maps, moments=moments, dy=dy)
+        if apart:
+            ctx.per_image.update({name[1:]: values for name, values in each.items()})
+            gradients |= dict.fromkeys(each)
         didle_bias = torch.zeros_like(idle_bias) if ctx.needs_input_grad[len(_OPERANDS)] else None
         return *gradients.values(), didle_bias, None, None

@@ -48,15 +48,20 @@ struct Gradients {
       for (size_t i = 0; i < (this->*part).size(); ++i) (this->*part)[i] += (other.*part)[i];
   }
 
-  void write(const Call& call) const {
-    if (call.dscale) std::memcpy(call.dscale, scale.data(), call.outputs * sizeof(float));
-    if (call.dshift) std::memcpy(call.dshift, shift.data(), call.outputs * sizeof(float));
+  void clear() {
+    for (auto* part : {&filters, &scale, &shift}) std::fill(part->begin(), part->end(), Vec{});
+  }
+
+  void write(const Call& call, Index image = 0) const {
+    const Index first = image * call.outputs;
+    if (call.dscale) std::memcpy(call.dscale + first, scale.data(), call.outputs * sizeof(float));
+    if (call.dshift) std::memcpy(call.dshift + first, shift.data(), call.outputs * sizeof(float));
     if (!call.dweight) return;
     const Vec* taps = filters.data();
     for (Index input = 0; input < call.inputs; ++input)
       for (Index slice = 0; slice < call.slices(); ++slice, taps += call.taps())
         for (int lane = 0; lane < lanes_in(slice, call.outputs); ++lane) {
-          float* into = call.dweight + ((slice * kLanes + lane) * call.inputs + input) * call.taps();
+          float* into = call.dweight + ((first + slice * kLanes + lane) * call.inputs + input) * call.taps();
           for (Index tap = 0; tap < call.taps(); ++tap) into[tap] = taps[tap][lane];
         }
   }
@@ -101,6 +106,16 @@ class Worker {
   }
 
   void backward(Index begin, Index end, Gradients& sums) {
+    if (!call_.per_image) return add_gradients(begin, end, sums);
+    for (Index image = begin; image < end; ++image) {
+      sums.clear();
+      add_gradients(image, image + 1, sums);
+      sums.write(call_, image);
+    }
+  }
+
+ private:
+  void add_gradients(Index begin, Index end, Gradients& sums) {
     for (Index first = begin; first < end; first += group_) {
       const Index count = std::min(group_, end - first);
       if (!call_.maps) convolution_.forward(first, count, maps(first));
@@ -110,7 +125,6 @@ class Worker {
     if (call_.dweight) convolution_.flush(sums.filters.data());
   }
 
- private:
   Vec* maps(Index first) const { return call_.maps ? call_.maps + first * call_.map_size() : maps_.get(); }
 
   const Call& call_;
@@ -146,7 +160,7 @@ void run(const Call& call) {
       backward ? workers[thread].backward(begin, end, sums[shard]) : workers[thread].forward(begin, end);
     }
   });
-  if (!backward) return;
+  if (!backward || call.per_image) return;
   for (Index shard = 1; shard < shards; ++shard) sums[0].add(sums[shard]);
   sums[0].write(call);
 }

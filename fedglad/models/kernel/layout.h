@@ -30,6 +30,7 @@ struct Call {
   Algorithm algorithm;
   Pool pool;
   Index relu, images, height, width, inputs, outputs, kernel, threads;
+  Index per_image;  // whether dweight, dscale and dshift hold each image's gradient, and not their sum
   double epsilon;
   const float *x, *weight, *scale, *shift, *shortcut;  // a scale means instance norm
   Vec *maps, *moments;                                 // what forward keeps for backward
