@@ -5,19 +5,19 @@ is asked only for the gradients at the layers' outputs, and a linear layer's are
 (Goodfellow, 2015; Bu et al., 2023).
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
-from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from fedglad.models.network import Network, Shape
 from fedglad.privacy.clipping import clip_factors
 from fedglad.privacy.layers import check_layers
-from fedglad.privacy.rules import Dense, Part, has_rule, parts_of
+from fedglad.privacy.rules import Dense, Part, has_rule
+from fedglad.privacy.tape import Tape
 
 Context = Callable[[], AbstractContextManager[object]]
 
@@ -53,8 +53,8 @@ class Gradients:
 class ExampleGradients:
     """Gradients of the cross-entropy under one network, which no other thread may use meanwhile.
 
-    The quick route is first checked against autograd on random images. A network that fails, having other
-    layers or folding examples together, takes its examples one at a time: slowly, but correctly.
+    The quick routes, fused and not, are first checked against autograd on random images. A network that fails
+    both, having other layers or folding examples together, takes its examples one at a time.
     """
 
     def __init__(self, network: Network, shape: Shape, autocast: Context = nullcontext) -> None:
@@ -65,7 +65,9 @@ class ExampleGradients:
             layer for layer in network.modules() if any(p.requires_grad for p in layer.parameters(False))
         ]
         self._autocast: Context = nullcontext
-        self.batched = all(map(has_rule, self._layers)) and self._passes_probe(shape)
+        self.batched = self.fused = False
+        if all(map(has_rule, self._layers)):
+            self._probe(shape)
         self._autocast = autocast
 
     def __call__(
@@ -73,26 +75,28 @@ class ExampleGradients:
     ) -> Gradients:
         """For one or more images. `draws` feeds dropout, and `forward` surrounds the forward pass."""
         with torch.enable_grad():
-            route = self._together if self.batched else self._one_by_one
-            return route(images.detach(), targets, draws, forward)
+            if self.batched:
+                return self._together(images.detach(), targets, draws, forward, self.fused)
+            return self._one_by_one(images.detach(), targets, draws, forward)
 
-    def _loss(self, images: Tensor, targets: Tensor, draws: Generator | None, forward: Context) -> Tensor:
+    def _loss(
+        self, images: Tensor, targets: Tensor, draws: Generator | None, forward: Context, fused: bool = False
+    ) -> Tensor:
         with forward(), self._autocast():
-            return F.cross_entropy(self.network(images, generator=draws).float(), targets, reduction="sum")
+            logits = self.network(images, fused=fused, generator=draws)
+            return F.cross_entropy(logits.float(), targets, reduction="sum")
 
     def _together(
-        self, images: Tensor, targets: Tensor, draws: Generator | None, forward: Context
+        self, images: Tensor, targets: Tensor, draws: Generator | None, forward: Context, fused: bool
     ) -> Gradients:
-        with self._recording() as calls:
-            loss = self._loss(images, targets, draws, forward)
-        layers, inputs, edges = zip(*calls, strict=True)
+        with Tape(self.network, self._layers) as tape:
+            loss = self._loss(images, targets, draws, forward, fused)
         parts: dict[Tensor, Part] = {}
         with torch.no_grad():
-            for layer, x, backprops in zip(layers, inputs, torch.autograd.grad(loss, edges), strict=True):
-                for parameter, part in parts_of(layer, x, backprops):
-                    if parameter in parts:  # it is used more than once
-                        part = Dense((part.rows() + parts[parameter].rows()).view(-1, *parameter.shape))
-                    parts[parameter] = part
+            for parameter, part in tape.parts(loss):
+                if parameter in parts:  # it is used more than once
+                    part = Dense((part.rows() + parts[parameter].rows()).view(-1, *parameter.shape))
+                parts[parameter] = part
         return Gradients([parts[parameter] for parameter in self.parameters])
 
     def _one_by_one(
@@ -106,30 +110,25 @@ class ExampleGradients:
                 stack[i] = gradient
         return Gradients([Dense(stack) for stack in stacks])
 
-    @contextmanager
-    def _recording(self) -> Iterator[list[tuple[nn.Module, Tensor, GradientEdge]]]:
-        calls = []
-
-        def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-            # An edge, unlike the output itself, is not moved on by a later in-place operation.
-            calls.append((layer, inputs[0].detach(), get_gradient_edge(output)))
-
-        with ExitStack() as hooks:
-            for layer in self._layers:
-                hooks.enter_context(layer.register_forward_hook(record))
-            yield calls
-
     @torch.enable_grad()
-    def _passes_probe(self, shape: Shape) -> bool:
+    def _probe(self, shape: Shape) -> None:
+        """Choose the quickest route that is right for this network."""
         images = torch.randn(2, *shape, generator=Generator().manual_seed(0)).to(self.parameters[0])
         probe = images, images.new_zeros(2, dtype=torch.int64), None, nullcontext
+
+        def agrees(fused: bool) -> bool:
+            try:
+                quick = self._together(*probe, fused).clipped_rows(1.0)
+            except (KeyError, IndexError, RuntimeError, ValueError):  # a layer is bypassed, or sees no batch
+                return False
+            return quick.shape == slow.shape and bool((quick - slow).norm() <= _PROBE_TOLERANCE * slow.norm())
+
         modes = {layer: layer.training for layer in self.network.modules()}
         self.network.eval()
         try:
-            quick, slow = (route(*probe).clipped_rows(1.0) for route in (self._together, self._one_by_one))
-            return quick.shape == slow.shape and bool((quick - slow).norm() <= _PROBE_TOLERANCE * slow.norm())
-        except (KeyError, IndexError, RuntimeError, ValueError):  # a layer is bypassed, or sees no batch
-            return False
+            slow = self._one_by_one(*probe).clipped_rows(1.0)
+            self.fused = agrees(fused=True)
+            self.batched = self.fused or agrees(fused=False)
         finally:
             for layer, training in modes.items():
                 layer.training = training

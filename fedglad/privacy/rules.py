@@ -18,7 +18,7 @@ class Dense:
         return self.rows().norm(dim=1)
 
     def rows(self) -> Tensor:
-        return self.values.flatten(1)
+        return self.values.reshape(len(self.values), -1)
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         return (weights @ self.rows()).view(self.values.shape[1:])
