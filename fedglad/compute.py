@@ -1,8 +1,9 @@
 """The device and precision of a run, and how its jobs share the cores."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -10,6 +11,13 @@ from typing import TypeVar
 import torch
 
 Result = TypeVar("Result")
+
+POLL_SECONDS = 0.1
+_this_thread = threading.local()
+
+
+class Overdue(Exception):
+    """A task did not finish in the time that it was given."""
 
 
 @dataclass(frozen=True)
@@ -25,16 +33,19 @@ class Compute:
             return nullcontext()
         return torch.autocast(self.device.type, dtype=torch.bfloat16)
 
-    def run(self, tasks: Sequence[Callable[[], Result]], costs: Sequence[float]) -> list[Result]:
+    def run(
+        self, tasks: Sequence[Callable[[], Result]], costs: Sequence[float], processes: int = 1
+    ) -> list[Result]:
         """The results of the tasks, in their order. The costliest start first, so that all end together.
 
-        Small networks scale poorly over threads, so each job gets its own share of them.
+        Small networks scale poorly over threads, so each job gets its own share of them. Where tasks hand
+        their work to other `processes` like this one, as many more run at once.
         """
-        if self.jobs == 1 or len(tasks) == 1:
+        if self.jobs * processes == 1 or len(tasks) <= 1:
             return [task() for task in tasks]
         threads = torch.get_num_threads()
         jobs = min(self.jobs, len(tasks))
-        pool = ThreadPoolExecutor(jobs, initializer=_limit_threads, initargs=(max(threads // jobs, 1),))
+        pool = ThreadPoolExecutor(jobs * processes, initializer=self._enter, initargs=(threads // jobs or 1,))
         try:
             futures = {i: pool.submit(tasks[i]) for i in sorted(range(len(tasks)), key=lambda i: -costs[i])}
             for finished in wait(futures.values(), return_when=FIRST_EXCEPTION).done:
@@ -46,12 +57,47 @@ class Compute:
             self._abandoned.clear()
             torch.set_num_threads(threads)
 
+    def within(self, seconds: float, task: Callable[[], Result]) -> Result:
+        """The task's result, or Overdue. The wait also ends when the jobs are abandoned.
+
+        A thread cannot be killed. One that is given up stops at its next step or, if it hangs, is left behind.
+        """
+        future: Future[Result] = Future()
+        given_up, threads, end = threading.Event(), torch.get_num_threads(), time.monotonic() + seconds
+
+        def work() -> None:
+            _this_thread.given_up = given_up
+            try:
+                self._enter(threads)
+                future.set_result(task())
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        try:
+            while not wait([future], POLL_SECONDS).done:
+                self.stop_if_abandoned()
+                if time.monotonic() > end:
+                    raise Overdue
+            return future.result()
+        finally:
+            given_up.set()
+
     def stop_if_abandoned(self) -> None:
-        """Long loops call this each step, so that Ctrl-C or one job's failure ends the other jobs at once."""
-        if self._abandoned.is_set():
+        """Long loops call this each step, so that Ctrl-C, a deadline or another job's failure ends them."""
+        if self._abandoned.is_set() or getattr(_this_thread, "given_up", self._abandoned).is_set():
             raise CancelledError
 
+    def _enter(self, threads: int) -> None:
+        """Prepare a new thread."""
+        torch.get_num_threads()  # a thread's first call resets its count, so make that call now
+        torch.set_num_threads(threads)
+        if self.device.type == "cuda" and self.device.index is not None:
+            torch.cuda.set_device(self.device)
 
-def _limit_threads(threads: int) -> None:
-    torch.get_num_threads()  # a thread's first call resets its count, so make that call now
-    torch.set_num_threads(threads)
+
+def is_out_of_memory(error: BaseException) -> bool:
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
+    )

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedglad.events import Listener, Progress, ignore
 
@@ -10,21 +10,17 @@ from fedglad.events import Listener, Progress, ignore
 class _Total:
     def __init__(self, task: str, listener: Listener) -> None:
         self.task, self.listener = task, listener
-        self.done = 0.0
         self.lock = threading.Lock()
 
-    def add(self, share: float) -> None:
-        with self.lock:
-            self.done += share
-            self.listener(Progress(self.task, min(100 * self.done, 99.9), 100, "%"))
 
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Meter:
     """A share of a task. It is split among subtasks, and the leaves tick it off."""
 
     total: _Total
     share: float = 1.0
+    parent: "Meter | None" = None
+    done: float = field(default=0.0, init=False)
 
     @staticmethod
     def start(task: str = "", listener: Listener = ignore) -> "Meter":
@@ -32,15 +28,28 @@ class Meter:
 
     def split(self, weights: Sequence[float]) -> list["Meter"]:
         whole = sum(weights) or 1.0
-        return [Meter(self.total, self.share * weight / whole) for weight in weights]
+        return [Meter(self.total, self.share * weight / whole, self) for weight in weights]
 
     def ticker(self, steps: int) -> Callable[[], None]:
         """A function to call after each of `steps` equal steps."""
-        return lambda: self.total.add(self.share / steps)
+        return lambda: self._add(self.share / steps)
+
+    def fill(self) -> None:
+        """Tick off the rest of this share: its work was skipped, or done elsewhere."""
+        self._add(max(self.share - self.done, 0))
 
     def close(self) -> None:
         """End the whole task."""
         self.total.listener(Progress(self.total.task, 100, 100, "%"))
+
+    def _add(self, share: float) -> None:
+        with self.total.lock:
+            meter = self
+            while meter.parent is not None:
+                meter.done += share
+                meter = meter.parent
+            meter.done += share
+            self.total.listener(Progress(self.total.task, min(100 * meter.done, 99.9), 100, "%"))
 
 
 UNWATCHED = Meter.start()

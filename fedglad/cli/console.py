@@ -1,8 +1,11 @@
 """Events on the terminal: notices as lines, progress as bars with the time left."""
 
 import logging
+import signal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from tqdm import tqdm
@@ -10,6 +13,19 @@ from tqdm import tqdm
 from fedglad.events import Event, Notice, Progress
 
 SHARE_FORMAT = "{l_bar}{bar}| {elapsed} so far, {remaining} left"
+
+
+@contextmanager
+def stopping_gently() -> Iterator[None]:
+    """Take SIGTERM, which schedulers send, as Ctrl-C: child processes are ended, and advice is printed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 class Console(logging.Handler):

@@ -4,10 +4,11 @@ import click
 import tomli_w
 
 from fedglad.cli import wording
-from fedglad.cli.console import Console
+from fedglad.cli.console import Console, stopping_gently
 from fedglad.cli.options import GroupedCommand, settings_options
 from fedglad.config.distill import DistillSettings
 from fedglad.config.presets import PRESETS, preset_values
+from fedglad.errors import InputError
 from fedglad.events import Event, Measurement, Notice
 
 
@@ -22,23 +23,27 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
     """
     from fedglad.experiment.estimate import estimate
     from fedglad.experiment.hardware import explaining_memory
-    from fedglad.experiment.plan import make_plan
-    from fedglad.experiment.run import Run
+    from fedglad.experiment.launch import is_worker, launch
+    from fedglad.experiment.plan import Plan, make_plan
 
-    with Console() as console, explaining_memory():
+    def listener(event: Event) -> None:
+        if isinstance(event, Measurement) and event.name == "round":
+            event = Notice(wording.round_line(event.values))
+        console(event)
 
-        def listener(event: Event) -> None:
-            if isinstance(event, Measurement) and event.name == "round":
-                event = Notice(wording.round_line(event.values))
-            console(event)
-
-        plan = make_plan(settings, console)
+    def announce(plan: Plan) -> None:
         click.echo(wording.introduction(plan))
-        if dry_run:
+        if plan.stand_in and plan.clients and plan.context.compute.device.type == "cpu":
+            click.echo(wording.slow_start(estimate(plan)))
+
+    with Console() as console, explaining_memory(), stopping_gently():
+        if not dry_run:
+            result = launch(settings, listener, announce=announce)
+            if not is_worker(settings):
+                click.echo("\n" + wording.results(result))
+        elif settings.engine == "flower":
+            raise InputError("--dry-run times steps on training data, and silos keep theirs. Leave one out.")
+        elif not is_worker(settings):
+            click.echo(wording.introduction(plan := make_plan(settings, console)))
             click.echo("\n" + tomli_w.dumps(plan.settings.model_dump(mode="json", exclude_none=True)))
             click.echo(wording.costs(estimate(plan)))
-            return
-        if plan.stand_in and plan.context.compute.device.type == "cpu":
-            click.echo(wording.slow_start(estimate(plan)))
-        result = Run(plan.with_real_generator(console), listener).execute()
-    click.echo("\n" + wording.results(result))

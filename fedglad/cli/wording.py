@@ -1,14 +1,16 @@
 """What `fedglad distill` prints before, during and after a run."""
 
 import shlex
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+from fedglad.evaluation.tables import evaluation_lines
+
 if TYPE_CHECKING:
+    from fedglad.config.distill import DistillSettings
     from fedglad.experiment.estimate import Estimate
     from fedglad.experiment.plan import Plan
     from fedglad.experiment.run import Result
-
-SETS = {"synthetic": "Synthetic", "random_real": "Random real", "initial": "Initial", "full": "Full data"}
 
 
 def introduction(plan: "Plan") -> str:
@@ -16,12 +18,13 @@ def introduction(plan: "Plan") -> str:
     from stylegan_xl.ops import backend_name
 
     settings, context, dataset = plan.settings, plan.context, plan.dataset
-    size = f"{len(dataset.train):,} training images, {context.classes} classes, {context.shape[1]} px"
+    size = f"{sum(context.client_sizes):,} training images, {context.classes} classes, {context.shape[1]} px"
     data = f"{dataset.name}: {size}"
-    federation = f"clients: {len(plan.clients)}, rounds: {settings.rounds}"
+    federation = f"clients: {len(context.client_sizes)}, rounds: {settings.rounds}"
     if plan.bundled:
         data += "\nFor other data, give --dataset NAME or --data-path PATH."
     lines = {
+        "Privacy": _promise(settings),
         "Data": data,
         "Method": f"{settings.method} with {context.model.label}; {federation}",
     }
@@ -37,8 +40,13 @@ def introduction(plan: "Plan") -> str:
     lines["Device"] = (
         f"{settings.device}, {backend_name(context.compute.device)} back end, {settings.precision}"
     )
-    lines["Privacy"] = "no guarantee: images and weights can reveal training examples"
     return "\n".join(f"{name:<11}" + text.replace("\n", "\n" + " " * 11) for name, text in lines.items())
+
+
+def _promise(settings: "DistillSettings") -> str:
+    if settings.epsilon is None:
+        return "nothing is protected, and no guarantee holds: images and weights can reveal training examples"
+    return f"all that each client sends is private to ε = {settings.epsilon:g} at δ = {settings.delta:g}"
 
 
 def costs(estimate: "Estimate") -> str:
@@ -62,7 +70,8 @@ def round_line(values: dict[str, Any]) -> str:
     label, score = next(iter(values["accuracy"].items()))
     split = "test" if score["validation"] is None else "validation"
     images = f", {values['synthetic_images']:,} synthetic images" if values["synthetic_images"] else ""
-    return f"Round {values['round']}: {label} {score[split]:.1%} on {split} data{images}"
+    spent = f", ε = {values['epsilon']:.3g} so far" if "epsilon" in values else ""
+    return f"Round {values['round']}: {label} {score[split]:.1%} on {split} data{images}{spent}"
 
 
 def results(result: "Result") -> str:
@@ -73,35 +82,28 @@ def results(result: "Result") -> str:
     ]
     lines[0] = f"Global model ({summary['global_model']}): {summary['global_accuracy']:.1%} on test data"
     lines.append(f"Uploaded: {_size(summary['upload_bytes'])}")
-    if evaluation := summary["evaluation"]:
-        lines += [
-            "",
-            f"Test accuracy in % of fresh networks trained on {summary['synthetic_images']:,} images:",
-        ]
-        lines += _table(evaluation)
-        if beaten := [label for label, row in evaluation.items() if row["ior"] <= 0]:
-            lines.append(f"Random real images win or tie on {', '.join(beaten)}.")
+    if privacy := summary["privacy"]:
+        lines.append(
+            f"Spent: ε = {privacy['epsilon']:.3g} at δ = {privacy['delta']:g}, the most of any client"
+        )
+    if absences := Counter(absence["name"] for absence in summary["left_out"]):
+        counted = (
+            f"{name} ({count} of {summary['rounds']} rounds)" for name, count in absences.most_common(10)
+        )
+        lines.append(f"Left out: {', '.join(counted)}{', ...' * (len(absences) > 10)}")
+    if summary["evaluation"]:
+        lines += ["", *evaluation_lines(summary["evaluation"], summary["synthetic_images"])]
     lines += ["", f"Run folder  {result.folder}", f"Summary     {result.folder / 'summary.json'}"]
+    if (report := result.folder / "report.html").exists():
+        lines += [f"Report      {report}"]
+    if summary["privacy"]:
+        lines += [f"Do not share {result.folder / 'outside-guarantee'}: ε does not cover it."]
     if summary["synthetic_images"]:
         lines += [f"Tensors     {result.folder / 'images_best.pt'}"]
         if (picture := result.folder / "images_best.png").exists():
             lines += [f"Picture     {picture}"]
         lines += [f"To export   fedglad export {shlex.quote(str(result.folder))} --out synthetic.npz"]
     return "\n".join(lines)
-
-
-def _table(evaluation: dict[str, Any]) -> list[str]:
-    sets = [name for name in SETS if name in next(iter(evaluation.values()))]
-    rows = [["", *(SETS[name] for name in sets), "Gain", "Runs"]]
-    for label, row in evaluation.items():
-        cells = [_accuracy(row[name]) for name in sets]
-        rows.append([label, *cells, f"{100 * row['ior']:+.1f}", str(row["synthetic"]["runs"])])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
-
-
-def _accuracy(score: dict[str, Any]) -> str:
-    return f"{100 * score['mean']:.1f}" + ("" if score["std"] is None else f" ± {100 * score['std']:.1f}")
 
 
 def _duration(seconds: float) -> str:

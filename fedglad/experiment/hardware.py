@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from fedglad.compute import is_out_of_memory
 from fedglad.config.distill import DistillSettings
 from fedglad.errors import InputError, RunError
 from stylegan_xl import Architecture
@@ -101,10 +102,7 @@ def explaining_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        phrases = ("out of memory", "can't allocate memory", "not enough memory")
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
-            p in str(error) for p in phrases
-        ):
+        if not is_out_of_memory(error):
             raise
         raise RunError(
             "Out of memory. Lower --sg-batch first, then --jobs, --batch-train and --batch-real. "

@@ -17,16 +17,19 @@ from fedglad.data.loading import load_dataset
 from fedglad.data.partition import class_counts, partition
 from fedglad.data.readers.python import TorchDatasets
 from fedglad.distillation.allocation import SMALLEST_CLASS
-from fedglad.distillation.source import Source
+from fedglad.distillation.client_data import ClientData
 from fedglad.distillation.spaces import Canvas, GeneratorSpace, PixelSpace, Space
 from fedglad.distillation.split_backward import Renderer
 from fedglad.errors import InputError
 from fedglad.evaluation.judge import Judge
+from fedglad.evaluation.metrics import check_figure
 from fedglad.events import Listener, Notice
 from fedglad.experiment import generators, hardware
+from fedglad.federation import private
 from fedglad.federation.context import Context
 from fedglad.federation.methods.base import Method
 from fedglad.models.build import build_model
+from fedglad.privacy.ledger import Account
 from fedglad.runs.folder import RunFolder
 from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
@@ -42,6 +45,7 @@ class Plan:
     dataset: Dataset
     clients: list[np.ndarray]
     training_data: RealExamples
+    """This and `clients` are empty on a server whose clients are silos."""
     judge: Judge
     stand_in: bool
     """Whether random weights stand in for a released generator that is yet to be fetched."""
@@ -60,38 +64,60 @@ class Plan:
         """Whether the command named no data, and so got the bundled sample."""
         return not (self.settings.dataset or self.settings.data_path or self.settings.client_dirs)
 
-    def source(self, client: int) -> Source:
-        examples = self.training_data.subset(torch.from_numpy(self.clients[client]))
-        return Source(examples, self.context.classes, self.context.compute)
+    def source(self, client: int, account: Account | None = None) -> ClientData:
+        own = self.training_data.subset(torch.from_numpy(self.clients[client]))
+        return private.client_source(self.context, own, client, account)
 
     def with_real_generator(self, listener: Listener) -> "Plan":
         renderer = self.context.renderer
         if not self.stand_in or renderer is None:
             return self
-        space = _generator_space(
+        space = generator_space(
             self.settings, self.dataset, renderer.space.canvas, self.context.compute, listener
         )
         context = replace(self.context, renderer=replace(renderer, space=space))
-        return replace(self, method=type(self.method)(context), stand_in=False)
+        return replace(
+            self, method=type(self.method)(context, **self.settings.method_options), stand_in=False
+        )
 
 
 def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None = None) -> Plan:
-    method_class: type[Method] = METHODS.load(settings.method)
-    method_class.check(settings)
+    check_settings(settings, listener)
+    dataset = load_dataset(settings, listener, datasets)
+    clients = partition(dataset, settings, listener)
+    if METHODS.load(settings.method).distils and settings.epsilon is None:  # class counts are private
+        _check_classes(dataset, clients)
+    return plan_for(settings, dataset, clients, [len(indices) for indices in clients], listener)
+
+
+def check_settings(settings: DistillSettings, listener: Listener) -> None:
+    """All that can be refused before any data is read."""
+    METHODS.load(settings.method).check(settings)
+    private.check(settings)
     if settings.out is not None:
-        RunFolder.check_free(settings.out)
+        RunFolder(settings.out).check(settings.resume)
+    elif settings.resume:
+        raise InputError("--resume needs the run's folder. Add --out DIR.")
     Augmentation.parse(settings.dsa_strategy, flip=True)
     device = hardware.choose_device(settings.device)
     if settings.precision == "bf16" and not hardware.has_bfloat16(device):
         listener(Notice(f"This {device.type} has no bfloat16 arithmetic, so --precision bf16 will be slow."))
 
-    dataset = load_dataset(settings, listener, datasets)
-    clients = partition(dataset, settings, listener)
+
+def plan_for(
+    settings: DistillSettings,
+    dataset: Dataset,
+    clients: list[np.ndarray],
+    sizes: list[int],
+    listener: Listener,
+) -> Plan:
+    """`sizes` has an entry for every client, even if its data is elsewhere."""
+    method_class: type[Method] = METHODS.load(settings.method)
+    device = hardware.choose_device(settings.device)
     _, channels, side, _ = dataset.train.images.shape
     canvas = Canvas((channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.clamp)
-    _check_models(settings, canvas, len(dataset.classes))
-    if method_class.distils:
-        _check_classes(dataset, clients)
+    check_models(settings, canvas, len(dataset.classes))
+    check_figure(settings.best_by, dataset.classes)
 
     compute, space, stand_in = Compute(device, settings.precision), None, False
     chosen: dict[str, Any] = {"device": str(device)}
@@ -101,7 +127,7 @@ def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchData
         chosen |= {name: DistillSettings.model_fields[name].default for name in GENERATOR_CHOICES}
         settings = settings.model_copy(update=chosen | {"generator": source})
         stand_in = generators.has_stand_in(source)
-        space = _generator_space(settings, dataset, canvas, compute, listener, stand_in)
+        space = generator_space(settings, dataset, canvas, compute, listener, stand_in)
         image_bytes = hardware.bytes_per_image(space.generator.architecture, space.layer, device)
         chosen = {"layer": space.layer}
     chosen["jobs"] = jobs = hardware.choose_jobs(settings, device, image_bytes)
@@ -110,16 +136,14 @@ def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchData
 
     drawing: Space = space or PixelSpace(canvas, compute)
     renderer = Renderer(drawing, device, chunk, settings.tiles) if method_class.distils else None
-    sizes = [len(indices) for indices in clients]
     context = Context(settings, compute, canvas.shape, len(dataset.classes), dataset.flip, sizes, renderer)
-    validation = dataset.validation and _examples(dataset.validation, canvas, device)
-    judge = Judge(context, validation or None, _examples(dataset.test, canvas, device))
-    return Plan(
-        method_class(context), dataset, clients, _examples(dataset.train, canvas, device), judge, stand_in
-    )
+    validation = examples(dataset.validation, canvas, device) if dataset.validation else None
+    judge = Judge(context, validation, examples(dataset.test, canvas, device))
+    method = method_class(context, **settings.method_options)
+    return Plan(method, dataset, clients, examples(dataset.train, canvas, device), judge, stand_in)
 
 
-def _generator_space(
+def generator_space(
     settings: DistillSettings,
     dataset: Dataset,
     canvas: Canvas,
@@ -136,7 +160,7 @@ def _generator_space(
     )
 
 
-def _check_models(settings: DistillSettings, canvas: Canvas, classes: int) -> None:
+def check_models(settings: DistillSettings, canvas: Canvas, classes: int) -> None:
     """Build each network without its memory, so that one that cannot take these images is refused now."""
     matching = settings.model_spec(canvas.shape[1])
     with torch.device("meta"):
@@ -152,7 +176,7 @@ def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:
         )
 
 
-def _examples(split: Split, canvas: Canvas, device: torch.device) -> RealExamples:
+def examples(split: Split, canvas: Canvas, device: torch.device) -> RealExamples:
     return RealExamples(
         _resident(split.images, device), split.labels, torch.arange(len(split)), canvas.normalisation
     )

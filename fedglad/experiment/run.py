@@ -1,7 +1,11 @@
-"""Carry out a plan, and write its run folder."""
+"""Carry out a plan, or what is left of it, and write its run folder."""
 
+import shlex
 import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,18 +13,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedglad.config.files import write_config
-from fedglad.data.partition import save_partition
+from fedglad.errors import RunError
 from fedglad.events import Event, Listener, Measurement, Notice
-from fedglad.experiment.assessment import Assessment, Candidate
+from fedglad.experiment.assessment import Assessment
+from fedglad.experiment.books import Books
 from fedglad.experiment.plan import Plan
 from fedglad.experiment.workload import images_in_round
-from fedglad.federation.checkpoints import Checkpoints
+from fedglad.federation.clients import is_full_disk
+from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import Outcome, run_rounds
+from fedglad.federation.messages import Record
 from fedglad.meter import Meter
-from fedglad.runs.folder import BEST, FORMAT, RunFolder, round_tag
-from fedglad.training.examples import ImageSet
+from fedglad.report.page import report_run
+from fedglad.report.tensorboard import TensorBoardLog
+from fedglad.runs.folder import FORMAT, RunFolder
+from fedglad.runs.sets import SetStore
+from fedglad.training.examples import Normalisation
 from stylegan_xl.ops import backend_name
 
 REAL_EXAMPLES_PER_IMAGE = 30
@@ -42,97 +51,120 @@ class Result:
     folder: Path
 
 
+StartEngine = Callable[[Plan, Books], AbstractContextManager[Engine]]
+
+
+def start_locally(plan: Plan, books: Books) -> AbstractContextManager[Engine]:
+    sources = [plan.source(client, books.account(client)) for client in range(len(plan.clients))]
+    return nullcontext(LocalEngine(plan.method, sources, books.checkpoints, books.confide))
+
+
 class Run:
-    def __init__(self, plan: Plan, listener: Listener) -> None:
+    def __init__(self, plan: Plan, listener: Listener, start_engine: StartEngine = start_locally) -> None:
         self.plan, self.settings, self._listener = plan, plan.settings, listener
-        self.folder = RunFolder.create(self.settings.out, self.settings.logdir, self.settings.method)
-        self.assessment = Assessment(plan, self._emit)
-        self.rounds: list[dict[str, Any]] = []
-        self._started = time.monotonic()
+        self._start_engine = start_engine
 
     def execute(self) -> Result:
-        write_config(self.folder.config, self.settings)
-        save_partition(self.folder.partition, self.plan.dataset, self.plan.clients, self.settings)
-        self._federate()
-        federated = time.monotonic()
-        best = self.assessment.best
-        if best is not None:
-            self._save(best.images, BEST)
-        elif self.plan.method.distils:
-            self._emit(Notice("No client that was asked had a class to distil. Raise --frac or --budget."))
+        settings = self.settings
+        self.folder = RunFolder.create(settings.out, settings.logdir, settings.method, settings.resume)
+        self._board = TensorBoardLog(self.folder.path, settings.tensorboard)
+        with self.folder, self._resumable():
+            self.books = Books(self.plan, self.folder, self._emit)
+            if self.books.open(self._listener):
+                with self._board, self._start_engine(self.plan, self.books) as engine:
+                    self._work(engine)
+            return self._result()
 
-        evaluation = self.assessment.conclude()
-        seconds = {"rounds": federated - self._started, "evaluation": time.monotonic() - federated}
-        summary = self._summary(best) | {"evaluation": evaluation, "seconds": seconds}
-        self.folder.write_summary(summary)
-        if best is None:
-            return Result(
-                torch.empty(0, *self.plan.context.shape), torch.empty(0).long(), summary, self.folder.path
-            )
-        pixels = self.plan.training_data.normalisation.undo(best.images.images).cpu()
-        return Result(
-            pixels.clamp(0, 1) if self.settings.clamp else pixels,
-            best.images.labels,
-            summary,
-            self.folder.path,
+    def _work(self, engine: Engine) -> None:
+        books, assessment = (
+            self.books,
+            Assessment(self.plan, self.folder, self._emit, partial(self._spread, engine)),
         )
+        self._seconds, self._since = self.folder.read_seconds(), time.monotonic()
+        for outcome in self._rounds(engine):
+            scores = self._record(outcome, assessment)
+            assessment.consider(outcome)
+            books.pin(outcome, assessment.best_round())
+        self._clock("rounds")
+        verdict = assessment.conclude()
+        self._clock("evaluation")
+        summary = self._summary(engine, outcome, scores) | verdict.summary
+        report_run(self.folder, summary, self._emit)
+        self.folder.write_summary(summary)
+        books.forget_evaluations()
 
-    def _federate(self) -> None:
-        plan, numbers = self.plan, range(1, self.settings.rounds + 1)
-        checkpoints = Checkpoints(self.folder.checkpoints, self.settings.force_save)
-        engine = LocalEngine(plan.method, [plan.source(k) for k in range(len(plan.clients))], checkpoints)
+    def _rounds(self, engine: Engine) -> Iterator[Outcome]:
+        """The round that was restored, since its set may not be stored yet, and then each new one."""
+        plan, after = self.plan, self.books.restored
+        if after is not None:
+            yield after
+        numbers = range(after.number + 1 if after else 1, self.settings.rounds + 1)
+        images = [images_in_round(plan, number) if plan.clients else 0 for number in numbers]
+        work = [sum(plan.context.client_sizes) + REAL_EXAMPLES_PER_IMAGE * count for count in images]
         meter = Meter.start("Rounds", self._emit)
-        work = [len(plan.training_data) + REAL_EXAMPLES_PER_IMAGE * images_in_round(plan, n) for n in numbers]
-        for outcome in run_rounds(plan.method, engine, checkpoints, meter.split(work)):
-            self._record(outcome)
-            self.assessment.consider(outcome)
+        yield from run_rounds(
+            plan.method, engine, self.books.checkpoints, meter.split(work), after, self._emit
+        )
         meter.close()
 
-    def _record(self, outcome: Outcome) -> None:
+    def _spread(self, engine: Engine, jobs: list[Record], costs: list[float], meter: Meter) -> list[Record]:
+        """Evaluations run wherever the engine has room, and those that are done outlast an interruption."""
+
+        def answer(job: Record, part: Meter) -> Record:
+            here = partial(self.plan.judge.run_trial, job, self.plan.training_data or None, part)
+            result = self.books.evaluation(job, partial(engine.evaluate, job, here))
+            part.fill()
+            return result
+
+        tasks = [partial(answer, *pair) for pair in zip(jobs, meter.split(costs), strict=True)]
+        return self.plan.context.compute.run(tasks, costs, engine.processes)
+
+    def _record(self, outcome: Outcome, assessment: Assessment) -> dict[str, Any]:
+        """Score the server's models, and report the round."""
         context, images = self.plan.context, outcome.state.images
-        specs = {spec.label: spec for spec in (context.model, *self.assessment.specs)}
+        specs = {spec.label: spec for spec in (context.model, *assessment.specs)}
         scores = {
             label: asdict(self.plan.judge.score(context.network(weights, specs[label])))
             for label, weights in outcome.state.models.items()
         }
-        self.rounds.append(
-            {
-                "round": outcome.number,
-                "clients": outcome.clients,
-                "accuracy": scores,
-                "synthetic_images": 0 if images is None else len(images.images),
-                "upload_bytes": outcome.upload_bytes,
-                "seconds": time.monotonic() - self._started,
-            }
-        )
-        self._emit(Measurement("round", self.rounds[-1]))
-        if images is not None:
-            self._save(images, round_tag(outcome.number))
+        self._clock("rounds")
+        values = {
+            "round": outcome.number,
+            "clients": outcome.clients,
+            "accuracy": scores,
+            "synthetic_images": 0 if images is None else len(images.images),
+            "upload_bytes": outcome.upload_bytes,
+        }
+        privacy = self.books.privacy()
+        values |= {"epsilon": privacy["epsilon"]} if privacy else {"seconds": self._seconds["rounds"]}
+        self._emit(Measurement("round", values))
+        return scores
 
-    def _save(self, images: ImageSet, tag: str) -> None:
-        self.folder.save_set(images, tag)
-        try:
-            self.folder.save_grid(images, self.plan.training_data.normalisation, tag)
-        except (OSError, ValueError, MemoryError) as error:  # a picture is not worth a run
-            self._emit(Notice(f"Could not draw {self.folder.grid(tag)}: {error}. The tensors are saved."))
+    def _clock(self, work: str) -> None:
+        now = time.monotonic()
+        self._seconds[work] += now - self._since
+        self._since = now
+        self.folder.write_seconds(self._seconds, self.books.private)
 
-    def _summary(self, best: Candidate | None) -> dict[str, Any]:
-        context, dataset, last = self.plan.context, self.plan.dataset, self.rounds[-1]["accuracy"]
+    def _summary(self, engine: Engine, last: Outcome, scores: dict[str, Any]) -> dict[str, Any]:
+        context, dataset = self.plan.context, self.plan.dataset
         return {
             "format": FORMAT,
             "versions": {"fedglad": version("fedglad"), "torch": str(torch.__version__)},
             "method": self.settings.method,
+            "engine": engine.kind,
             "backend": backend_name(context.compute.device),
             "device": self.settings.device,
             "precision": self.settings.precision,
             "threads": torch.get_num_threads(),
-            "rounds": len(self.rounds),
+            "rounds": last.number,
             "global_model": context.model.label,
-            "global_accuracy": last[context.model.label]["test"],
-            "global_validation_accuracy": last[context.model.label]["validation"],
-            "server_models": {label: score["test"] for label, score in last.items()},
-            "upload_bytes": sum(entry["upload_bytes"] for entry in self.rounds),
-            "privacy": None,
+            "global_accuracy": scores[context.model.label]["test"],
+            "global_validation_accuracy": scores[context.model.label]["validation"],
+            "server_models": {label: score["test"] for label, score in scores.items()},
+            "upload_bytes": last.total_upload_bytes,
+            "left_out": [asdict(absence) for absence in last.absences],
+            "privacy": self.books.privacy(),
             "data": {
                 "name": dataset.name,
                 "classes": list(dataset.classes),
@@ -140,17 +172,32 @@ class Run:
                 "std": list(dataset.std),
                 "preprocessing": dataset.preprocessing,
             },
-            "synthetic_images": 0 if best is None else len(best.images.images),
-            "synthetic_set": best
-            and {
-                "best_round": best.round,
-                "rounds": sorted({origin.round for origin in best.origins}),
-                "tiles": best.images.tiles,
-                "soft_labels": best.images.soft_labels is not None,
-                "clamped": self.settings.clamp,
-            },
-        }
+        } | ({} if self.books.private else {"seconds": self._seconds})
+
+    def _result(self) -> Result:
+        summary, path, dataset = self.folder.read_summary(), self.folder.path, self.plan.dataset
+        if not summary["synthetic_set"]:
+            return Result(torch.empty(0, *self.plan.context.shape), torch.empty(0).long(), summary, path)
+        best = SetStore(path).load(summary["synthetic_set"]["best_round"]).images
+        pixels = Normalisation(dataset.mean, dataset.std).undo(best.images)
+        return Result(pixels.clamp(0, 1) if self.settings.clamp else pixels, best.labels, summary, path)
+
+    @contextmanager
+    def _resumable(self) -> Iterator[None]:
+        advice = f"continue with --out {shlex.quote(str(self.folder.path))} --resume"
+        try:
+            yield
+        except KeyboardInterrupt:
+            self._listener(Notice(f"Stopped. What was finished is kept: {advice}"))
+            raise
+        except Exception as error:
+            if not is_full_disk(error):
+                raise
+            raise RunError(
+                f"There is no space left for {self.folder.path}. Free some, then {advice}"
+            ) from error
 
     def _emit(self, event: Event) -> None:
         self.folder.log(event)
+        self._board(event)
         self._listener(event)

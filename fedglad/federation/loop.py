@@ -1,43 +1,86 @@
 """The round loop, which every method and engine share."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import torch
 
 from fedglad.errors import RunError
+from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.checkpoints import Checkpoints
+from fedglad.federation.context import Context
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.messages import Exchange, Record, Request, Upload
 from fedglad.federation.methods.base import Method, Round
 from fedglad.federation.state import ServerState
+from fedglad.federation.validation import Inspector, LeftOut
 from fedglad.meter import Meter
 from fedglad.seeds import Seed
+
+MOST_NAMED = 20
+
+
+@dataclass(frozen=True)
+class Absence:
+    round: int
+    client: int
+    name: str
+    reason: str
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A finished round."""
+    """A finished round, from which a run can continue."""
 
     number: int
     state: ServerState
     clients: list[int]
+    """Those that answered."""
     upload_bytes: int
+    total_upload_bytes: int = 0
+    absences: list[Absence] = field(default_factory=list)
+    """Of this round and all before it."""
+
+    def record(self) -> Record:
+        values = {
+            "round": self.number,
+            "clients": self.clients,
+            "upload_bytes": [self.upload_bytes, self.total_upload_bytes],
+            "absences": [asdict(absence) for absence in self.absences],
+        }
+        return self.state.record() | Record(values=values)
+
+    @staticmethod
+    def of(record: Record, context: Context) -> "Outcome":
+        values, state = record.values, ServerState.of(record, context.settings.tiles, context.compute.device)
+        sent, total = values["upload_bytes"]
+        absences = [Absence(**absence) for absence in values["absences"]]
+        return Outcome(values["round"], state, values["clients"], sent, total, absences)
 
 
 def run_rounds(
-    method: Method, engine: Engine, checkpoints: Checkpoints, meters: Sequence[Meter]
+    method: Method,
+    engine: Engine,
+    checkpoints: Checkpoints,
+    meters: Sequence[Meter],
+    after: Outcome | None = None,
+    listener: Listener = ignore,
 ) -> Iterator[Outcome]:
     """Run a round for each meter, and yield it once its checkpoint is on disk."""
-    context, state = method.context, method.start()
-    for number, meter in enumerate(meters, start=1):
-        clients = sample_clients(
+    context, inspector = method.context, Inspector(method)
+    last = after or Outcome(0, method.start(), [], 0)
+    for number, meter in enumerate(meters, start=last.number + 1):
+        asked = sample_clients(
             len(context.client_sizes), context.settings.frac, context.seed.at("sample", number)
         )
-        line = _Line(engine, number, clients)
-        state = method.server(state, Round(number, line.ask, context.seed.at("server", number), meter))
-        checkpoints.commit(number, state.record() | Record(values={"round": number}))
-        yield Outcome(number, state, clients, line.upload_bytes)
+        line = _Line(engine, inspector, listener, number, asked, quorum(context.settings.quorum, len(asked)))
+        state = method.server(last.state, Round(number, line.ask, context.seed.at("server", number), meter))
+        total, absences = last.total_upload_bytes + line.upload_bytes, last.absences + line.absences
+        record = Outcome(number, state, line.clients, line.upload_bytes, total, absences).record().dense()
+        checkpoints.commit(number, record)
+        last = Outcome.of(record, context)  # as a resumed run would have it
+        yield last
 
 
 def sample_clients(count: int, fraction: float, seed: Seed) -> list[int]:
@@ -45,22 +88,50 @@ def sample_clients(count: int, fraction: float, seed: Seed) -> list[int]:
     return sorted(torch.randperm(count, generator=seed.generator())[:asked].tolist())
 
 
+def quorum(fraction: float, asked: int) -> int:
+    return max(math.ceil(fraction * asked - 1e-9), 1)
+
+
 @dataclass
 class _Line:
-    """The server's line to one round's clients. It holds them to what each exchange declares."""
+    """The server's line to one round's clients. One that fails is not asked again in that round."""
 
     engine: Engine
+    inspector: Inspector
+    listener: Listener
     round: int
     clients: list[int]
+    quorum: int
+    turn: int = field(default=0, init=False)
     upload_bytes: int = field(default=0, init=False)
+    absences: list[Absence] = field(default_factory=list, init=False)
 
     def ask(self, exchange: Exchange, content: Record, meter: Meter) -> list[Upload]:
-        uploads = self.engine.exchange(Request(self.round, exchange, content), self.clients, meter)
-        for upload in uploads:
-            if undeclared := upload.content.parts.keys() - exchange.uploads:
-                raise RunError(
-                    f"Client {upload.client} sent {', '.join(sorted(undeclared))}, which the exchange "
-                    f"{exchange.name!r} does not declare. Declare it in the method, or stop sending it."
+        self.turn += 1
+        context, request = self.inspector.context, Request(self.round, exchange, content, self.turn)
+        uploads = []
+        for client, answer in zip(
+            self.clients, self.engine.exchange(request, self.clients, meter), strict=True
+        ):
+            try:
+                if isinstance(answer, LeftOut):
+                    raise answer
+                self.inspector.check(request, answer)
+            except LeftOut as reason:
+                self.absences.append(
+                    absence := Absence(self.round, client, self.engine.name(client), str(reason))
                 )
-            self.upload_bytes += upload.content.nbytes
+                self.listener(Notice(f"Round {self.round}: left out {absence.name}: {reason}."))
+            else:
+                uploads.append(
+                    Upload(client, context.client_sizes[client], answer.to(context.compute.device))
+                )
+                self.upload_bytes += answer.nbytes
+        self.clients = [upload.client for upload in uploads]
+        if len(uploads) < self.quorum:
+            named = "".join(f"\n  {one.name}: {one.reason}" for one in self.absences[:MOST_NAMED])
+            raise RunError(
+                f"Round {self.round} is below its quorum: {len(uploads)} answered, and --quorum needs "
+                f"{self.quorum}. Mend the cause or lower --quorum, then continue with --resume.{named}"
+            )
         return uploads

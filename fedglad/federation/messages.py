@@ -1,6 +1,11 @@
 """All that crosses between clients and the server, or is kept by either: tensors plus JSON."""
 
+import hashlib
 import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,12 +20,19 @@ from fedglad.files import check_format
 from stylegan_xl.storage import atomic_path
 
 FORMAT = 1
+MAX_HEADER_BYTES = 32 << 20
 
 Tensors = dict[str, Tensor]
 
 
+class DamagedRecord(InputError):
+    """A file or a message is not a record, or not the one that was written."""
+
+
 @dataclass(frozen=True)
 class Record:
+    """It is stored and sent as safetensors with a checksum, so reading one never runs code."""
+
     parts: dict[str, Tensors] = field(default_factory=dict)
     """Named groups of tensors, such as "weights"."""
     values: dict[str, Any] = field(default_factory=dict)
@@ -32,35 +44,122 @@ class Record:
     def nbytes(self) -> int:
         return sum(tensor.nbytes for part in self.parts.values() for tensor in part.values())
 
+    def to(self, device: torch.device | str) -> "Record":
+        return self._map(lambda tensor: tensor.to(device))
+
+    def dense(self) -> "Record":
+        """Laid out as it would be after storage. A tensor's strides can decide the order of a sum."""
+        return self._map(lambda tensor: tensor.detach().contiguous())
+
+    def under(self, name: str) -> "Record":
+        """This record as a section that can be joined to others."""
+        return Record({f"{name}/{part}": x for part, x in self.parts.items()}, {name: self.values})
+
+    def section(self, name: str) -> "Record":
+        """What `under` put there."""
+        prefix = f"{name}/"
+        parts = {part.removeprefix(prefix): x for part, x in self.parts.items() if part.startswith(prefix)}
+        return Record(parts, self.values[name])
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for piece in _pieces(self._layout(), self.values, self._flat()):
+            digest.update(piece)
+        return digest.hexdigest()
+
     def save(self, path: Path) -> None:
-        flat = {
-            f"{part}/{name}": tensor.contiguous()
-            for part, tensors in self.parts.items()
-            for name, tensor in tensors.items()
-        }
-        header = json.dumps({"format": FORMAT, "values": self.values})
+        flat = self._flat()
         with atomic_path(path) as scratch:
             try:
-                safetensors.torch.save_file(flat, scratch, metadata={"fedglad": header})
+                safetensors.torch.save_file(flat, scratch, metadata=self._metadata(flat))
             except safetensors.SafetensorError as error:
-                raise OSError(f"Cannot write {path}: {error}") from error
+                number = re.search(r"(?:os error|code:) (\d+)", str(error))  # it has no errno of its own
+                raise OSError(number and int(number[1]), f"Cannot write: {error}", str(path)) from error
+
+    def encode(self) -> bytes:
+        flat = self._flat()
+        return safetensors.torch.save(flat, metadata=self._metadata(flat))
 
     @staticmethod
     def load(path: Path, device: torch.device | str = "cpu") -> "Record":
-        parts: dict[str, Tensors] = {}
-        try:
-            with safetensors.safe_open(path, framework="pt") as file:
-                header = json.loads(file.metadata()["fedglad"])
-                for key in file.keys():  # noqa: SIM118 (not a dict)
-                    part, _, name = key.rpartition("/")
-                    parts.setdefault(part, {})[name] = file.get_tensor(key).to(device)
-            version, values = header["format"], header["values"]
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-            raise InputError(
-                f"{path} is damaged or is not a checkpoint. Restore it, or repeat the run."
-            ) from None
-        check_format(path, version, FORMAT)
-        return Record(parts, values)
+        """On a CPU the tensors stay mapped from the file."""
+        damaged = f"{path} is damaged or is not a checkpoint. Restore it, or repeat the run."
+        with _reading(damaged), safetensors.safe_open(path, framework="pt") as file:
+            flat = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
+            record = _assemble(path, file.metadata(), flat)
+        return record.to(device)
+
+    @staticmethod
+    def decode(message: bytes) -> "Record":
+        with _reading("The message is damaged, or is not one of fedglad's."):
+            if (length := int.from_bytes(message[:8], "little")) > MAX_HEADER_BYTES:
+                raise ValueError
+            metadata = json.loads(message[8 : 8 + length])["__metadata__"]
+            return _assemble(Path("The message"), metadata, safetensors.torch.load(message))
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Record":
+        parts = {
+            part: {name: change(x) for name, x in tensors.items()} for part, tensors in self.parts.items()
+        }
+        return Record(parts, self.values)
+
+    def _layout(self) -> dict[str, list[str]]:
+        """safetensors keeps neither order nor empty groups."""
+        return {part: list(tensors) for part, tensors in self.parts.items()}
+
+    def _flat(self) -> Tensors:
+        flat, storages = {}, set()
+        for part, tensors in self.parts.items():
+            for name, tensor in tensors.items():
+                dense = tensor.detach().cpu().contiguous()
+                storage = dense.untyped_storage().data_ptr()
+                flat[f"{part}/{name}"] = dense.clone() if storage in storages else dense  # or it is refused
+                storages.add(storage)
+        return flat
+
+    def _metadata(self, flat: Tensors) -> dict[str, str]:
+        layout = self._layout()
+        header = {"format": FORMAT, "values": self.values, "parts": layout}
+        return {"fedglad": json.dumps(header | {"crc32": _checksum(layout, self.values, flat)})}
+
+
+def _assemble(source: Path, metadata: dict[str, str], flat: Tensors) -> Record:
+    header = json.loads(metadata["fedglad"])
+    if header["format"] != FORMAT:
+        check_format(source, header["format"], FORMAT)
+    layout, values = header["parts"], header["values"]
+    ordered = {(key := f"{part}/{name}"): flat.pop(key) for part, names in layout.items() for name in names}
+    if flat or not isinstance(values, dict) or header["crc32"] != _checksum(layout, values, ordered):
+        raise ValueError
+    return Record(
+        {part: {n: ordered[f"{part}/{n}"] for n in names} for part, names in layout.items()}, values
+    )
+
+
+@contextmanager
+def _reading(complaint: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+        raise DamagedRecord(complaint) from None
+
+
+def _checksum(layout: dict[str, list[str]], values: dict[str, Any], flat: Tensors) -> int:
+    checksum = 0
+    for piece in _pieces(layout, values, flat):
+        checksum = zlib.crc32(piece, checksum)
+    return checksum
+
+
+def _pieces(layout: dict[str, list[str]], values: dict[str, Any], flat: Tensors) -> Iterator[Any]:
+    """A record's whole content, as buffers."""
+    forms = [(str(tensor.dtype), *tensor.shape) for tensor in flat.values()]
+    yield json.dumps([layout, values, forms]).encode()
+    for tensor in flat.values():
+        if tensor.numel():
+            yield tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
 
 
 @dataclass(frozen=True)
@@ -70,6 +169,8 @@ class Exchange:
     name: str
     uploads: frozenset[str]
     """The parts that an answer may hold, of: weights, images, latents, targets, generator."""
+    numbers: frozenset[str] = frozenset()
+    """The values that an answer must hold, each a finite number that is not negative."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +179,21 @@ class Request:
     """Counted from 1."""
     exchange: Exchange
     content: Record
+    turn: int = 1
+    """The exchange's place in its round."""
+
+    def record(self) -> Record:
+        exchange = self.exchange
+        declared = [exchange.name, sorted(exchange.uploads), sorted(exchange.numbers)]
+        values = {"round": self.round, "turn": self.turn, "exchange": declared}
+        return Record(values=values) | self.content.under("content")
+
+    @staticmethod
+    def of(record: Record) -> "Request":
+        name, uploads, numbers = record.values["exchange"]
+        exchange = Exchange(name, frozenset(uploads), frozenset(numbers))
+        number, turn = int(record.values["round"]), int(record.values["turn"])
+        return Request(number, exchange, record.section("content"), turn)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import torch
+
 from fedglad.federation.messages import Record, Tensors
 from fedglad.training.examples import ImageSet
 
@@ -22,6 +24,10 @@ class ServerState:
     pool: dict[Origin, ImageSet] = field(default_factory=dict)
     generator: Tensors = field(default_factory=dict)
     """The generator's weights, if they are being learned."""
+    latents: dict[Origin, Tensors] = field(default_factory=dict)
+    """Of the pool's sets that the server fitted itself. Clients keep their own."""
+    extra: Record = field(default_factory=Record)
+    """Whatever else a method carries from round to round."""
 
     @property
     def weights(self) -> Tensors:
@@ -40,4 +46,27 @@ class ServerState:
         parts = {f"model/{label}": weights for label, weights in self.models.items()}
         for origin, images in self.pool.items():
             parts[f"pool/{origin.round}/{origin.client}"] = {"images": images.images, "labels": images.labels}
-        return Record(parts | {"generator": self.generator}, {"models": list(self.models)})
+        parts |= {f"latents/{origin.round}/{origin.client}": x for origin, x in self.latents.items()}
+        own = Record(parts | {"generator": self.generator}, {"models": list(self.models)})
+        return own | self.extra.under("extra")
+
+    @staticmethod
+    def of(record: Record, tiles: int, device: torch.device) -> "ServerState":
+        """Latents stay mapped from the file, since they are read a chunk at a time."""
+        placed = Record({part: x for part, x in record.parts.items() if not part.startswith("latents/")})
+        parts = placed.to(device).parts
+        return ServerState(
+            {label: parts[f"model/{label}"] for label in record.values["models"]},
+            {
+                origin: ImageSet(tensors["images"], tensors["labels"].cpu(), tiles)
+                for origin, tensors in _by_origin(parts, "pool").items()
+            },
+            parts["generator"],
+            _by_origin(record.parts, "latents"),
+            Record(parts, record.values).section("extra"),
+        )
+
+
+def _by_origin(parts: dict[str, Tensors], kind: str) -> dict[Origin, Tensors]:
+    named = ((part.split("/"), tensors) for part, tensors in parts.items())
+    return {Origin(*map(int, place)): tensors for (first, *place), tensors in named if first == kind}

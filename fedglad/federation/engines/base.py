@@ -1,11 +1,29 @@
-"""What the round loop needs of an engine."""
+"""What a run needs of an engine."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
 
-from fedglad.federation.messages import Request, Upload
+from fedglad.federation.messages import Record, Request
+from fedglad.federation.validation import LeftOut
 from fedglad.meter import Meter
 
+Answer = Record | LeftOut
 
-class Engine(Protocol):
-    def exchange(self, request: Request, clients: list[int], meter: Meter) -> list[Upload]:
-        """Carry a request to the clients, and return their uploads in the same order."""
+
+class Engine(ABC):
+    kind: ClassVar[str]
+    processes = 1
+    """How many share the evaluations."""
+
+    @abstractmethod
+    def exchange(self, request: Request, clients: list[int], meter: Meter) -> list[Answer]:
+        """Carry a request to the clients. Returns each one's upload, or why there is none, in their order."""
+
+    def name(self, client: int) -> str:
+        """What messages call a client."""
+        return f"client {client}"
+
+    def evaluate(self, job: Record, here: Callable[[], Record]) -> Record:
+        """The answer to an evaluation, from another process or from `here`."""
+        return here()

@@ -3,28 +3,48 @@
 from collections.abc import Sequence
 from functools import partial
 
-from fedglad.distillation.source import Source
+from fedglad.distillation.client_data import ClientData
 from fedglad.federation.checkpoints import Checkpoints
-from fedglad.federation.messages import Request, Upload
-from fedglad.federation.methods.base import Method, Turn
+from fedglad.federation.clients import ClientHalf, Confide, discreetly
+from fedglad.federation.engines.base import Answer, Engine
+from fedglad.federation.messages import Record, Request
+from fedglad.federation.methods.base import Method
+from fedglad.federation.validation import LeftOut
 from fedglad.meter import Meter
 
 
-class LocalEngine:
+class LocalEngine(Engine):
     """Idle clients keep their state on disk, so memory follows the jobs that run and not the clients."""
 
-    def __init__(self, method: Method, sources: Sequence[Source], checkpoints: Checkpoints) -> None:
-        self.method, self.sources, self.checkpoints = method, sources, checkpoints
+    kind = "local"
 
-    def exchange(self, request: Request, clients: list[int], meter: Meter) -> list[Upload]:
-        sizes = [len(self.sources[client]) for client in clients]
-        tasks = [partial(self._turn, request, *job) for job in zip(clients, meter.split(sizes), strict=True)]
-        return self.method.context.compute.run(tasks, sizes)
+    def __init__(
+        self,
+        method: Method,
+        sources: Sequence[ClientData],
+        checkpoints: Checkpoints,
+        confide: Confide | None = None,
+    ) -> None:
+        self.half, self.context, self.sources = ClientHalf(method), method.context, sources
+        self.checkpoints, self.confide = checkpoints, confide
 
-    def _turn(self, request: Request, client: int, meter: Meter) -> Upload:
-        data, seed = self.sources[client], self.method.context.seed.at("client", request.round, client)
-        before = self.checkpoints.load_client(client)
-        content, after = self.method.client(Turn(request, client, data, before, seed, meter))
-        if after is not before and after.parts:
-            self.checkpoints.save_client(client, request.round, after)
-        return Upload(client, len(data), content)
+    def exchange(self, request: Request, clients: list[int], meter: Meter) -> list[Answer]:
+        key, sizes = request.record().digest(), [self.context.client_sizes[client] for client in clients]
+        tasks = [
+            partial(self._answer, request, key, client, part)
+            for client, part in zip(clients, meter.split(sizes), strict=True)
+        ]
+        return self.context.compute.run(tasks, sizes, self.processes)
+
+    def take_turn(self, request: Request, client: int, meter: Meter, state: Record) -> tuple[Record, Record]:
+        return self.half.take_turn(request, client, self.sources[client], meter, state)
+
+    def _answer(self, request: Request, key: str, client: int, meter: Meter) -> Answer:
+        try:
+            answer: Answer = self.checkpoints.answer(
+                request, key, client, partial(self.take_turn, request, client, meter)
+            )
+        except LeftOut as absence:
+            answer = discreetly(absence, f"Round {request.round}, {self.name(client)}", self.confide)
+        meter.fill()
+        return answer

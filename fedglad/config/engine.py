@@ -1,0 +1,37 @@
+"""Where clients run, what happens when they fail, and how a run is continued."""
+
+from pathlib import Path
+from typing import Literal
+
+from fedglad.config.base import Settings, option
+
+_GROUP = "Engine"
+
+
+class EngineSettings(Settings):
+    resume: bool = option(
+        False,
+        "Continue the run in --out, with its settings. Start it if there is none.",
+        group=_GROUP,
+        exclude=True,
+    )
+    engine: Literal["auto", "local", "torchrun", "flower"] = option(
+        "auto", "Where clients run. auto is torchrun when that started us, else local.", group=_GROUP
+    )
+    keys: Path | None = option(
+        None, "For flower: the server's folder from `fedglad silo keys`.", group=_GROUP, metavar="DIR"
+    )
+    quorum: float = option(
+        0.5, "The fraction of the clients asked that must answer, or the run stops.", group=_GROUP, gt=0, le=1
+    )
+    deadline: float | None = option(
+        None,
+        "Leave out a client that takes longer than this to answer.  [default: none; 3600 for flower]",
+        group=_GROUP,
+        metavar="SECONDS",
+        gt=0,
+        le=1e7,
+    )
+    max_upload: float = option(
+        2000.0, "Leave out a client whose upload is larger.", group=_GROUP, metavar="MB", gt=0, le=1e9
+    )

@@ -1,0 +1,127 @@
+"""What a run keeps so that it can continue: settings, fingerprints, checkpoints and privacy ledgers."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedglad.config.files import write_config
+from fedglad.data.partition import save_partition
+from fedglad.errors import InputError
+from fedglad.events import Listener, Notice
+from fedglad.experiment.identity import check_continuation, differences, fingerprints
+from fedglad.experiment.plan import Plan
+from fedglad.federation import private
+from fedglad.federation.checkpoints import Checkpoints
+from fedglad.federation.clients import Confide
+from fedglad.federation.loop import Outcome
+from fedglad.federation.messages import Record
+from fedglad.files import read_json, write_json
+from fedglad.privacy.ledger import Account, Ledger
+from fedglad.runs.folder import FORMAT, RunFolder
+
+ACCOUNT = "run"
+
+
+class Books:
+    def __init__(self, plan: Plan, folder: RunFolder, listener: Listener) -> None:
+        self.plan, self.settings, self.folder, self.listener = plan, plan.settings, folder, listener
+        self.private = self.settings.epsilon is not None
+        self.checkpoints = Checkpoints(folder.checkpoints, self.settings.force_save, listener)
+        self.restored: Outcome | None = None
+        self._controls = Checkpoints(folder.place("checkpoints", self.private), True, listener)
+        self._fingerprints = folder.place("fingerprints.json", self.private)
+        self._accounts: list[Account] = []
+        self._confiding = threading.Lock()
+
+    def open(self, tell: Listener) -> bool:
+        """Start the run, or restore it. False if it is finished. A refused or finished run is not written to."""
+        if not self.folder.config.is_file():
+            self._begin()
+            return True
+        planned = check_continuation(self.folder.config, self.settings, tell)
+        self._check_data(tell)
+        if self.folder.summary.is_file() and self.settings.rounds == planned:
+            tell(Notice(f"{self.folder.path} is finished already. These are its stored results."))
+            return False
+        self._accounts = [ledger.account(ACCOUNT) for ledger in self._ledgers()]
+        self._continue()
+        return True
+
+    def account(self, client: int) -> Account | None:
+        return self._accounts[client] if self.private else None
+
+    def privacy(self) -> dict[str, Any] | None:
+        return private.privacy_summary(self.settings, self._accounts) if self.private else None
+
+    @property
+    def confide(self) -> Confide | None:
+        """An error's text can tell of a client's data, so a private run keeps it apart."""
+        return self._note_error if self.private else None
+
+    def pin(self, latest: Outcome, best_round: int | None) -> None:
+        """Keep the checkpoints that hold the latents of the best set and, if they are few, of the latest."""
+        origins = latest.state.origins if self.settings.pool == "last" else []
+        self.checkpoints.pinned = {origin.round for origin in origins} | {best_round or latest.number}
+
+    def evaluation(self, job: Record, work: Callable[[], Record]) -> Record:
+        return (self._controls if job.values["real"] else self.checkpoints).evaluation(job.digest(), work)
+
+    def forget_evaluations(self) -> None:
+        self.checkpoints.forget_evaluations()
+        self._controls.forget_evaluations()
+        with contextlib.suppress(OSError):
+            self._controls.folder.rmdir()
+
+    def _begin(self) -> None:
+        """config.toml comes last: until it is there, nothing has run, and the folder can be started again."""
+        plan = self.plan
+        self.folder.remove_scratch()
+        for client, ledger in enumerate(self._ledgers()):
+            self._accounts.append(ledger.declare(ACCOUNT, private.client_mechanisms(plan.context, client)))
+        found = {"data": fingerprints(plan.dataset, self.settings), "threads": torch.get_num_threads()}
+        write_json(self._fingerprints, {"format": FORMAT} | found)
+        if plan.clients:
+            table = self.folder.place("partition.json", self.private)
+            save_partition(table, plan.dataset, plan.clients, self.settings)
+        write_config(self.folder.config, self.settings)
+
+    def _continue(self) -> None:
+        self.folder.remove_scratch()
+        self.folder.rewind_log(self.settings.rounds + 1)  # so that no notice is joined to a torn line
+        if (record := self.checkpoints.restore()) is not None:
+            self.restored = Outcome.of(record, self.plan.context)
+        done = self.restored.number if self.restored else 0
+        self.folder.summary.unlink(missing_ok=True)
+        write_config(self.folder.config, self.settings)
+        self.folder.rewind_log(done)
+        self.listener(
+            Notice(f"Resuming {self.folder.path}: {done} of {self.settings.rounds} rounds are done.")
+        )
+
+    def _check_data(self, tell: Listener) -> None:
+        then = read_json(self._fingerprints, FORMAT)
+        if changed := differences(then.get("data", {}), fingerprints(self.plan.dataset, self.settings)):
+            raise InputError(
+                f"Cannot resume {self.folder.path}: its {' and '.join(changed)} changed since it began. "
+                "Restore the files that it read, or start a new run."
+            )
+        if then.get("threads") != torch.get_num_threads() and self.plan.context.compute.device.type == "cpu":
+            tell(
+                Notice(
+                    f"The run began on {then.get('threads')} threads, so its result may differ by rounding."
+                )
+            )
+
+    def _ledgers(self) -> list[Ledger]:
+        clients = range(len(self.plan.context.client_sizes) if self.private else 0)
+        return [Ledger(self.folder.ledgers / f"client_{client:05d}.json") for client in clients]
+
+    def _note_error(self, text: str) -> str:
+        path = Path(self.folder.outside.name, "errors.log")
+        with self._confiding, (self.folder.path / path).open("a", encoding="utf-8") as file:
+            file.write(text + "\n")
+        return f"the cause is in {path.as_posix()}"

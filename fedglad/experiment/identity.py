@@ -1,0 +1,81 @@
+"""What makes a run the same run: its settings and its data."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedglad.config.base import flag_name
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import read_config
+from fedglad.data.dataset import Dataset, Split
+from fedglad.errors import InputError
+from fedglad.events import Listener, Notice
+
+ROUNDING = {"device", "jobs", "memory", "sg_batch", "max_physical_batch_size"}
+"""These change a result by rounding at most."""
+FREE = {"engine", "keys", "quorum", "deadline", "max_upload", "logdir", "force_save", "tensorboard"}
+PLACES = {"data_path", "client_dirs", "groups", "generator"}
+"""Files may move: their fingerprints tell whether they are the same."""
+
+_ROWS_AT_ONCE = 1024
+
+
+def fingerprints(dataset: Dataset, settings: DistillSettings) -> dict[str, str]:
+    """A digest of each thing that a run reads, by the name that a message gives it."""
+    splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
+    found = {f"{name} data": split_digest(split) if split else "" for name, split in splits.items()}
+    division = [np.asarray(indices).tolist() for indices in dataset.client_indices or ()]
+    for name, value in (("list of classes", dataset.classes), ("division among clients", division)):
+        found[name] = hashlib.sha256(repr(value).encode()).hexdigest()
+    found["generator"] = generator = settings.generator or ""
+    if Path(generator).is_absolute() and Path(generator).is_file():
+        with Path(generator).open("rb") as file:
+            found["generator"] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found
+
+
+def split_digest(split: Split) -> str:
+    digest = hashlib.sha256(repr(tuple(split.images.shape)).encode())
+    for tensor in (split.labels, *split.images.split(_ROWS_AT_ONCE)):
+        digest.update(tensor.contiguous().numpy())
+    return digest.hexdigest()
+
+
+def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [name for name in now if then.get(name) != now[name]]
+
+
+def check_continuation(config: Path, settings: DistillSettings, listener: Listener) -> int:
+    """Refuse settings that would make another experiment of the run. Returns the rounds that it was to have."""
+    now = settings.model_dump(mode="json")
+    defaults = DistillSettings.model_construct().model_dump(mode="json")  # for settings newer than the run
+    stored = DistillSettings.respell(read_config(config))
+    then = {name: None if now[name] is None else value for name, value in defaults.items()} | stored
+    changed = [name for name in differences(then, now) if name not in FREE | PLACES]
+    if (then["engine"] == "flower") != (now["engine"] == "flower"):
+        changed.append("engine")
+    if now["rounds"] > then["rounds"]:
+        if settings.epsilon is not None:
+            raise InputError(
+                f"--rounds cannot rise from {then['rounds']} in a private run: its noise was set for that "
+                "many. Start a new run, whose ε adds to this one's."
+            )
+        changed.remove("rounds")
+    if refused := [name for name in changed if name not in ROUNDING]:
+        changes = "; ".join(
+            f"{flag_name(name)} was {_show(then[name])}, not {_show(now[name])}" for name in refused
+        )
+        raise InputError(
+            f"Cannot resume {config.parent} with other settings: {changes}. Give only --out and --resume, "
+            "or start a new run."
+        )
+    if changed:
+        names = ", ".join(map(flag_name, changed))
+        listener(Notice(f"With another {names}, the result may differ by rounding from an unbroken run's."))
+    return then["rounds"]
+
+
+def _show(value: object) -> str:
+    return "unset" if value is None else str(value)

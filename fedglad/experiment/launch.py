@@ -1,0 +1,55 @@
+"""From settings to a finished run, on whichever engine they name."""
+
+import os
+import pkgutil
+from collections.abc import Callable
+
+from fedglad.config.distill import DistillSettings
+from fedglad.data.readers.python import TorchDatasets
+from fedglad.errors import InputError
+from fedglad.events import Listener
+from fedglad.experiment.hardware import explaining_memory
+from fedglad.experiment.plan import Plan, make_plan
+from fedglad.experiment.run import Result, Run
+
+Announce = Callable[[Plan], None]
+
+LAUNCHERS = {
+    "local": "fedglad.experiment.launch:run_locally",
+    "torchrun": "fedglad.experiment.cluster:run_on_cluster",
+    "flower": "fedglad.silos.coordinator:run_with_silos",
+}
+
+
+def launch(
+    settings: DistillSettings,
+    listener: Listener,
+    datasets: TorchDatasets | None = None,
+    announce: Announce = lambda plan: None,
+) -> Result:
+    """Start the run, or continue it. `announce` is shown the plan before any long work."""
+    with explaining_memory():
+        return pkgutil.resolve_name(LAUNCHERS[engine_name(settings)])(settings, listener, datasets, announce)
+
+
+def run_locally(
+    settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None, announce: Announce
+) -> Result:
+    announce(plan := make_plan(settings, listener, datasets))
+    return Run(plan.with_real_generator(listener), listener).execute()
+
+
+def is_worker(settings: DistillSettings) -> bool:
+    """Whether another process writes the run's folder, and speaks for the run."""
+    return engine_name(settings) == "torchrun" and int(os.environ["RANK"]) > 0
+
+
+def engine_name(settings: DistillSettings) -> str:
+    started = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
+    if settings.engine == "torchrun" and not started:
+        raise InputError(
+            "--engine torchrun needs torchrun to start it: torchrun --nproc-per-node N -m fedglad distill ..."
+        )
+    if settings.engine == "auto":
+        return "torchrun" if started else "local"
+    return settings.engine

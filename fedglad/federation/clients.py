@@ -1,0 +1,84 @@
+"""A client's turn, wherever it runs, and which of its failures are its own."""
+
+import errno
+import json
+import traceback
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from functools import partial
+from pathlib import Path
+
+from fedglad.compute import Overdue, is_out_of_memory
+from fedglad.distillation.client_data import ClientData
+from fedglad.errors import InputError, RunError
+from fedglad.federation.messages import Record, Request
+from fedglad.federation.methods.base import Method, Turn
+from fedglad.federation.validation import Inspector, LeftOut
+from fedglad.meter import Meter
+from fedglad.privacy.ledger import BudgetExhausted
+
+Confide = Callable[[str], str]
+"""Keeps a text that must not travel, and says where it is."""
+
+CANNOT_PAY = "it cannot pay: its privacy budget is spent"
+
+
+class ClientHalf:
+    """Runs a method's client half. A bad upload is stopped here too, before it is stored or sent."""
+
+    def __init__(self, method: Method) -> None:
+        self.method, self.context, self._inspector = method, method.context, Inspector(method)
+
+    def take_turn(
+        self, request: Request, client: int, data: ClientData, meter: Meter, state: Record
+    ) -> tuple[Record, Record]:
+        """The upload and the new state, or LeftOut."""
+        turn = Turn(
+            request, client, data, state, self.context.seed.at("client", request.round, client), meter
+        )
+        deadline = self.context.settings.deadline
+        try:
+            work = partial(self.method.client, turn)
+            upload, state = work() if deadline is None else self.context.compute.within(deadline, work)
+            self._inspector.check(request, upload)
+        except Overdue:
+            raise LeftOut(f"it gave no answer within --deadline {deadline:g} s", discreet=True) from None
+        except BudgetExhausted as error:
+            raise LeftOut(CANNOT_PAY, discreet=True) from error
+        except Exception as error:
+            if isinstance(error, LeftOut) or _stops_the_run(error):
+                raise
+            raise LeftOut(_describe(error)) from error
+        # The server gets the same values whether or not they have been on a disk or a wire.
+        return Record(upload.parts, json.loads(json.dumps(upload.values))).dense(), state
+
+
+def discreetly(absence: LeftOut, who: str, confide: Confide | None) -> LeftOut:
+    """The absence as the server may hear it. It has no traceback, which would hold the client's tensors."""
+    if confide is None or absence.discreet:
+        return LeftOut(str(absence))
+    return LeftOut(f"it failed; {confide(f'{who}: {absence}')}")
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    """Libraries wrap the system's error in their own, so the whole chain is searched."""
+    while error is not None:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def _stops_the_run(error: Exception) -> bool:
+    """Wrong settings, and a lack of memory or disk, are the fault of no one client."""
+    return isinstance(error, InputError | CancelledError) or is_full_disk(error) or is_out_of_memory(error)
+
+
+def _describe(error: Exception) -> str:
+    text = str(error).partition("\n")[0][:300]
+    if isinstance(error, RunError):
+        return f"it failed: {text.removesuffix('.')}"
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"it crashed with {type(error).__name__}: {text} ({Path(place.filename).name}, line {place.lineno})"
+    )

@@ -1,0 +1,114 @@
+"""Uploads are checked before anything uses them."""
+
+import json
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from fedglad.distillation.spaces import GeneratorSpace
+from fedglad.federation.messages import Record, Request, Tensors
+from fedglad.federation.methods.base import Method
+
+MB = 1e6
+
+Forms = Mapping[str, tuple[torch.dtype, tuple[int, ...]]]
+"""Each tensor's type and shape."""
+
+
+class LeftOut(Exception):
+    """A client has no part in an exchange. The text completes "Left out client 3: ..."."""
+
+    def __init__(self, reason: str, discreet: bool = False) -> None:
+        super().__init__(reason)
+        self.discreet = discreet
+        """Whether the text is known to tell nothing of the client's data."""
+
+
+class Inspector:
+    """It judges form, not intent: finite numbers of the right shape pass, however misleading they are."""
+
+    def __init__(self, method: Method) -> None:
+        self.method, self.context = method, method.context
+
+    def check(self, request: Request, upload: Record) -> None:
+        """Raise LeftOut unless the upload is what the exchange asks for."""
+        exchange = request.exchange
+        check_size(upload.nbytes + len(_strict_json(upload.values)), self.context.settings.max_upload)
+        if undeclared := upload.parts.keys() - exchange.uploads:
+            names = ascii(", ".join(sorted(undeclared))[:60])[1:-1]
+            raise LeftOut(f"it sent {names}, which the exchange {exchange.name!r} does not declare")
+        for name in exchange.numbers:
+            if type(number := upload.values.get(name)) not in (int, float) or not 0 <= number < 1e18:
+                raise LeftOut(f"it sent no valid number of {name}")
+        for part, forms in self._expected(request, upload).items():
+            if _forms(upload.parts.get(part, {})) != forms:
+                raise LeftOut(f"its {part} should have other names, shapes or types")
+        for part, tensors in upload.parts.items():
+            if not _finite(tensors):
+                raise LeftOut(f"it sent NaN or infinite {part}")
+
+    def _expected(self, request: Request, upload: Record) -> dict[str, Forms]:
+        expected: dict[str, Forms] = {
+            part: {name: (torch.float32, shape) for name, shape in shapes.items()}
+            for part, shapes in self.method.upload_shapes(request).items()
+        }
+        if "weights" in request.exchange.uploads and "weights" in request.content.parts:
+            expected.setdefault("weights", _forms(request.content.parts["weights"]))
+        if "labels" in upload.values or upload.parts.keys() & {"images", "latents", "generator"}:
+            expected = self._synthetic_set(upload) | expected
+        return expected
+
+    def _synthetic_set(self, upload: Record) -> dict[str, Forms]:
+        context, settings, labels = self.context, self.context.settings, upload.values.get("labels")
+        if context.renderer is None or not isinstance(labels, list) or not labels:
+            raise LeftOut("it sent a synthetic set without labels, or where none is due")
+        if any(type(label) is not int or not 0 <= label < context.classes for label in labels):
+            raise LeftOut(f"it sent unknown labels: they run from 0 to {context.classes - 1}")
+        if len(labels) > (most := settings.budget or (settings.ipc or 0) * context.classes):
+            raise LeftOut(f"it sent {len(labels):,} images, and at most {most:,} are due")
+        expected: dict[str, Forms] = {}
+        if "latents" in upload.parts:
+            rows = self._one_latent.items()
+            expected["latents"] = {name: (row.dtype, (len(labels), *row.shape[1:])) for name, row in rows}
+        if "images" in upload.parts or not expected:
+            expected["images"] = {"images": (torch.float32, (len(labels), *context.shape))}
+        if "generator" in upload.parts:
+            if not (
+                settings.learns_generator and isinstance(space := context.renderer.space, GeneratorSpace)
+            ):
+                raise LeftOut("it sent a generator, and this run learns none")
+            expected["generator"] = _forms(space.generator.state_dict())
+        return expected
+
+    @cached_property
+    def _one_latent(self) -> Tensors:
+        assert self.context.renderer is not None
+        return self.context.renderer.space.start(torch.zeros(1).long(), [self.context.seed])
+
+
+def check_size(nbytes: int, limit: float) -> None:
+    if nbytes > limit * MB:
+        raise LeftOut(f"its upload of {math.ceil(nbytes / 1e4) / 100:g} MB exceeds --max-upload {limit:g}")
+
+
+def _strict_json(values: dict[str, Any]) -> str:
+    try:
+        return json.dumps(values, allow_nan=False)
+    except (TypeError, ValueError):
+        raise LeftOut("it sent values that are NaN, infinite or not JSON") from None
+
+
+def _forms(tensors: Tensors) -> Forms:
+    return {name: (tensor.dtype, tuple(tensor.shape)) for name, tensor in tensors.items()}
+
+
+def _finite(tensors: Tensors) -> bool:
+    """With one wait for a GPU, however many tensors there are."""
+    try:
+        flags = [tensor.isfinite().all() for tensor in tensors.values()]
+    except RuntimeError:  # a type that PyTorch can store but not test
+        return False
+    return not flags or bool(torch.stack([flag.to(flags[0].device) for flag in flags]).all())
