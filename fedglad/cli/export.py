@@ -1,8 +1,27 @@
 """`fedglad export`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
+
+from fedglad.cli.console import Console
+
+
+def round_number(text: str) -> int | None:
+    """The value of --round. None is the best round."""
+    try:
+        return None if text.strip().lower() == "best" else int(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a round. Give its number, or best.") from None
+
+
+round_option = click.option(
+    "--round", type=round_number, metavar="N|best", help="Of a run, which round's set.  [default: best]"
+)
+client_option = click.option(
+    "--client", type=int, metavar="K", help="Of a run, only this client's images. Clients count from 0."
+)
 
 
 @click.command()
@@ -14,9 +33,15 @@ import click
     help="png writes class folders.  [default: the suffix of --out, else npz]",
 )
 @click.option("--out", type=click.Path(path_type=Path), help="Where to write.  [default: RUN/export.FORMAT]")
-def export(run: Path, file_format: str | None, out: Path | None) -> None:
+@round_option
+@client_option
+@click.option("--normalised", "--normalized", is_flag=True, help="Values as networks see them, not 0 to 1.")
+@click.option("--latents", is_flag=True, help="Also write the latents, and the generator that renders them.")
+def export(run: Path, file_format: str | None, out: Path | None, **choices: Any) -> None:
     """Write a run's synthetic set, with a JSON manifest that describes it."""
     from fedglad.runs.export import export_run
 
-    for path in export_run(run, file_format, out):
+    with Console() as console:
+        written = export_run(run, file_format, out, listener=console, **choices)
+    for path in written:
         click.echo(f"Wrote {path}")

@@ -1,11 +1,12 @@
 """Which networks judge a synthetic set, and how they are trained."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from fedglad.config.base import Settings, option
+from fedglad.errors import suggestion
 from fedglad.models.names import ModelSpec
 
 _CIFAR = "S,AlexNet,ResNet18,VGG11,ViT"
@@ -19,6 +20,9 @@ POOLS = {
 }
 """S stands for the matching model."""
 
+FIGURES = ("accuracy", "balanced-accuracy", "auroc", "worst-recall")
+RECALL_OF = "recall:"
+
 
 class EvaluationSettings(Settings):
     eval_mode: str = option(
@@ -28,6 +32,13 @@ class EvaluationSettings(Settings):
     )
     num_eval: int = option(1, "Fresh networks for each architecture and set.", group="Evaluation", ge=1)
     eval_it: int = option(0, "Evaluate every N rounds as well as the last.", group="Evaluation", ge=0)
+    best_by: str | None = option(
+        None,
+        f"Choose the best round by this figure on validation data: {', '.join(FIGURES)} or "
+        f"{RECALL_OF}CLASS.  [default: accuracy with --eval-it, else the last round]",
+        group="Evaluation",
+        metavar="FIGURE",
+    )
     wait_eval: bool = option(False, "Until the end, evaluate the matching model only.", group="Evaluation")
     eval_recipe: Literal["quick", "reference"] = option(
         "quick", "Adam for a few hundred steps, or GLaD's SGD with weight averaging.", group="Evaluation"
@@ -35,12 +46,43 @@ class EvaluationSettings(Settings):
     epoch_eval_train: int | None = option(
         None, "Epochs of each evaluation.  [default: follows the recipe]", group="Evaluation", ge=1
     )
+    lr_eval: float | None = option(
+        None, "Its rate, for every architecture.  [default: follows the recipe]", group="Evaluation", gt=0
+    )
     batch_test: int = option(128, "Batch size when testing.", group="Evaluation", ge=1)
     soft_labels: bool = option(
         False, "Label the set, and its controls, with the global model's probabilities.", group="Evaluation"
     )
     initial_control: bool = option(False, "Also evaluate the images before any fitting.", group="Evaluation")
     full_control: bool = option(False, "Also evaluate the whole training set.", group="Evaluation")
+    full_epochs: int | None = option(
+        None, "Epochs on it.  [default: 30, or 100 with the reference recipe]", group="Evaluation", ge=1
+    )
+
+    @property
+    def evaluation_interval(self) -> int:
+        """The rounds between evaluations, or 0 for the last alone. --best-by needs some to choose from."""
+        return self.eval_it or int(self.best_by is not None)
+
+    @field_validator("best_by")
+    @classmethod
+    def _known_figure(cls, given: str | None) -> str | None:
+        if given is None:
+            return None
+        if given.lower().startswith(RECALL_OF):
+            return RECALL_OF + given[len(RECALL_OF) :]
+        if (figure := given.strip().lower().replace("_", "-")) not in FIGURES:
+            raise ValueError(
+                f"--best-by cannot be {given!r}.{suggestion(figure, FIGURES)} "
+                f"Choose from: {', '.join(FIGURES)}, {RECALL_OF}CLASS."
+            )
+        return figure
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if self.best_by and self.eval_mode.strip().lower() == "none":
+            raise ValueError("--best-by needs evaluations, and --eval-mode is none. Use --eval-mode S.")
+        return self
 
     @field_validator("eval_mode")
     @classmethod

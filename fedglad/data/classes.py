@@ -12,17 +12,22 @@ from fedglad.events import Listener, Notice
 MAX_CLASSES = 25_000
 
 
-def match_classes(parts: Sequence[Part], listener: Listener) -> tuple[tuple[str, ...], np.ndarray]:
-    """All classes, and the label among them of each image, through all parts in order."""
-    spellings = _common_spellings(parts, listener)
+def match_classes(
+    parts: Sequence[Part], listener: Listener, declared: Sequence[str] = ()
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """All classes, which are the `declared` ones if any are, and each image's label, through all parts."""
+    spellings = _common_spellings([declared, *(part.classes for part in parts)], listener)
     named = [[spellings[name] for name in part.classes] for part in parts]
     agreed = all(names == named[0] for names in named)  # then keep the order that the data declares
     classes = tuple(dict.fromkeys(named[0]) if agreed else in_order(set(spellings.values())))
-    if len(classes) < 2:
-        raise InputError(
-            f"The data has only one class, {classes[0]!r}, and needs at least two. "
-            "For class folders, give the folder that holds them all."
-        )
+    if declared:
+        known = [spellings[name] for name in declared]
+        if strangers := sorted(set(classes) - set(known)):
+            raise InputError(
+                f"The data has classes that were not expected: {some(list(map(repr, strangers)))}. "
+                f"Classes match by name, so name them from: {some(list(map(repr, declared)))}."
+            )
+        classes = tuple(known)
     if len(classes) > MAX_CLASSES:
         raise InputError(
             f"The data has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
@@ -33,7 +38,7 @@ def match_classes(parts: Sequence[Part], listener: Listener) -> tuple[tuple[str,
         np.array([places[name] for name in names], dtype=np.int64)[part.labels]
         for part, names in zip(parts, named, strict=True)
     ]
-    return classes, np.concatenate(labels)
+    return tuple(declared) or classes, np.concatenate(labels)
 
 
 def check_coverage(classes: Sequence[str], train: np.ndarray, test: np.ndarray, listener: Listener) -> None:
@@ -63,10 +68,10 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode())
 
 
-def _common_spellings(parts: Sequence[Part], listener: Listener) -> dict[str, str]:
-    """The class that each name means. Letter case counts only if one part uses it to tell classes apart."""
-    tidy = {name: composed(name).strip() for part in parts for name in part.classes}
-    distinct = [{tidy[name] for name in part.classes} for part in parts]
+def _common_spellings(lists: Sequence[Sequence[str]], listener: Listener) -> dict[str, str]:
+    """The class that each name means. Letter case counts only if one list uses it to tell classes apart."""
+    tidy = {name: composed(name).strip() for names in lists for name in names}
+    distinct = [{tidy[name] for name in names} for names in lists]
     if any(len({name.casefold() for name in names}) < len(names) for names in distinct):
         return tidy
     first: dict[str, str] = {}

@@ -1,6 +1,7 @@
 """The way from settings to a dataset: find the parts, match classes, make splits, decode."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from fedglad.data.decoding import Decoded, Decoder
 from fedglad.data.groups import read_groups
 from fedglad.data.named.sample import sample
 from fedglad.data.partitioners import group_by
-from fedglad.data.readers.own import read_own
+from fedglad.data.readers.own import held_out, read_own
 from fedglad.data.readers.python import TorchDatasets, read_torch_datasets
 from fedglad.data.registry import DATASETS
 from fedglad.data.source import Part, Role, Source
@@ -30,14 +31,65 @@ def load_dataset(
     if not (roles == Role.TRAIN).any():
         raise InputError(f"{source.name} has no training images. Give the path that holds all its splits.")
     classes, labels = match_classes(source.parts, listener)
+    if len(classes) < 2:
+        raise InputError(
+            f"The data has only one class, {classes[0]!r}, and needs at least two. "
+            "For class folders, give the folder that holds them all."
+        )
     groups = read_groups(settings.groups, source.parts) if settings.groups else np.arange(len(labels))
     roles = complete_splits(roles, labels, groups, settings.holdout, listener)
+    dataset = _decode(source, classes, labels, roles, settings, listener)
+    check_coverage(classes, dataset.train.labels.numpy(), dataset.test.labels.numpy(), listener)
+    return dataset
 
+
+def load_training_data(
+    settings: DataSettings, listener: Listener = ignore, classes: Sequence[str] = ()
+) -> Dataset:
+    """A silo's own data: its training split, or all of it if it has no splits. `test` is empty.
+
+    With `classes`, labels are places in that list, of which the data may hold any part.
+    """
+    source = _find_source(settings, listener, None, classes)
+    parts = [part for part in source.parts if part.role == Role.TRAIN]
+    return _load_one_side(replace(source, parts=parts), Role.TRAIN, classes, settings, listener)
+
+
+def load_test_data(
+    settings: DataSettings, listener: Listener = ignore, classes: Sequence[str] = ()
+) -> Dataset:
+    """The mirror of `load_training_data`, for a site that only tests. It keeps any validation split."""
+    settings = settings.model_copy(update={"client_dirs": ()})
+    source = _find_source(settings, listener, None, classes)
+    return _load_one_side(
+        replace(source, parts=held_out(source.parts)), Role.TEST, classes, settings, listener
+    )
+
+
+def _load_one_side(
+    source: Source, needed: Role, classes: Sequence[str], settings: DataSettings, listener: Listener
+) -> Dataset:
+    roles = _for_each_image(source.parts, [part.role for part in source.parts])
+    if (roles == needed).any():
+        dataset = _decode(source, *match_classes(source.parts, listener, classes), roles, settings, listener)
+        if len(dataset.train if needed == Role.TRAIN else dataset.test):
+            return dataset
+    kind = "training" if needed == Role.TRAIN else "test"
+    raise InputError(f"{source.name} has no readable {kind} images. Give the path that holds them.")
+
+
+def _decode(
+    source: Source,
+    classes: tuple[str, ...],
+    labels: np.ndarray,
+    roles: np.ndarray,
+    settings: DataSettings,
+    listener: Listener,
+) -> Dataset:
     decoded = Decoder(source.parts, roles, settings.res or source.side, settings, listener).decode()
     if source.side is None and (decoded.form.sizing or decoded.form.rescales):
         listener(Notice(f"{decoded.form.describe()} --res, --fit and --window change this."))
     places = [np.flatnonzero(decoded.readable & (roles == role)) for role in Role]
-    check_coverage(classes, labels[places[Role.TRAIN]], labels[places[Role.TEST]], listener)
     train, validation, test = (
         Split(torch.from_numpy(decoded.splits[role]), torch.from_numpy(labels[places[role]])) for role in Role
     )
@@ -57,7 +109,9 @@ def load_dataset(
     )
 
 
-def _find_source(settings: DataSettings, listener: Listener, datasets: TorchDatasets | None) -> Source:
+def _find_source(
+    settings: DataSettings, listener: Listener, datasets: TorchDatasets | None, classes: Collection[str] = ()
+) -> Source:
     own_files = settings.data_path is not None or bool(settings.client_dirs)
     if datasets is not None:
         if own_files or settings.dataset is not None:
@@ -65,7 +119,7 @@ def _find_source(settings: DataSettings, listener: Listener, datasets: TorchData
         return read_torch_datasets(datasets, listener)
     if settings.dataset is not None:
         return DATASETS.load(settings.dataset)(settings, listener)
-    return read_own(settings, listener) if own_files else sample()
+    return read_own(settings, listener, classes) if own_files else sample()
 
 
 def _for_each_image(parts: Sequence[Part], values: Sequence[int]) -> np.ndarray:

@@ -6,6 +6,7 @@ from fedglad.distillation.distiller import random_latents
 from fedglad.distillation.latents import chunks
 from fedglad.distillation.source import Source
 from fedglad.distillation.split_backward import Renderer
+from fedglad.errors import InputError
 from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import pack_tiles
@@ -14,6 +15,10 @@ from fedglad.training.tiles import pack_tiles
 def random_real(like: ImageSet, training_data: Source, seed: Seed) -> ImageSet:
     """Real images, drawn without replacement while a class lasts. Each tile gets one of its own."""
     labels, counts = like.labels.unique(return_counts=True)
+    held = torch.tensor(training_data.class_counts())[labels] > 0  # FedDG makes images of every class
+    if not held.any():
+        raise InputError("The training data has none of the set's classes. Name the data that it stands for.")
+    labels, counts = labels[held], counts[held]
     pictures = training_data.reveal(
         dict(zip(labels.tolist(), (counts * like.tiles).tolist(), strict=True)), seed
     )

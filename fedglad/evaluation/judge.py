@@ -1,32 +1,58 @@
-"""Train fresh networks on sets, and score them on real data."""
+"""Train a fresh network on a set, and score it on real data."""
 
-import statistics
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+import math
+from dataclasses import asdict, dataclass, replace
 
+from pydantic import TypeAdapter
+
+from fedglad.errors import RunError
+from fedglad.evaluation.metrics import measure
 from fedglad.evaluation.recipes import evaluation_recipe
 from fedglad.federation.context import Context
+from fedglad.federation.messages import Record
 from fedglad.meter import Meter
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
-from fedglad.training.examples import Examples
-from fedglad.training.inference import accuracy
+from fedglad.runs.sets import as_tensors, from_tensors
+from fedglad.training.examples import Examples, ImageSet
+from fedglad.training.inference import accuracy, predict
 from fedglad.training.trainer import Recipe, train
 
-Contender = Callable[[int], Examples]
-"""The examples for each repeat. A control draws new ones each time."""
+FULL_EPOCHS = {"quick": 30, "reference": 100}
+"""A set's hundreds of epochs would be absurd on all the data, which converges in these."""
+
+RECIPE = TypeAdapter(Recipe)
 
 
 @dataclass(frozen=True)
 class Score:
+    """Accuracies."""
+
     validation: float | None
     test: float
 
 
-Scores = dict[tuple[str, str], list[Score]]
-"""The repeats of each (architecture, set)."""
+@dataclass(frozen=True)
+class Trial:
+    """One network's training. The sets of a repeat share its seed, so comparisons are paired."""
+
+    model: ModelSpec
+    recipe: Recipe
+    repeat: int
+    images: ImageSet | None
+    """None stands for all the training data, which every process has."""
+
+    def record(self, real: bool) -> Record:
+        """The trial as a job that can travel. `real` marks one whose answer depends on clients' data."""
+        values = {
+            "model": self.model.label,
+            "recipe": asdict(self.recipe),
+            "repeat": self.repeat,
+            "real": real,
+        }
+        if self.images is None:
+            return Record(values=values)
+        return Record({"set": as_tensors(self.images)}, values | {"tiles": self.images.tiles})
 
 
 @dataclass(frozen=True)
@@ -35,50 +61,58 @@ class Judge:
     validation: Examples | None
     test: Examples
 
+    @property
+    def pool(self) -> list[ModelSpec]:
+        return self.context.settings.pool_specs(self.context.model)
+
     def score(self, network: Network) -> Score:
-        measure = partial(
-            accuracy, network, batch_size=self.context.settings.batch_test, compute=self.context.compute
+        batch_size, compute = self.context.settings.batch_test, self.context.compute
+        validation = (
+            None if self.validation is None else accuracy(network, self.validation, batch_size, compute)
         )
-        return Score(None if self.validation is None else measure(self.validation), measure(self.test))
+        return Score(validation, accuracy(network, self.test, batch_size, compute))
 
     def recipe(self, spec: ModelSpec, examples: int) -> Recipe:
-        return evaluation_recipe(self.context.settings, spec, examples, self.context.flip)
+        """For a set of this many examples, and for its controls of the same size."""
+        settings = self.context.settings
+        recipe = evaluation_recipe(settings, spec, examples, self.context.flip)
+        return replace(recipe, lr=settings.lr_eval or recipe.lr)
 
-    def compare(self, trials: Mapping[tuple[ModelSpec, str], Contender], meter: Meter) -> Scores:
-        """Score each set under its architecture. Sets share seeds, so comparisons are paired."""
-        repeats = range(self.context.settings.num_eval)
-        jobs = [(spec, name, repeat) for spec, name in trials for repeat in repeats]
-        tasks = [
-            partial(self._trial, spec, trials[spec, name], repeat, part)
-            for (spec, name, repeat), part in zip(jobs, meter.split([1] * len(jobs)), strict=True)
-        ]
-        scores: Scores = {}
-        for (spec, name, _), score in zip(
-            jobs, self.context.compute.run(tasks, [1] * len(tasks)), strict=True
-        ):
-            scores.setdefault((spec.label, name), []).append(score)
-        return scores
+    def full_recipe(self, spec: ModelSpec, examples: int, set_examples: int) -> Recipe:
+        """For all the training data. It never takes fewer steps than the set does."""
+        settings, recipe = self.context.settings, self.recipe(spec, max(set_examples, 1))
+        as_long = math.ceil(recipe.steps(set_examples) / replace(recipe, epochs=1).steps(examples))
+        return replace(recipe, epochs=settings.full_epochs or max(as_long, FULL_EPOCHS[settings.eval_recipe]))
 
-    def _trial(self, spec: ModelSpec, contender: Contender, repeat: int, meter: Meter) -> Score:
-        context, examples = self.context, contender(repeat)
-        seed = context.seed.at("evaluation", spec.label, repeat)
+    def run_trial(self, job: Record, training_data: Examples | None, meter: Meter) -> Record:
+        """Carry out a `Trial.record`. The answer's values are the network's `Marks`."""
+        context, values = self.context, job.values
+        examples = training_data
+        if "set" in job.parts:
+            examples = from_tensors(job.parts["set"], values["tiles"], context.compute.device)
+        assert examples is not None
+        spec = next(spec for spec in self.pool if spec.label == values["model"])
+        seed, recipe = context.seed.at("evaluation", spec.label, values["repeat"]), values["recipe"]
         network = context.fresh_network(seed, spec)
-        recipe = self.recipe(spec, len(examples))
-        train(network, examples, recipe, seed, context.compute, rate_flag="--lr-img", meter=meter)
-        return self.score(network)
+        try:
+            flag = f"--lr-eval from {recipe['lr']:g}"
+            train(
+                network,
+                examples,
+                RECIPE.validate_python(recipe),
+                seed,
+                context.compute,
+                rate_flag=flag,
+                meter=meter,
+            )
+        except RunError as error:
+            raise RunError(f"Could not evaluate {spec.label}. {error}") from error
+        splits = {"validation": self.validation, "test": self.test}
+        return Record(
+            values={name: split and self._figures(network, split) for name, split in splits.items()}
+        )
 
-
-def summarise(scores: Sequence[Score]) -> dict[str, Any]:
-    """Test accuracy's mean, sample deviation and count. One run has no deviation."""
-    tests = [score.test for score in scores]
-    return {
-        "mean": statistics.fmean(tests),
-        "std": statistics.stdev(tests) if len(tests) > 1 else None,
-        "runs": len(tests),
-        "validation_mean": validation_mean(scores),
-    }
-
-
-def validation_mean(scores: Sequence[Score]) -> float | None:
-    known = [score.validation for score in scores if score.validation is not None]
-    return statistics.fmean(known) if known else None
+    def _figures(self, network: Network, split: Examples) -> dict[str, object]:
+        return asdict(
+            measure(*predict(network, split, self.context.settings.batch_test, self.context.compute))
+        )

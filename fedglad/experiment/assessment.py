@@ -1,123 +1,131 @@
-"""The evaluations of a run: along the way, to choose the best round, and at the end, beside the controls."""
+"""A run's sets: each round's is stored and may be evaluated; at the end, the best meets its controls.
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+Nothing is kept in memory between rounds, so a resumed run chooses as an uninterrupted one does.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
-from fedglad.distillation.source import Source
-from fedglad.evaluation import controls
-from fedglad.evaluation.judge import Contender, Scores, summarise, validation_mean
-from fedglad.events import Listener, Measurement
+import stylegan_xl
+from fedglad.distillation.spaces import GeneratorSpace
+from fedglad.evaluation.metrics import merit
+from fedglad.evaluation.panel import Candidate, Panel, Spread
+from fedglad.evaluation.tables import without_real_data
+from fedglad.events import Listener, Notice
 from fedglad.experiment.plan import Plan
 from fedglad.federation.loop import Outcome
-from fedglad.federation.state import Origin
-from fedglad.meter import Meter
-from fedglad.models.names import ModelSpec
-from fedglad.training.examples import ImageSet
+from fedglad.files import write_json
+from fedglad.runs.folder import BEST, FORMAT, RunFolder, round_tag
+from fedglad.runs.grids import save_class_grid
+from fedglad.runs.sets import RoundSet, SetStore, as_tensors, from_tensors
+from fedglad.training.examples import ImageSet, Normalisation
 from fedglad.training.inference import with_soft_labels
-
-SYNTHETIC = "synthetic"
+from stylegan_xl.catalogue import fresh_layout
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """One round's set, labelled as it would be exported."""
-
-    round: int
-    origins: list[Origin]
-    images: ImageSet
-    label: Callable[[ImageSet], ImageSet]
-    """Gives a control the same kind of labels."""
-    scores: Scores
+class Verdict:
+    images: ImageSet | None
+    """The best set, if the run made any."""
+    summary: dict[str, Any]
+    """The entries of summary.json that describe it."""
 
 
 class Assessment:
-    def __init__(self, plan: Plan, listener: Listener) -> None:
-        self.plan, self.listener = plan, listener
-        self.specs = plan.settings.pool_specs(plan.context.model)
-        self.best: Candidate | None = None
+    def __init__(
+        self, plan: Plan, folder: RunFolder, listener: Listener, spread: Spread | None = None
+    ) -> None:
+        self.plan, self.settings, self.folder, self.listener = plan, plan.settings, folder, listener
+        self.specs, self.store = plan.judge.pool, SetStore(folder.path)
+        private, real = self.settings.epsilon is not None, plan.training_data or None
+        self.panel = Panel(plan.judge, real, listener, plan.context.renderer, private, spread)
+        self._latest = self.settings.rounds
+        if self.settings.evaluation_interval and plan.judge.validation is None and plan.method.distils:
+            listener(
+                Notice("There is no validation data, so the best round is the last. --holdout makes some.")
+            )
 
     def consider(self, outcome: Outcome) -> None:
-        """Keep this round's set if it is the best so far on validation data or, failing that, the latest."""
-        settings, images = self.plan.settings, outcome.state.images
-        if images is None:
+        """Store this round's set, and evaluate it if that is due. Doing so again does no harm."""
+        context, self._latest = self.plan.context, outcome.number
+        if (kept := RoundSet.of(outcome.number, outcome.state)) is None:
+            self.store.discard(outcome.number)
             return
-        label = self._labeller(outcome)
-        candidate = Candidate(outcome.number, outcome.state.origins, label(images), label, {})
-        choosing = bool(self.specs) and 0 < settings.eval_it < settings.rounds
-        if choosing and (outcome.number % settings.eval_it == 0 or outcome.number == settings.rounds):
-            specs = self.specs[:1] if settings.wait_eval else self.specs
-            self._evaluate(candidate, specs, {}, f"Evaluating round {outcome.number}")
-        if self.best is None or self._merit(candidate) >= self._merit(self.best):
-            self.best = candidate
+        if self.settings.soft_labels:
+            teacher = context.network(outcome.state.weights)
+            labelled = with_soft_labels(kept.images, teacher, self.settings.batch_test, context.compute)
+            kept = replace(kept, images=labelled, teacher=outcome.state.weights)
+        self._keep_generator()
+        self.store.save(kept)
+        self._draw(kept.images, round_tag(kept.round))
+        if self._is_due(kept.round):
+            specs = self.specs[:1] if self.settings.wait_eval else self.specs
+            scores = self.panel.scores(Candidate(kept.images, kept.round), specs)
+            self.store.save_description(replace(kept, scores=scores))
 
-    def conclude(self) -> dict[str, Any]:
-        """The best set's results under each architecture, beside its controls'."""
-        if self.best is None:
-            return {}
-        self._evaluate(self.best, self.specs, self._controls(self.best), "Evaluating")
-        results: dict[str, Any] = {}
-        for spec in self.specs:
-            row = {
-                name: summarise(runs)
-                for (label, name), runs in self.best.scores.items()
-                if label == spec.label
-            }
-            row["ior"] = row[SYNTHETIC]["mean"] - row["random_real"]["mean"]
-            row["recipe"] = asdict(self.plan.judge.recipe(spec, len(self.best.images)))
-            if "full" in row:
-                row["full"]["recipe"] = asdict(self.plan.judge.recipe(spec, len(self.plan.training_data)))
-            results[spec.label] = row
-        return results
+    def best_round(self) -> int | None:
+        """So far: the best on validation data or, failing that, the latest that made a set."""
+        rounds = [number for number in self.store.rounds() if number <= self._latest]
+        return max(rounds, key=lambda number: (self._merit(number), number), default=None)
 
-    def _merit(self, candidate: Candidate) -> float:
-        runs = candidate.scores.get((self.specs[0].label, SYNTHETIC), []) if self.specs else []
-        mean = validation_mean(runs)
+    def conclude(self) -> Verdict:
+        self._latest = self.settings.rounds
+        if (number := self.best_round()) is None:
+            if self.plan.method.distils:
+                self.listener(
+                    Notice("No client that was asked had a class to distil. Raise --frac or --budget.")
+                )
+            return Verdict(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}})
+        best = self.store.load(number)
+        images = from_tensors(as_tensors(best.images), best.images.tiles, self.plan.context.compute.device)
+        self.store.save_tensors(images, BEST)
+        self._draw(images, BEST)
+        teacher = self.plan.context.network(best.teacher) if best.teacher else None
+        evaluation = self.panel.results(Candidate(images, number, teacher, best.scores))
+        if self.panel.private and evaluation != (covered := without_real_data(evaluation)):
+            path = self.folder.outside / "controls.json"
+            write_json(path, {"format": FORMAT, "evaluation": evaluation})
+            self.listener(
+                Notice(f"The controls of real images are outside the guarantee. They are in {path}.")
+            )
+            evaluation = covered
+        described = {
+            "best_round": number,
+            "chosen_by": self._figure if self._merit(number) >= 0 else None,
+            "rounds": sorted({origin.round for origin in best.sizes}),
+            "tiles": images.tiles,
+            "soft_labels": images.soft_labels is not None,
+            "clamped": self.settings.clamp,
+        }
+        summary = {
+            "synthetic_images": len(images.labels),
+            "synthetic_set": described,
+            "evaluation": evaluation,
+        }
+        return Verdict(images, summary)
+
+    @property
+    def _figure(self) -> str:
+        return self.settings.best_by or "accuracy"
+
+    def _is_due(self, number: int) -> bool:
+        interval, last = self.settings.evaluation_interval, self.settings.rounds
+        return bool(self.specs) and 0 < interval < last and (number % interval == 0 or number == last)
+
+    def _merit(self, number: int) -> float:
+        repeats = self.store.scores(number).get(self.specs[0].label, []) if self._is_due(number) else []
+        mean = merit(repeats, self._figure, self.plan.dataset.classes)
         return -1.0 if mean is None else mean
 
-    def _evaluate(
-        self, candidate: Candidate, specs: list[ModelSpec], others: dict[str, Contender], task: str
-    ) -> None:
-        contenders: dict[str, Contender] = {SYNTHETIC: lambda repeat: candidate.images, **others}
-        trials = {
-            (spec, name): contender
-            for spec in specs
-            for name, contender in contenders.items()
-            if (spec.label, name) not in candidate.scores
-        }
-        if not trials:
-            return
-        meter = Meter.start(task, self.listener)
-        scores = self.plan.judge.compare(trials, meter)
-        meter.close()
-        candidate.scores.update(scores)
-        for (label, name), runs in scores.items():
-            values = {"round": candidate.round, "model": label, "set": name, **summarise(runs)}
-            self.listener(Measurement("evaluation", values))
+    def _keep_generator(self) -> None:
+        space, path = self.panel.renderer and self.panel.renderer.space, self.store.generator
+        if isinstance(space, GeneratorSpace) and fresh_layout(self.settings.generator) and not path.exists():
+            stylegan_xl.save(space.generator, path)
 
-    def _controls(self, best: Candidate) -> dict[str, Contender]:
-        plan, context = self.plan, self.plan.context
-        real, renderer, seed = (
-            Source(plan.training_data, context.classes, context.compute),
-            context.renderer,
-            context.seed,
-        )
-        assert renderer is not None
-        chosen: dict[str, Contender] = {
-            "random_real": lambda repeat: best.label(
-                controls.random_real(best.images, real, seed.at("real", repeat))
-            )
-        }
-        if plan.settings.initial_control:
-            unfitted = best.label(controls.unfitted(best.images, renderer, seed.at("initial")))
-            chosen["initial"] = lambda repeat: unfitted
-        if plan.settings.full_control:
-            chosen["full"] = lambda repeat: plan.training_data
-        return chosen
-
-    def _labeller(self, outcome: Outcome) -> Callable[[ImageSet], ImageSet]:
-        context = self.plan.context
-        if not context.settings.soft_labels:
-            return lambda images: images
-        teacher = context.network(outcome.state.weights)
-        return lambda images: with_soft_labels(images, teacher, context.settings.batch_test, context.compute)
+    def _draw(self, images: ImageSet, tag: str) -> None:
+        dataset, path = self.plan.dataset, self.store.picture(tag)
+        try:
+            pixels = Normalisation(dataset.mean, dataset.std).undo(images.images.cpu())
+            save_class_grid(pixels, images.labels, path)
+        except (OSError, ValueError, MemoryError) as error:  # a picture is not worth a run
+            self.listener(Notice(f"Could not draw {path}: {error}. The tensors are saved."))

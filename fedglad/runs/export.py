@@ -1,124 +1,93 @@
 """A run's synthetic set in a form that opens without fedglad, beside a manifest that says how to use it."""
 
-import hashlib
-import re
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors.torch
-import torch
-from PIL import Image
 from torch import Tensor
 
-from fedglad.config.files import read_config
 from fedglad.errors import InputError
-from fedglad.files import read_json, write_json
-from fedglad.runs.folder import BEST, RunFolder
+from fedglad.events import Listener, Notice, ignore
+from fedglad.files import write_json
+from fedglad.runs import manifest as manifests
+from fedglad.runs.grids import as_levels
+from fedglad.runs.latents import RunLatents, read_latents
+from fedglad.runs.pictures import save_pictures
+from fedglad.runs.reading import fitting_together, read_run
+from fedglad.runs.sets import as_tensors
+from fedglad.runs.stored import StoredSet
+from fedglad.runs.tensors import FILE_FORMATS, save_tensors
 from fedglad.training.examples import Normalisation
-from stylegan_xl.storage import atomic_path
 
-FORMAT = 1
-KIND = "fedglad export"
-FILE_FORMATS = ("npz", "pt", "safetensors")
-LOCAL_SETTINGS = {"data_path", "client_dirs", "groups", "logdir"}
-"""Paths on the machine that ran, which an export is not to publish."""
+LATENT_FILES = ("latents.safetensors", "generator.safetensors")
 
 
-def export_run(run: Path, file_format: str | None = None, out: Path | None = None) -> tuple[Path, Path]:
-    """Write the set that the run evaluated. Returns its path and the manifest's."""
-    folder = RunFolder(run)
-    summary = folder.read_summary()
-    file_format, out = _destination(run, file_format, out)
-    try:
-        if not summary["synthetic_images"]:
-            raise InputError(
-                f"{run} has no images to export: it ran {summary['method']}. Use --method fedglad."
-            )
-        tensors = _tensors(folder, summary)
-        manifest = _manifest(tensors, summary, read_config(folder.config))
-    except (KeyError, TypeError, RuntimeError):
+def export_run(
+    run: Path,
+    file_format: str | None = None,
+    out: Path | None = None,
+    *,
+    round: int | None = None,
+    client: int | None = None,
+    normalised: bool = False,
+    latents: bool = False,
+    listener: Listener = ignore,
+) -> list[Path]:
+    """Write a set, by default the one that the run evaluated. Returns all its paths, its own first."""
+    choices = {f"_round{round}": round is not None, f"_client{client}": client is not None}
+    name = "export" + "".join(part for part, chosen in choices.items() if chosen) + "_normalised" * normalised
+    file_format, out = _destination(run, name, file_format, out)
+    if normalised and file_format == "png":
         raise InputError(
-            f"The files in {run} do not fit together. Restore them, or repeat the run."
-        ) from None
-
+            "A PNG holds pixels, not normalised values. Choose another --format, or drop --normalised."
+        )
+    stored = read_run(run, round, client)
+    with fitting_together(run):
+        found = read_latents(stored) if latents else None
+    tensors = as_tensors(stored.images) | {"images": stored.scaled(normalised)}
     if file_format == "png":
-        _write_folders(out, tensors, manifest)
-        return out, out / "manifest.json"
-    beside = out.with_suffix(".json") if out.suffix.lower() == f".{file_format}" else Path(f"{out}.json")
-    files = _files_sharing(beside, out, manifest["sha256"]) | {out.name: file_format}
-    with atomic_path(out) as scratch, scratch.open("wb") as file:
-        if file_format == "npz":
-            arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in tensors.items()}
-            np.savez_compressed(file, **arrays)
-        elif file_format == "pt":
-            torch.save(tensors, file)
-        else:
-            file.write(safetensors.torch.save(tensors))
-    write_json(beside, manifest | {"files": files})
-    return out, beside
+        return _write_folders(out, stored, tensors, found, listener)
+
+    manifest, beside = _manifest(stored, tensors, normalised), manifests.beside(out, file_format)
+    extras = [beside.with_suffix(f".{name}") for name in LATENT_FILES] if found else []
+    manifest |= _shared_entries(beside, out, extras, manifest["sha256"])
+    manifest["files"][out.name] = file_format
+    save_tensors(out, file_format, tensors)
+    write_json(beside, manifest | ({"latents": found.save(*extras)} if found else {}))
+    return [out, beside, *extras]
 
 
-def _destination(run: Path, file_format: str | None, out: Path | None) -> tuple[str, Path]:
+def _destination(run: Path, name: str, file_format: str | None, out: Path | None) -> tuple[str, Path]:
     suffix = out.suffix.lower().lstrip(".") if out else ""
     if suffix in FILE_FORMATS and file_format not in (None, suffix):
         raise InputError(f"--format is {file_format}, but {out} ends in .{suffix}. Make them agree.")
     file_format = file_format or (suffix if suffix in FILE_FORMATS else "npz")
     if file_format == "png":
-        return file_format, out or run / "export"
+        return file_format, out or run / name
     out = out or run
-    return file_format, out / f"export.{file_format}" if out.is_dir() else out
+    return file_format, out / f"{name}.{file_format}" if out.is_dir() else out
 
 
-def _tensors(folder: RunFolder, summary: dict[str, Any]) -> dict[str, Tensor]:
-    data, described = summary["data"], summary["synthetic_set"]
-    pixels = Normalisation(data["mean"], data["std"]).undo(folder.load_tensor("images", BEST))
-    tensors = {
-        "images": pixels.clamp(0, 1) if described["clamped"] else pixels,
-        "labels": folder.load_tensor("labels", BEST).long().view(len(pixels)),
-    }
-    if described["soft_labels"]:
-        tensors["soft_labels"] = folder.load_tensor("soft_labels", BEST)
-    return tensors
-
-
-def _manifest(
-    tensors: dict[str, Tensor], summary: dict[str, Any], settings: dict[str, Any]
-) -> dict[str, Any]:
-    images, data, tiles = tensors["images"], summary["data"], summary["synthetic_set"]["tiles"]
-    if "generator" in settings:
-        settings = settings | {"generator": Path(settings["generator"]).name}
-    manifest = {
-        "format": FORMAT,
-        "kind": KIND,
-        "sha256": hashlib.sha256(
-            b"".join(tensor.numpy().tobytes() for tensor in tensors.values())
-        ).hexdigest(),
+def _manifest(stored: StoredSet, tensors: dict[str, Tensor], normalised: bool) -> dict[str, Any]:
+    images, statistics = tensors["images"], stored.manifest["normalisation"]
+    ends = images.new_tensor([0, 1]).view(2, 1, 1, 1)
+    if normalised:
+        ends = Normalisation(statistics["mean"], statistics["std"]).apply(ends)
+    manifest = stored.manifest | {
+        "sha256": manifests.digest(tensors),
         "images": {
             "key": "images",
             "dtype": "float32",
             "layout": "NCHW",
             "shape": list(images.shape),
-            "range": [0.0, 1.0],
+            "scale": "normalised" if normalised else "pixels",
+            "range": [float(ends.min()), float(ends.max())],
             "observed_range": [float(images.min()), float(images.max())],
         },
         "labels": {"key": "labels", "dtype": "int64", "meaning": "places in classes"},
-        "classes": data["classes"],
-        "normalisation": {"mean": data["mean"], "std": data["std"], "formula": "(image - mean) / std"},
-        "preprocessing": data["preprocessing"],
-        "tiles": tiles,
-        "evaluation": summary["evaluation"],
-        "privacy": summary["privacy"],
-        "provenance": {
-            "data": data["name"],
-            "versions": summary["versions"],
-            "rounds": summary["synthetic_set"]["rounds"],
-            "settings": {name: value for name, value in settings.items() if name not in LOCAL_SETTINGS},
-        },
     }
-    if tiles > 1:
+    if stored.images.tiles > 1:
         manifest["tile_use"] = (
             "Cut each image into a square of tiles, row by row, and enlarge each bilinearly."
         )
@@ -127,49 +96,65 @@ def _manifest(
     return manifest
 
 
-def _files_sharing(manifest: Path, out: Path, sha256: str) -> dict[str, str]:
-    """The other exports that a manifest describes. It is replaced only if that wrongs none of them."""
-    if not manifest.exists():
-        if out.exists():
-            raise InputError(f"{out} exists and is not an export. Choose another --out, or delete it.")
-        return {}
+def _shared_entries(manifest: Path, out: Path, extras: list[Path], sha256: str) -> dict[str, Any]:
+    """What an existing manifest says of other files. It is replaced only if that wrongs none of them."""
     try:
-        old = read_json(manifest, FORMAT)
+        old = manifests.read_manifest(manifest) if manifest.exists() else {"files": {}}
     except InputError:
-        old = {}
-    if old.get("kind") == KIND and isinstance(files := old.get("files"), dict):
-        others = {
-            name: kind for name, kind in files.items() if name != out.name and (out.parent / name).exists()
-        }
-        if not others or old.get("sha256") == sha256:
-            return others
-    raise InputError(
-        f"The manifest would replace {manifest}, which belongs to other files. Choose another --out."
+        raise _in_the_way(manifest) from None
+    for path in (out, *extras):
+        if path.exists() and not (path.name in old["files"] or (path in extras and "latents" in old)):
+            raise _in_the_way(path)
+    others = {
+        name: kind for name, kind in old["files"].items() if name != out.name and (out.parent / name).exists()
+    }
+    if old.get("sha256") == sha256:
+        return {"files": others} | ({"latents": old["latents"]} if "latents" in old else {})
+    if others or ("latents" in old and not extras):
+        raise _in_the_way(manifest)
+    return {"files": {}}
+
+
+def _in_the_way(path: Path) -> InputError:
+    return InputError(
+        f"This export would replace {path}, which belongs to other files. Choose another --out."
     )
 
 
-def _write_folders(out: Path, tensors: dict[str, Tensor], manifest: dict[str, Any]) -> None:
+def _write_folders(
+    out: Path, stored: StoredSet, tensors: dict[str, Tensor], found: RunLatents | None, listener: Listener
+) -> list[Path]:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder. Choose another --out, or delete it.")
+    pixels = tensors["images"]
+    clipped = float(((pixels < 0) | (pixels > 1)).float().mean())
+    if clipped:
+        listener(
+            Notice(f"{clipped:.1%} of the values lie beyond black or white. PNG clips them; npz does not.")
+        )
+    manifest = _manifest(stored, tensors | {"images": as_levels(pixels) / 255}, normalised=False)
+    manifest["images"] = {
+        "dtype": "uint8",
+        "layout": "one PNG file for each image; shape is NCHW",
+        "shape": list(pixels.shape),
+        "scale": "pixels",
+        "range": [0, 255],
+        "clipped": clipped,
+    }
+    manifest["labels"] = {"meaning": "the place of an image's folder in folders"}
+    if "soft_labels" in tensors:
+        manifest["soft_labels"] = {
+            "layout": manifest["soft_labels"]["layout"],
+            "values": tensors["soft_labels"].tolist(),
+        }
     out.parent.mkdir(parents=True, exist_ok=True)
-    # Numbered, so that sorting the folders gives the labels, and no class name can collide or leave `out`.
-    digits = len(str(len(manifest["classes"]) - 1))
-    folders = [
-        f"{i:0{digits}d}_" + re.sub(r"[^\w-]+", "_", name)[:60] for i, name in enumerate(manifest["classes"])
-    ]
-    files = [f"{folders[label]}/{row:06d}.png" for row, label in enumerate(tensors["labels"].tolist())]
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as scratch:
         root = Path(scratch) / "export"
-        for name, image in zip(files, tensors["images"], strict=True):
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            levels = (image.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).squeeze(2)
-            Image.fromarray(levels.numpy()).save(root / name)
-        manifest = manifest | {"folders": folders, "files": dict.fromkeys(files, "png")}
-        manifest["images"] = {"dtype": "uint8", "range": [0, 255], "shape": manifest["images"]["shape"]}
-        manifest["labels"] = {"meaning": "the place of an image's folder in folders"}
-        if "soft_labels" in tensors:
-            manifest["soft_labels"] = manifest["soft_labels"] | {"values": tensors["soft_labels"].tolist()}
-        write_json(root / "manifest.json", manifest)
+        manifest |= save_pictures(root, pixels, tensors["labels"], manifest["classes"])
+        if found:
+            manifest["latents"] = found.save(*(root / name for name in LATENT_FILES))
+        write_json(root / manifests.IN_FOLDER, manifest)
         if out.exists():
             out.rmdir()
         shutil.move(root, out)
+    return [out, out / manifests.IN_FOLDER, *(out / name for name in LATENT_FILES if found)]

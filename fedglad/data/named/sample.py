@@ -6,8 +6,9 @@ from fedglad.data.named.mnist import fashion_source
 from fedglad.data.readers.arrays import read_arrays
 from fedglad.data.source import Source
 
+SAMPLE_NAME = "Fashion-MNIST (bundled sample)"
 SAMPLE_PATH = Path(__file__).with_name("fashion-mnist-sample.npz")
 
 
 def sample() -> Source:
-    return fashion_source("Fashion-MNIST (bundled sample)", read_arrays(SAMPLE_PATH))
+    return fashion_source(SAMPLE_NAME, read_arrays(SAMPLE_PATH))

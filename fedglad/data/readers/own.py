@@ -1,6 +1,6 @@
 """Finding out how the data at a path is stored."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,11 +18,12 @@ _PICTURES_IN_DOCUMENTATION = 20
 """With more image files than this, a folder is class folders, whatever else it holds."""
 
 
-def read_own(settings: DataSettings, listener: Listener) -> Source:
+def read_own(settings: DataSettings, listener: Listener, known_classes: Collection[str] = ()) -> Source:
     if settings.client_dirs:
         return _read_clients(settings, listener)
     assert settings.data_path is not None
-    return Source(settings.data_path.resolve().name, read_tree(open_tree(settings.data_path), listener))
+    parts = read_tree(open_tree(settings.data_path), listener, known_classes)
+    return Source(settings.data_path.resolve().name, parts)
 
 
 def read_tree(tree: Tree, listener: Listener, known_classes: Collection[str] = ()) -> list[Part]:
@@ -70,20 +71,21 @@ def _read_clients(settings: DataSettings, listener: Listener) -> Source:
     ]
     known_classes = {top for folders in tops if len(folders) > 1 for top in folders}
     sites = [read_tree(tree, listener, known_classes) for tree in trees]
-    held_out = _held_out(sites.pop(), listener) if settings.data_path else []
-    parts = [replace(part, client=client) for client, site in enumerate(sites) for part in site]
-    return Source(some([path.name for path in settings.client_dirs], 3), parts + held_out)
-
-
-def _held_out(parts: list[Part], listener: Listener) -> list[Part]:
-    """The test data that goes with clients' folders: its test and validation splits, or else all of it."""
-    if len({part.role for part in parts}) == 1:
-        return [replace(part, role=Role.TEST) for part in parts]
-    if any(part.role == Role.TRAIN for part in parts):
+    offered = sites.pop() if settings.data_path else []
+    if len(tests := held_out(offered)) < len(offered):
         listener(
             Notice("The training split at --data-path is not used: --client-dirs gives the training data.")
         )
-    return [part for part in parts if part.role != Role.TRAIN]
+    parts = [replace(part, client=client) for client, site in enumerate(sites) for part in site]
+    return Source(some([path.name for path in settings.client_dirs], 3), parts + tests)
+
+
+def held_out(parts: Sequence[Part]) -> list[Part]:
+    """The parts of data that serves only for testing: its test and validation splits, or else all of it."""
+    kept = [part for part in parts if part.role != Role.TRAIN] or list(parts)
+    if any(part.role == Role.TEST for part in kept):
+        return kept
+    return [replace(part, role=Role.TEST) for part in kept]
 
 
 def _check_apart(paths: list[Path]) -> None:

@@ -1,0 +1,76 @@
+"""`fedglad evaluate`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedglad.cli.console import Console
+from fedglad.cli.export import client_option, round_option
+from fedglad.cli.options import GroupedCommand, config_option, plugin_option, setting_flag
+from fedglad.config.base import named_code
+from fedglad.config.distill import DistillSettings
+from fedglad.config.evaluate import FLAGS, relevant
+from fedglad.config.files import read_config
+from fedglad.errors import InputError
+from fedglad.evaluation.tables import detail_lines, evaluation_lines, printable, traits
+
+
+def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
+    for name in reversed(FLAGS):
+        setting_flag(name, DistillSettings.model_fields[name])(command)
+    return command
+
+
+@click.command(cls=GroupedCommand)
+@click.argument("path", type=click.Path(path_type=Path))
+@round_option
+@client_option
+@click.option("--hard-labels", is_flag=True, help="Ignore the set's soft labels.")
+@click.option(
+    "--test-only", is_flag=True, help="--data-path holds no training data, so there are no controls."
+)
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.json", help="Save the results."
+)
+@config_option
+@plugin_option
+@_setting_flags
+def evaluate(
+    path: Path, out: Path | None, config: Path | None, plugins: tuple[str, ...], **choices: Any
+) -> None:
+    """Train fresh networks on a synthetic set and on its controls, and test them on real data.
+
+    PATH is a run's folder, an export, or an images_best.pt beside its labels_best.pt. Settings resolve as
+    defaults < those that made the set < --config < flags, so a run alone repeats its own evaluation.
+    """
+    from fedglad.experiment.hardware import explaining_memory
+    from fedglad.experiment.reassessment import KIND, reassess, save_results
+    from fedglad.runs.manifest import is_kind
+
+    flags = {name: value for name in FLAGS if (value := choices.pop(name)) != ()}
+    given = DistillSettings.merge(
+        relevant(DistillSettings.respell(read_config(config))) if config else {}, flags
+    )
+    if out is not None:
+        if out.exists() and not is_kind(out, KIND):
+            raise InputError(f"{out} exists and is not an evaluation. Choose another --out, or delete it.")
+        out.parent.mkdir(parents=True, exist_ok=True)
+    with Console() as console, explaining_memory():
+        results = reassess(path, given, plugins=(*plugins, *named_code(flags)), listener=console, **choices)
+    click.echo("\n".join(_lines(path, results)))
+    if out is not None:
+        click.echo("".join(f"\nWrote {written}" for written in save_results(results, path, out)))
+
+
+def _lines(path: Path, results: dict[str, Any]) -> list[str]:
+    described, data, evaluation = results["synthetic_set"], results["data"], results["evaluation"]
+    choices = [f"{name} {described[name]}" for name in ("round", "client") if described[name] is not None]
+    return [
+        f"Set   {path}: {', '.join(choices + traits(described))}",
+        f"Data  {printable(data['name'])}: {data['test_images']:,} test images",
+        "",
+        *evaluation_lines(evaluation, results["synthetic_images"]),
+        *detail_lines(evaluation, data["classes"]),
+    ]

@@ -1,0 +1,37 @@
+"""The settings of `fedglad evaluate`: some of `distill`'s, laid over those that made the set."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fedglad.config.distill import DistillSettings
+
+SOURCE = ("dataset", "data_path", "client_dirs", "groups")
+DATA = (*SOURCE, "res", "fit", "window", "flip", "holdout")
+NETWORKS = ("eval_mode", "model", "width", "depth", "norm", "model_options")
+RECIPE = ("eval_recipe", "epoch_eval_train", "lr_eval", "full_epochs", "batch_train", "dsa_strategy", "flip")
+TRIALS = ("num_eval", "best_by", "batch_test", "initial_control", "full_control")
+COMPUTE = ("seed", "device", "precision", "jobs")
+FLAGS = tuple(dict.fromkeys((*DATA, *NETWORKS, *RECIPE, *TRIALS, *COMPUTE)))
+SPACE = ("space", "generator", "layer", "sg_batch", "avg_w", "rand_f", "clamp")
+"""Not flags: the initial-images control must start as the run did."""
+
+
+def relevant(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaving the rest out means that a plug-in method or objective need not be loaded."""
+    return {name: value for name, value in layer.items() if name in (*FLAGS, *SPACE)}
+
+
+def evaluation_settings(
+    recorded: Mapping[str, Any], given: Mapping[str, Any], plugins: Iterable[str]
+) -> DistillSettings:
+    dropped = {"best_by"}  # the run has chosen already
+    if recorded.get("eval_mode", "").lower() == "none":
+        dropped.add("eval_mode")
+    if "dataset" in given or "client_dirs" in given:
+        dropped.update(SOURCE)
+    if "model" in given:
+        dropped.update(("width", "depth"))
+    if "eval_recipe" in given:
+        dropped.update(("epoch_eval_train", "lr_eval", "full_epochs"))
+    kept = {name: value for name, value in relevant(recorded).items() if name not in dropped}
+    return DistillSettings.resolve(kept, given, plugins=plugins)

@@ -1,0 +1,152 @@
+"""A set beside its controls, under every architecture of the pool."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from fedglad.distillation.source import Source
+from fedglad.distillation.split_backward import Renderer
+from fedglad.evaluation import controls
+from fedglad.evaluation.judge import Judge, Trial
+from fedglad.evaluation.metrics import Marks, summarise
+from fedglad.evaluation.tables import FULL, HARD, INITIAL, RANDOM_REAL, REAL_SETS, SYNTHETIC
+from fedglad.events import Listener, Measurement, Notice
+from fedglad.federation.messages import Record
+from fedglad.meter import Meter
+from fedglad.models.names import ModelSpec
+from fedglad.models.network import Network
+from fedglad.training.examples import Examples, ImageSet
+from fedglad.training.inference import with_soft_labels
+from fedglad.training.trainer import Recipe
+
+Spread = Callable[[list[Record], list[float], Meter], list[Record]]
+"""Has `Judge.run_trial` answer each job, wherever it likes, given their costs. Answers come in order."""
+
+Scores = dict[str, list[Marks]]
+"""The repeats of each architecture, by its label."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    images: ImageSet
+    round: int | None = None
+    teacher: Network | None = None
+    """The global model that gave it soft labels, which gives them to the controls too."""
+    scores: Scores = field(default_factory=dict)
+    """What is known of it already."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    judge: Judge
+    training_data: Examples | None
+    listener: Listener
+    renderer: Renderer | None = None
+    """For the initial-images control."""
+    private: bool = False
+    """Whether to keep what real data scores out of the events."""
+    spread: Spread | None = None
+    recorded: Mapping[tuple[str, bool], Recipe] = field(default_factory=dict)
+    """Recipes to replay, by architecture and whether they are for the full data."""
+
+    def scores(self, candidate: Candidate, specs: list[ModelSpec]) -> Scores:
+        """The set alone."""
+        sets = {SYNTHETIC: [candidate.images] * self.judge.context.settings.num_eval}
+        found = self._run(candidate, specs, sets, f"Evaluating round {candidate.round}")
+        return {label: row[SYNTHETIC] for label, row in found.items()}
+
+    def results(self, candidate: Candidate) -> dict[str, Any]:
+        """The set and its controls, as summary.json holds them under "evaluation"."""
+        if not (specs := self.judge.pool):
+            return {}
+        found, results = self._run(candidate, specs, self._sets(candidate), "Evaluating"), {}
+        for spec in specs:
+            row: dict[str, Any] = {name: summarise(repeats) for name, repeats in found[spec.label].items()}
+            hard = row.get(HARD, row[SYNTHETIC])
+            if RANDOM_REAL in row:
+                like_for_like = hard if candidate.teacher is None else row[SYNTHETIC]
+                row["ior"] = like_for_like["mean"] - row[RANDOM_REAL]["mean"]
+            if FULL in row:
+                row["hlr"] = row[FULL]["mean"] - hard["mean"]
+                row[FULL]["recipe"] = asdict(self._recipe(spec, candidate, full=True))
+            results[spec.label] = row | {"norm": spec.norm, "recipe": asdict(self._recipe(spec, candidate))}
+        return results
+
+    def _sets(self, candidate: Candidate) -> dict[str, list[Any]]:
+        """Each contender's images for each repeat. None is the full data."""
+        context, images = self.judge.context, candidate.images
+        settings, seed, repeats = context.settings, context.seed, context.settings.num_eval
+        label = self._labeller(candidate)
+        sets: dict[str, list[Any]] = {SYNTHETIC: [images] * repeats}
+        if self.training_data is None:
+            self.listener(Notice("There is no training data here, so the real-data controls are left out."))
+        else:
+            real = Source(self.training_data, context.classes, context.compute)
+            draws = (controls.random_real(images, real, seed.at("real", repeat)) for repeat in range(repeats))
+            sets[RANDOM_REAL] = [label(drawn) for drawn in draws]
+        if settings.initial_control and self.renderer is not None:
+            sets[INITIAL] = [label(controls.unfitted(images, self.renderer, seed.at("initial")))] * repeats
+        if settings.full_control and self.training_data is not None:
+            sets[FULL] = [None] * repeats
+        untaught = images.soft_labels is not None and candidate.teacher is None and RANDOM_REAL in sets
+        if untaught:
+            self.listener(
+                Notice("The model that gave the soft labels is not here, so IOR compares hard labels.")
+            )
+        if untaught or (images.soft_labels is not None and FULL in sets):
+            sets[HARD] = [replace(images, soft_labels=None)] * repeats
+        return sets
+
+    def _labeller(self, candidate: Candidate) -> Callable[[ImageSet], ImageSet]:
+        """Gives a control the kind of labels that the set has."""
+        context, teacher = self.judge.context, candidate.teacher
+        if teacher is None:
+            return lambda images: images
+        return lambda images: with_soft_labels(images, teacher, context.settings.batch_test, context.compute)
+
+    def _recipe(self, spec: ModelSpec, candidate: Candidate, full: bool = False) -> Recipe:
+        if (spec.label, full) in self.recorded:
+            return self.recorded[spec.label, full]
+        if full and self.training_data is not None:
+            return self.judge.full_recipe(spec, len(self.training_data), len(candidate.images))
+        return self.judge.recipe(spec, len(candidate.images))
+
+    def _run(
+        self, candidate: Candidate, specs: list[ModelSpec], sets: Mapping[str, list[Any]], task: str
+    ) -> dict[str, dict[str, list[Marks]]]:
+        """The repeats of each architecture on each set. What the candidate knows is not run again."""
+        found: dict[str, dict[str, list[Marks]]] = {spec.label: {name: [] for name in sets} for spec in specs}
+        trials = []
+        for spec in specs:
+            found[spec.label][SYNTHETIC] += candidate.scores.get(spec.label, [])
+            trials += [
+                (name, Trial(spec, self._recipe(spec, candidate, name == FULL), repeat, images))
+                for name, repeats in sets.items()
+                for repeat, images in enumerate(repeats)
+                if not found[spec.label][name]
+            ]
+        for (name, trial), answer in zip(trials, self._answers(trials, task), strict=True):
+            found[trial.model.label][name].append(answer.values)
+        for label, name in dict.fromkeys((trial.model.label, name) for name, trial in trials):
+            if not (self.private and name in REAL_SETS):
+                values = {"round": candidate.round, "model": label, "set": name}
+                self.listener(Measurement("evaluation", values | summarise(found[label][name])))
+        return found
+
+    def _answers(self, trials: list[tuple[str, Trial]], task: str) -> list[Record]:
+        if not trials:
+            return []
+        jobs = [trial.record(real=name in REAL_SETS) for name, trial in trials]
+        costs: list[float] = [t.recipe.steps(len(t.images or self.training_data or ())) for _, t in trials]
+        meter = Meter.start(task, self.listener)
+        answers = (self.spread or self._run_here)(jobs, costs, meter)
+        meter.close()
+        return answers
+
+    def _run_here(self, jobs: list[Record], costs: list[float], meter: Meter) -> list[Record]:
+        tasks = [
+            partial(self.judge.run_trial, job, self.training_data, part)
+            for job, part in zip(jobs, meter.split(costs), strict=True)
+        ]
+        return self.judge.context.compute.run(tasks, costs)

@@ -1,0 +1,160 @@
+"""An evaluation in words and tables. It needs no torch."""
+
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, Context
+from typing import Any
+
+SYNTHETIC, HARD, RANDOM_REAL, INITIAL, FULL = "synthetic", "hard_labels", "random_real", "initial", "full"
+SETS = {
+    SYNTHETIC: "Synthetic",
+    HARD: "Hard labels",
+    RANDOM_REAL: "Random real",
+    INITIAL: "Initial",
+    FULL: "Full data",
+}
+REAL_SETS = (RANDOM_REAL, FULL)
+GAPS = {"ior": "IOR", "hlr": "HLR"}
+GAP_MEANINGS = {
+    "ior": "IOR is synthetic minus random real: higher is better.",
+    "hlr": "HLR is full data minus synthetic with hard labels: lower is better.",
+}
+OTHER_FIGURES = {"balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
+MOST_CLASSES = 30
+"""With more, only those with the lowest recall are listed."""
+
+Evaluation = dict[str, dict[str, Any]]
+"""Each architecture's row, as summary.json holds it."""
+
+
+def without_real_data(evaluation: Evaluation) -> Evaluation:
+    """What a privacy guarantee covers."""
+    return {
+        label: {name: value for name, value in row.items() if name not in (*REAL_SETS, *GAPS)}
+        for label, row in evaluation.items()
+    }
+
+
+def columns(evaluation: Evaluation, names: dict[str, str]) -> dict[str, str]:
+    return {name: title for name, title in names.items() if all(name in row for row in evaluation.values())}
+
+
+def any_columns(evaluations: Sequence[Evaluation], names: dict[str, str]) -> dict[str, str]:
+    present = {name for evaluation in evaluations for row in evaluation.values() for name in row}
+    return {name: title for name, title in names.items() if name in present}
+
+
+def percent(mean: float | None, std: float | None = None) -> str:
+    if mean is None:
+        return "–"
+    return f"{100 * mean:.1f}" + ("" if std is None else f" ± {100 * std:.1f}")
+
+
+def spread(figure: dict[str, Any] | None) -> str:
+    return percent(figure["mean"], figure["std"]) if figure else percent(None)
+
+
+def points(gap: float | None) -> str:
+    return "–" if gap is None else f"{100 * gap:+.1f}"
+
+
+def at_most(epsilon: float, digits: int = 3) -> str:
+    """Rounded up, so that it never promises more privacy than there is."""
+    return f"{float(Context(digits, ROUND_CEILING).create_decimal(str(epsilon))):g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def traits(described: dict[str, Any]) -> list[str]:
+    """What makes a set more than so many labelled images."""
+    tiles = [f"{described['tiles']} tiles each"] if described["tiles"] > 1 else []
+    return [*tiles, "soft labels" if described["soft_labels"] else "hard labels"]
+
+
+def verdict(evaluation: Evaluation) -> str:
+    """Whether the set is worth more than as many real images, picked at random."""
+    if not evaluation or "ior" not in columns(evaluation, GAPS):
+        return ""
+    outcomes = {
+        "Random real images win on": [label for label, row in evaluation.items() if row["ior"] < -1e-9],
+        "Random real images tie on": [label for label, row in evaluation.items() if abs(row["ior"]) <= 1e-9],
+        "The synthetic set wins on": [label for label, row in evaluation.items() if row["ior"] > 1e-9],
+    }
+    return " ".join(
+        f"{opening} {'every architecture' if len(labels) == len(evaluation) > 1 else ', '.join(labels)}."
+        for opening, labels in outcomes.items()
+        if labels
+    )
+
+
+def recipe_words(recipe: dict[str, Any]) -> str:
+    known = dict(recipe)
+    take = known.pop
+    adam = take("optimizer") == "adam"
+    words = [
+        f"{take('epochs'):,} epochs in batches of {take('batch_size')}",
+        f"{'AdamW' if adam else 'SGD'} at {take('lr'):g}",
+        f"{'β₁' if adam else 'momentum'} {take('momentum'):g}",
+        f"weight decay {take('weight_decay'):g}",
+        f"{take('warmup'):.0%} warm-up then {'cosine' if take('cosine') else 'constant'}",
+    ]
+    if averaging := take("averaging"):
+        words.append(f"weights averaged at {averaging:g}")
+    flip = take("flip")
+    families = [family for family in take("augmentation").split("_") if flip or family != "flip"]
+    words.append(f"augmentation {'/'.join(families) or 'none'}")
+    return ", ".join(words + [f"{name} {value}" for name, value in known.items() if value])
+
+
+def training_words(row: dict[str, Any]) -> str:
+    """How an architecture's networks were built and trained."""
+    longer = f" (full data: {row[FULL]['recipe']['epochs']:,} epochs)" if FULL in row else ""
+    return f"norm {row['norm']}, {recipe_words(row['recipe'])}{longer}"
+
+
+def evaluation_lines(evaluation: Evaluation, images: int) -> list[str]:
+    """Test accuracy, with the verdict."""
+    sets, gaps = columns(evaluation, SETS), columns(evaluation, GAPS)
+    rows = [["", *sets.values(), *gaps.values(), "Runs"]]
+    for label, row in evaluation.items():
+        cells = [spread(row[name]) for name in sets] + [points(row[gap]) for gap in gaps]
+        rows.append([label, *cells, str(row[SYNTHETIC]["runs"])])
+    notes = [*(GAP_MEANINGS[gap] for gap in gaps), verdict(evaluation)]
+    if gaps and all(row[SYNTHETIC]["runs"] == 1 for row in evaluation.values()):
+        notes.append("One run has no spread, so a small gap may be chance. --num-eval 5 shows it.")
+    heading = f"Test accuracy in % of fresh networks trained on {images:,} images:"
+    return [heading, *aligned(rows), *filter(None, notes)]
+
+
+def detail_lines(evaluation: Evaluation, classes: Sequence[str]) -> list[str]:
+    """The other figures, and the recipes."""
+    sets, lines = columns(evaluation, SETS), []
+    for figure, title in OTHER_FIGURES.items():
+        rows = [[label, *(spread(row[name][figure]) for name in sets)] for label, row in evaluation.items()]
+        lines += ["", f"{title} in %:", *aligned([["", *sets.values()], *rows])]
+    shown = classes_to_show(evaluation)
+    rows = [
+        [printable(classes[k]), *(percent(row[SYNTHETIC]["recall"][k]) for row in evaluation.values())]
+        for k in shown
+    ]
+    which = "each class" if len(shown) == len(classes) else f"the {len(shown)} worst classes"
+    lines += ["", f"Recall in % of {which}, after the synthetic set:", *aligned([["", *evaluation], *rows])]
+    lines += ["", "Recipes, which a set shares with its controls:"]
+    return lines + [f"{label}: {training_words(row)}" for label, row in evaluation.items()]
+
+
+def classes_to_show(evaluation: Evaluation) -> list[int]:
+    recall = next(iter(evaluation.values()))[SYNTHETIC]["recall"]
+    by_need = sorted(range(len(recall)), key=lambda k: 2 if recall[k] is None else recall[k])
+    return sorted(by_need[:MOST_CLASSES])
+
+
+def printable(name: str) -> str:
+    """A name that cannot move a terminal's cursor."""
+    return name if name.isprintable() else ascii(name)
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]

@@ -1,0 +1,214 @@
+"""Evaluate a stored set: as its run did, or with other networks, recipes or data."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedglad.compute import Compute
+from fedglad.config import evaluate as names
+from fedglad.config.data import SIDES
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import read_config
+from fedglad.data.dataset import Dataset
+from fedglad.data.loading import load_dataset, load_test_data
+from fedglad.data.named.sample import SAMPLE_NAME
+from fedglad.distillation.spaces import Canvas, PixelSpace, Space
+from fedglad.distillation.split_backward import Renderer
+from fedglad.errors import InputError
+from fedglad.evaluation.judge import RECIPE, Judge
+from fedglad.evaluation.metrics import check_figure, merit
+from fedglad.evaluation.panel import Candidate, Panel
+from fedglad.evaluation.tables import FULL, Evaluation, without_real_data
+from fedglad.events import Listener, Notice, ignore
+from fedglad.experiment import hardware
+from fedglad.experiment.plan import check_models, examples, generator_space
+from fedglad.federation.context import Context
+from fedglad.files import write_json
+from fedglad.runs.folder import RunFolder
+from fedglad.runs.manifest import shareable
+from fedglad.runs.reading import fitting_together, read_synthetic, run_of
+from fedglad.runs.sets import SetStore
+from fedglad.runs.stored import StoredSet
+from fedglad.training.augmentation import Augmentation
+from fedglad.training.examples import Normalisation
+from fedglad.training.trainer import Recipe
+
+FORMAT = 1
+KIND = "fedglad evaluation"
+
+
+def reassess(
+    path: Path,
+    given: Mapping[str, Any],
+    *,
+    round: int | None = None,
+    client: int | None = None,
+    hard_labels: bool = False,
+    test_only: bool = False,
+    plugins: Iterable[str] = (),
+    listener: Listener = ignore,
+) -> dict[str, Any]:
+    """The results of the set at `path`. Settings that are not `given` are those of the run that made it."""
+    stored, given = read_synthetic(path, round, client), DistillSettings.respell(given)
+    recorded = read_config(RunFolder(stored.path).config) if stored.origins else stored.settings
+    settings = _settings(stored, recorded, given, plugins)
+    if settings.best_by and (round is not None or not stored.origins):
+        raise InputError("--best-by chooses among a run's rounds. Give a run's folder, and no --round.")
+    if test_only or (recorded.get("engine") == "flower" and given.keys().isdisjoint(names.SOURCE)):
+        dataset = load_test_data(settings, listener, stored.manifest.get("classes", ()))
+    else:
+        dataset = load_dataset(settings, listener)
+    panel = _panel(settings, dataset, stored, listener)
+    context = panel.judge.context
+
+    def candidate_of(one: StoredSet) -> Candidate:
+        images = one.for_dataset(dataset, context.compute.device, listener)
+        number = one.manifest.get("provenance", {}).get("round")
+        if hard_labels:
+            return Candidate(replace(images, soft_labels=None), number)
+        if images.soft_labels is None or not one.teacher or tuple(one.manifest["classes"]) != dataset.classes:
+            return Candidate(images, number)
+        spec = names.evaluation_settings(recorded, {}, plugins).model_spec(context.shape[1])
+        return Candidate(images, number, context.network(one.teacher, spec))
+
+    if settings.best_by:
+        rounds = SetStore(stored.path).rounds()
+        chosen = _best(panel, dataset, rounds, lambda n: candidate_of(read_synthetic(stored.path, n, client)))
+        stored = read_synthetic(stored.path, chosen.round, client)
+    else:
+        chosen = candidate_of(stored)
+        if stored.manifest and given.keys().isdisjoint(names.RECIPE):
+            with fitting_together(path):
+                panel = replace(panel, recorded=_recipes(stored.manifest["evaluation"]))
+    _warn(stored, dataset, settings, listener)
+    return _record(stored, chosen, dataset, context.settings) | {"evaluation": panel.results(chosen)}
+
+
+def _settings(
+    stored: StoredSet, recorded: dict[str, Any], given: dict[str, Any], plugins: Iterable[str]
+) -> DistillSettings:
+    side = stored.images.images.shape[2]
+    if not stored.manifest and side in SIDES and not given.keys().isdisjoint(names.SOURCE):
+        recorded = {"res": side}
+    if recorded.get("device") != "cpu":  # this machine may lack the run's GPU
+        recorded = recorded | {"device": "auto"}
+    settings = names.evaluation_settings(recorded, given, plugins)
+    if settings.eval_mode.strip().lower() == "none":
+        raise InputError("--eval-mode none leaves nothing to evaluate. Name a pool or some models.")
+    if settings.initial_control and not stored.manifest:
+        raise InputError(f"{stored.path} does not say how its images began. Leave --initial-control out.")
+    Augmentation.parse(settings.dsa_strategy, flip=True)
+    if stored.manifest:
+        _check_source(stored, settings)
+    return settings
+
+
+def _check_source(stored: StoredSet, settings: DistillSettings) -> None:
+    """An export holds no paths, and a run on torch Datasets never had any."""
+    made_from = stored.manifest["provenance"]["data"]
+    if made_from != SAMPLE_NAME and not (settings.dataset or settings.data_path or settings.client_dirs):
+        raise InputError(
+            f"{stored.path} was made from {made_from}, and does not say where that is. "
+            "Name the data with --data-path, --client-dirs or --dataset."
+        )
+
+
+def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, listener: Listener) -> Panel:
+    device = hardware.choose_device(settings.device)
+    _, channels, side, _ = dataset.test.images.shape
+    canvas = Canvas((channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.clamp)
+    check_models(settings, canvas, len(dataset.classes))
+    check_figure(settings.best_by, dataset.classes)
+    compute = Compute(device, settings.precision, hardware.choose_jobs(settings, device, 0.0))
+    settings = settings.model_copy(update={"device": str(device), "jobs": compute.jobs})
+    renderer = None
+    if settings.initial_control:
+        space: Space = PixelSpace(canvas, compute)
+        if settings.space == "wp":
+            space = generator_space(settings, dataset, canvas, compute, listener)
+        chunk = 1 if settings.sg_batch == "auto" else settings.sg_batch
+        renderer = Renderer(space, device, chunk, stored.images.tiles)
+    context = Context(settings, compute, canvas.shape, len(dataset.classes), dataset.flip, [], None)
+    training, validation, test = (
+        examples(split, canvas, device) if split else None
+        for split in (dataset.train, dataset.validation, dataset.test)
+    )
+    assert test is not None
+    return Panel(Judge(context, validation, test), training, listener, renderer)
+
+
+def _best(
+    panel: Panel, dataset: Dataset, rounds: list[int], candidate_of: Callable[[int], Candidate]
+) -> Candidate:
+    """The round whose set does best on validation data, under the pool's first architecture."""
+    figure, spec = str(panel.judge.context.settings.best_by), panel.judge.pool[0]
+    if panel.judge.validation is None:
+        raise InputError(
+            "--best-by needs validation data, and the run had none. Give a --round, or a "
+            "--data-path that has a validation split which no client trained on."
+        )
+
+    def judged(number: int) -> tuple[float, int, Candidate]:
+        candidate = candidate_of(number)
+        scores = panel.scores(candidate, [spec])
+        if (value := merit(scores[spec.label], figure, dataset.classes)) is None:
+            raise InputError(f"The validation data lacks the classes for {figure}. Choose another --best-by.")
+        panel.listener(Notice(f"Round {number}: {figure} {value:.1%} on validation data"))
+        return value, number, replace(candidate, scores=scores)
+
+    return max(map(judged, rounds))[2]
+
+
+def _recipes(evaluation: Evaluation) -> dict[tuple[str, bool], Recipe]:
+    """The recorded ones, so that a set scores as it did even after the defaults change."""
+    rows = {(label, False): row for label, row in evaluation.items()}
+    rows |= {(label, True): row[FULL] for label, row in evaluation.items() if FULL in row}
+    return {key: RECIPE.validate_python(row["recipe"]) for key, row in rows.items()}
+
+
+def _warn(stored: StoredSet, dataset: Dataset, settings: DistillSettings, listener: Listener) -> None:
+    if not stored.manifest:
+        return
+    provenance = stored.manifest["provenance"]
+    if provenance["data"] != dataset.name:
+        listener(Notice(f"The set was made from {provenance['data']}, and is tested on {dataset.name}."))
+    if "groups" in provenance.get("paths_left_out", ()) and settings.groups is None:
+        listener(Notice("The run's splits followed --groups. Without it, test images may have made the set."))
+    if stored.manifest["privacy"] and len(dataset.train):
+        listener(Notice("The set is private, but the controls of real images are outside its guarantee."))
+
+
+def save_results(results: dict[str, Any], source: Path, out: Path) -> list[Path]:
+    """Of a private set, `out` gets only what the guarantee covers, and outside-guarantee/ gets it all."""
+    covered = without_real_data(results["evaluation"]) if results["privacy"] else results["evaluation"]
+    write_json(out, results | {"evaluation": covered})
+    if covered == results["evaluation"]:
+        return [out]
+    whole = RunFolder(run_of(source) or out.parent).outside / f"evaluation-{out.name}"
+    write_json(whole, results)
+    return [out, whole]
+
+
+def _record(
+    stored: StoredSet, chosen: Candidate, dataset: Dataset, settings: DistillSettings
+) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "kind": KIND,
+        "versions": {"fedglad": version("fedglad"), "torch": str(torch.__version__)},
+        "threads": torch.get_num_threads(),
+        "settings": shareable(settings.model_dump(mode="json", include=set(names.FLAGS), exclude_none=True)),
+        "data": {"name": dataset.name, "classes": list(dataset.classes), "test_images": len(dataset.test)},
+        "privacy": stored.manifest.get("privacy"),
+        "synthetic_images": len(chosen.images.labels),
+        "synthetic_set": {
+            "round": chosen.round,
+            "client": stored.manifest.get("provenance", {}).get("client"),
+            "tiles": chosen.images.tiles,
+            "soft_labels": chosen.images.soft_labels is not None,
+        },
+    }

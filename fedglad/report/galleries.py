@@ -1,0 +1,88 @@
+"""A run's images as small PNGs that lie within the page."""
+
+import base64
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import torch.nn.functional as F
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from fedglad.report.records import RunRecord
+from fedglad.runs.grids import contact_sheet, spread_evenly
+from fedglad.runs.sets import SetStore
+from fedglad.training.examples import Normalisation
+
+MOST_CLASSES, MOST_IN_CLASS = 30, 16
+MOST_CLIENTS, MOST_ROUNDS, MOST_IN_CELL = 12, 5, 8
+LARGEST_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Some of a group of images, side by side."""
+
+    uri: str
+    shown: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Galleries:
+    by_class: dict[int, Strip]
+    """Of the best set."""
+    classes: int
+    """How many have images, shown or not."""
+    by_client: dict[int, dict[int, Strip]]
+    """What each client made in each of `rounds`. The server counts as client -1."""
+    clients: int
+    rounds: list[int]
+
+    @staticmethod
+    def of(run: RunRecord) -> "Galleries":
+        store, best = SetStore(run.path), run.summary["synthetic_set"]["best_round"]
+        normalisation = Normalisation(run.summary["data"]["mean"], run.summary["data"]["std"])
+        images = store.load(best).images
+        labels = images.labels.unique().tolist()
+        by_class = {
+            label: _strip(images.images[images.labels == label], normalisation, MOST_IN_CLASS)
+            for label in labels[:MOST_CLASSES]
+        }
+        rounds = _some_rounds([number for number in store.rounds() if number <= run.summary["rounds"]], best)
+        cells: dict[int, dict[int, Strip]] = {}
+        for number in rounds:
+            for origin, part in store.load(number).parts.items():
+                if origin.round == number:
+                    row = cells.setdefault(origin.client, {})
+                    if origin.client in sorted(cells)[:MOST_CLIENTS]:
+                        row[number] = _strip(part.images, normalisation, MOST_IN_CELL, rows=2)
+        shown = {client: cells[client] for client in sorted(cells)[:MOST_CLIENTS]}
+        return Galleries(by_class, len(labels), shown, len(cells), rounds)
+
+
+def heat_map(counts: list[list[int]]) -> str:
+    """A pixel for each client and class, for a table that is too large to print."""
+    table = np.array(counts, dtype=float)
+    levels = Image.fromarray((255 * table / max(table.max(), 1)).round().astype(np.uint8))
+    return _uri(ImageOps.colorize(levels, "white", "#1d5fb4"))
+
+
+def _some_rounds(rounds: list[int], best: int) -> list[int]:
+    """Evenly spaced from the first to the last, with the best in place of the nearest."""
+    places = np.linspace(0, len(rounds) - 1, min(len(rounds), MOST_ROUNDS)).round().astype(int)
+    chosen = {rounds[place] for place in places}
+    return sorted(chosen - {min(chosen, key=lambda number: abs(number - best))} | {best})
+
+
+def _strip(images: Tensor, normalisation: Normalisation, most: int, rows: int = 1) -> Strip:
+    pixels = normalisation.undo(images[spread_evenly(len(images), most)])
+    if pixels.shape[2] > LARGEST_SIDE:
+        pixels = F.interpolate(pixels, size=LARGEST_SIDE, mode="area")
+    sheet = contact_sheet(pixels, min(len(pixels), most // rows), gap=1)
+    return Strip(_uri(sheet), len(pixels), len(images))
+
+
+def _uri(picture: Image.Image) -> str:
+    picture.save(content := io.BytesIO(), format="PNG")
+    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()

@@ -1,0 +1,85 @@
+"""report.html: one file with no scripts, which fetches nothing."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fedglad.errors import InputError
+from fedglad.evaluation import tables
+from fedglad.events import Listener, Notice, ignore
+from fedglad.files import write_text
+from fedglad.report import comparison, galleries, progress, settings
+from fedglad.report.records import RunRecord, find_runs
+from fedglad.runs.folder import RunFolder
+from fedglad.runs.manifest import is_kind
+from fedglad.runs.reading import fitting_together
+
+KIND = "fedglad report"
+MOST_IN_FULL = 8
+"""A comparison holds the whole report of its first few runs, at about half a megabyte each."""
+
+
+def report_run(folder: RunFolder, summary: dict[str, Any], listener: Listener) -> None:
+    """Write the report of a run that is finishing."""
+    try:
+        run = RunRecord.read(folder.path, folder.path.resolve().name, summary)
+        write_text(folder.report, _render([run], listener))
+    except Exception as error:  # a page is not worth a run
+        listener(Notice(f"Could not write {folder.report}: {error}. The results are not affected."))
+
+
+def write_report(paths: Sequence[Path], out: Path | None = None, listener: Listener = ignore) -> Path:
+    """Write the report of a finished run, or the comparison of several, and return its path."""
+    found = find_runs(paths, listener)
+    out = out or (paths[0] if len(paths) == 1 else Path())
+    out = RunFolder(out).report if out.is_dir() else out
+    if out.exists() and not is_kind(out, KIND):
+        raise InputError(f"{out} exists and is not a report. Choose another --out, or delete it.")
+    runs = []
+    for name, path in found.items():
+        with fitting_together(path):
+            runs.append(RunRecord.read(path, name))
+    with fitting_together(paths[0] if len(paths) == 1 else "these runs", jinja2.UndefinedError):
+        page = _render(runs, listener)
+    write_text(out, page)
+    return out
+
+
+def _render(runs: list[RunRecord], listener: Listener) -> str:
+    def galleries_of(run: RunRecord) -> galleries.Galleries | None:
+        try:
+            return galleries.Galleries.of(run) if run.summary["synthetic_images"] else None
+        except InputError as error:
+            listener(Notice(f"The report leaves out the images of {run.name}. {error}"))
+            return None
+
+    template = _templates().get_template("run.html" if len(runs) == 1 else "runs.html")
+    page = template.render(runs=runs, kind=KIND, most_in_full=MOST_IN_FULL, galleries_of=galleries_of)
+    return page.encode(errors="backslashreplace").decode()  # a folder's name need not be valid text
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("fedglad.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    modules = {"comparison": comparison, "galleries": galleries, "progress": progress, "settings": settings}
+    templates.globals |= modules | {"tables": tables, "zip": zip}
+    templates.filters |= {"percent": tables.percent, "count": "{:,}".format, "size": _size, "figure": _figure}
+    return templates
+
+
+def _size(nbytes: float) -> str:
+    unit, scale = ("GB", 1e9) if nbytes >= 1e9 else ("MB", 1e6) if nbytes >= 1e6 else ("kB", 1e3)
+    return f"{nbytes / scale:,.1f} {unit}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"

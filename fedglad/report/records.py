@@ -1,0 +1,106 @@
+"""What a report may know of a run. Nothing in a private run's outside-guarantee/ is ever opened."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedglad.config.files import read_config
+from fedglad.errors import InputError
+from fedglad.evaluation.tables import SYNTHETIC
+from fedglad.events import Listener, Notice
+from fedglad.files import read_json
+from fedglad.runs.folder import FORMAT, RunFolder
+from fedglad.runs.manifest import shareable
+
+MOST_RUNS = 500
+SEARCH_DEPTH = 2
+"""Deep enough for a folder of runs, and for a sweep's."""
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    name: str
+    path: Path
+    summary: dict[str, Any]
+    settings: dict[str, Any]
+    rounds: list[dict[str, Any]]
+    """Each round's event."""
+    evaluations: list[dict[str, Any]]
+    """The events of each round's set under the pool's first architecture, which chooses the best."""
+    class_counts: list[list[int]] | None
+    """By client. None where they are private, or the server never knew them."""
+
+    @staticmethod
+    def read(path: Path, name: str, summary: dict[str, Any] | None = None) -> "RunRecord":
+        """A run that is about to finish gives its `summary`, which is not on disk yet."""
+        folder = RunFolder(path)
+        summary = summary or folder.read_summary()
+        if "kind" in summary:
+            raise InputError(f"{path} is not a run of `fedglad distill`, and only those have reports.")
+        events, first = list(_events(folder.metrics)), next(iter(summary["evaluation"]), None)
+        partition = folder.place("partition.json", private=False)
+        public = summary["privacy"] is None and partition.is_file()
+        return RunRecord(
+            name,
+            path,
+            summary,
+            shareable(read_config(folder.config)),
+            _by_round(events, summary["rounds"], event="round"),
+            _by_round(events, summary["rounds"], event="evaluation", model=first, set=SYNTHETIC),
+            read_json(partition, FORMAT)["class_counts"] if public else None,
+        )
+
+
+def find_runs(paths: Sequence[Path], listener: Listener) -> dict[str, Path]:
+    """The runs at or just below `paths`, by the shortest endings of their paths that tell them apart."""
+    found: dict[Path, Path] = {}
+    for path in paths:
+        if not path.is_dir():
+            raise InputError(
+                f"{path} is not a folder. Give the folder of a run, of a sweep, or of many runs."
+            )
+        runs = [path] if _is_run(path) else list(_finished_below(path, SEARCH_DEPTH, listener))
+        if not runs:
+            raise InputError(
+                f"Found no finished run in {path}. Give the folder that `fedglad distill` wrote."
+            )
+        found |= {run.resolve(): run for run in runs}
+    if len(found) > MOST_RUNS:
+        raise InputError(f"Found {len(found):,} runs, and a report holds at most {MOST_RUNS}. Name fewer.")
+    length = 1
+    while len({real.parts[-length:] for real in found}) < len(found):
+        length += 1
+    return {"/".join(real.parts[-length:]): run for real, run in found.items()}
+
+
+def _is_run(path: Path) -> bool:
+    return RunFolder(path).metrics.is_file()
+
+
+def _finished_below(folder: Path, depth: int, listener: Listener) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if not path.is_dir() or path.name.startswith("."):
+            continue
+        if not _is_run(path):
+            yield from _finished_below(path, depth - 1, listener) if depth > 1 else ()
+        elif RunFolder(path).summary.is_file():
+            yield path
+        else:
+            listener(Notice(f"{path} did not finish, and is left out."))
+
+
+def _events(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        for line in lines:
+            try:
+                yield json.loads(line)
+            except ValueError:  # a run that was killed may have left half a line
+                continue
+
+
+def _by_round(events: list[dict[str, Any]], last: int, **wanted: object) -> list[dict[str, Any]]:
+    """A resumed run may have logged a round twice, and the later one counts."""
+    latest = {event["round"]: event for event in events if wanted.items() <= event.items()}
+    return [latest[number] for number in sorted(latest) if number <= last]

@@ -1,0 +1,108 @@
+"""The latents behind a run's images, with the generator that renders them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+import stylegan_xl
+from fedglad.compute import Compute
+from fedglad.config.files import read_config
+from fedglad.distillation.spaces import Canvas, GeneratorSpace, Latents
+from fedglad.errors import InputError
+from fedglad.federation.checkpoints import stored_state
+from fedglad.federation.state import Origin
+from fedglad.runs.folder import RunFolder
+from fedglad.runs.sets import SetStore
+from fedglad.runs.stored import StoredSet
+from fedglad.training.examples import Normalisation
+from stylegan_xl.storage import atomic_path
+
+TOLERANCE = {"fp32": 1 / 255, "bf16": 16 / 255}
+"""How far a pixel may be from the run's, by the precision in which the run rendered it."""
+
+
+@dataclass(frozen=True)
+class RunLatents:
+    latents: Latents
+    """A row for each image."""
+    generator: stylegan_xl.Generator
+    layer: int
+
+    def save(self, latents: Path, generator: Path) -> dict[str, Any]:
+        """Write both files, and return what the manifest says of them."""
+        tensors = {
+            name: (tensor.permute(0, 3, 1, 2) if name == "f" else tensor).contiguous()
+            for name, tensor in self.latents.items()
+        }
+        with atomic_path(latents) as scratch:
+            safetensors.torch.save_file(tensors, scratch)
+        stylegan_xl.save(self.generator, generator)
+        output = f"G.from_f(w, f, {self.layer})" if "f" in tensors else "G.synthesis(w)"
+        return {
+            "file": latents.name,
+            "generator": generator.name,
+            "layer": self.layer,
+            "shapes": {name: list(tensor.shape) for name, tensor in tensors.items()},
+            "formula": f"pixels = ({output} + 1) / 2, with G = stylegan_xl.load(generator). Where shapes "
+            "differ, average the channels, and shrink by area or enlarge bilinearly. "
+            "If clamped, clamp to [0, 1].",
+        }
+
+
+def read_latents(stored: StoredSet) -> RunLatents:
+    """The latents of a run's set. One image from each client is rendered again, to be sure of them."""
+    folder = RunFolder(stored.path)
+    settings = read_config(folder.config)
+    if settings["space"] != "wp":
+        raise InputError(f"{stored.path} distilled pixels, so it has no latents. Leave --latents out.")
+    if settings["learn_g"]:
+        raise InputError(
+            f"With --learn-g, each client of {stored.path} rendered with a generator of its own, "
+            "which is not kept. Leave --latents out, or distil with --learn-g-after."
+        )
+    parts = [_latents_of(folder, origin) for origin in stored.origins]
+    own = SetStore(stored.path).generator
+    generator = stylegan_xl.load(own if own.is_file() else settings["generator"])
+    if settings["learn_g_after"]:
+        generator.load_state_dict(_kept(folder, stored.origins[-1].round, None, "generator"))
+    latents = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    found = RunLatents(latents, generator, settings["layer"])
+    firsts = torch.tensor([0, *(len(part["w"]) for part in parts[:-1])]).cumsum(0).tolist()
+    if len(latents["w"]) != len(stored.images.labels) or not all(
+        _difference(found, stored, row) <= TOLERANCE[settings["precision"]] for row in firsts
+    ):
+        raise InputError(
+            f"The latents in {stored.path} do not render its images: the generator is no longer the one that "
+            "made them all. Restore the generator's file, or leave --latents out."
+        )
+    return found
+
+
+def _latents_of(folder: RunFolder, origin: Origin) -> Latents:
+    """The server has those that it fitted itself, and each client has its own."""
+    server = stored_state(folder.checkpoints, origin.round, None).parts
+    return server.get(f"latents/{origin.round}/{origin.client}") or _kept(folder, *origin, "latents")
+
+
+def _kept(folder: RunFolder, round: int, client: int | None, part: str) -> Latents:
+    if tensors := stored_state(folder.checkpoints, round, client).parts.get(part):
+        return tensors
+    raise InputError(
+        f"{folder.path} does not hold the {part} of round {round}. A run keeps those of earlier rounds only "
+        "with --force-save, and silos keep their own. Choose the last --round, or leave --latents out."
+    )
+
+
+@torch.no_grad()
+def _difference(found: RunLatents, stored: StoredSet, row: int) -> float:
+    """The largest difference of a pixel between a stored image and its rendering."""
+    image, statistics = stored.images.images[row], stored.manifest["normalisation"]
+    normalisation = Normalisation(statistics["mean"], statistics["std"])
+    channels, side, _ = image.shape
+    canvas = Canvas((channels, side, side), normalisation, stored.manifest["clamped"])
+    space = GeneratorSpace(canvas, Compute(torch.device("cpu")), found.generator, found.layer, None)
+    rendered = space.render({name: tensor[row, None] for name, tensor in found.latents.items()})
+    return float(((rendered - image) * normalisation.std).abs().max())

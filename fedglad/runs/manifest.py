@@ -1,0 +1,111 @@
+"""The manifest, which says what a synthetic set is and how to train on it."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+from torch import Tensor
+
+from fedglad.config.base import leaf_types
+from fedglad.config.distill import DistillSettings
+from fedglad.errors import InputError
+from fedglad.files import read_json
+
+FORMAT = 1
+KIND = "fedglad export"
+IN_FOLDER = "manifest.json"
+
+
+def describe_run(summary: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """The part of a manifest that holds for every set of a run."""
+    data = summary["data"]
+    return {
+        "format": FORMAT,
+        "kind": KIND,
+        "classes": data["classes"],
+        "normalisation": {"mean": data["mean"], "std": data["std"], "formula": "(pixel - mean) / std"},
+        "preprocessing": data["preprocessing"],
+        "tiles": summary["synthetic_set"]["tiles"],
+        "clamped": summary["synthetic_set"]["clamped"],
+        "recipe": {label: row["recipe"] for label, row in summary["evaluation"].items()},
+        "privacy": summary["privacy"],
+        "provenance": {
+            "data": data["name"],
+            "versions": summary["versions"],
+            "settings": (shared := shareable(settings)),
+            "paths_left_out": [name for name, value in settings.items() if value and name not in shared],
+        },
+    }
+
+
+def shareable(settings: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings, without the paths of the machine that ran it."""
+    fields = DistillSettings.model_fields
+    paths = {name for name, field in fields.items() if Path in leaf_types(field.annotation)}
+    kept = {name: value for name, value in settings.items() if name not in paths}
+    return kept | ({"generator": Path(kept["generator"]).name} if "generator" in kept else {})
+
+
+def digest(tensors: dict[str, Tensor]) -> str:
+    """SHA-256 of the images' bytes, then the labels', then any soft labels'."""
+    whole = hashlib.sha256()
+    for name in sorted(tensors):
+        whole.update(tensors[name].contiguous().numpy())
+    return whole.hexdigest()
+
+
+def beside(export: Path, file_format: str) -> Path:
+    return (
+        export.with_suffix(".json") if export.suffix.lower() == f".{file_format}" else Path(f"{export}.json")
+    )
+
+
+def is_kind(path: Path, kind: str = KIND) -> bool:
+    """Judged by a file's first lines, so that a damaged or newer one is still recognised, and explained."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return f'"{kind}"'.encode() in file.read(4096).replace(b"\0", b"")
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    manifest = read_json(path, FORMAT)
+    try:
+        _Manifest.model_validate(manifest, strict=True)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(
+            f"{path} is not the manifest of an export: {place} is missing or wrong. Export the set again."
+        ) from None
+    return manifest
+
+
+class _Normalisation(BaseModel, allow_inf_nan=False):
+    mean: list[float]
+    std: list[Annotated[float, Field(gt=0)]]
+
+
+class _Images(BaseModel):
+    scale: Literal["pixels", "normalised"]
+
+
+class _Provenance(BaseModel):
+    data: str
+    settings: dict[str, Any]
+
+
+class _Manifest(BaseModel):
+    """What reading an export relies on."""
+
+    kind: Literal["fedglad export"]
+    sha256: str
+    files: dict[str, Literal["npz", "pt", "safetensors", "png"]] = Field(min_length=1)
+    images: _Images
+    classes: list[str]
+    normalisation: _Normalisation
+    tiles: Literal[1, 4, 16]
+    clamped: bool
+    evaluation: dict[str, dict[str, Any]]
+    privacy: dict[str, Any] | None
+    provenance: _Provenance

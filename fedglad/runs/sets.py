@@ -1,0 +1,127 @@
+"""The synthetic sets in a run's folder: each round's, who made each image, and how the set scored."""
+
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise, starmap
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedglad.errors import InputError
+from fedglad.federation.messages import Record, Tensors
+from fedglad.federation.state import Origin, ServerState
+from fedglad.runs.folder import round_tag
+from fedglad.runs.tensors import load_tensor, save_tensor
+from fedglad.training.examples import ImageSet
+
+
+@dataclass(frozen=True)
+class RoundSet:
+    """The run's set as a round left it, labelled as it would be exported."""
+
+    round: int
+    images: ImageSet
+    sizes: dict[Origin, int]
+    """How many of the images, in order, came from each round and client."""
+    uploads: dict[Origin, ImageSet] = field(default_factory=dict)
+    """The clients' sets of this round, where the server's own took their place."""
+    teacher: Tensors = field(default_factory=dict)
+    """The weights that gave the soft labels, if there are any. They label the controls too."""
+    scores: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """Each architecture's evaluations so far."""
+
+    @staticmethod
+    def of(number: int, state: ServerState) -> "RoundSet | None":
+        if (images := state.images) is None:
+            return None
+        sizes = {origin: len(state.pool[origin].labels) for origin in state.origins}
+        others = sorted(origin for origin in state.pool if origin.round == number and origin not in sizes)
+        return RoundSet(number, images, sizes, {origin: state.pool[origin] for origin in others})
+
+    @property
+    def parts(self) -> dict[Origin, ImageSet]:
+        """What each client, and the server, made."""
+        spans = starmap(slice, pairwise(accumulate(self.sizes.values(), initial=0)))
+        return self.uploads | {
+            origin: self._cut(span) for origin, span in zip(self.sizes, spans, strict=True)
+        }
+
+    def _cut(self, rows: slice) -> ImageSet:
+        whole = self.images
+        soft_labels = None if whole.soft_labels is None else whole.soft_labels[rows]
+        return replace(whole, images=whole.images[rows], labels=whole.labels[rows], soft_labels=soft_labels)
+
+
+class SetStore:
+    """The tensors lie in the run's folder as GLaD writes them, and what describes them lies in sets/."""
+
+    def __init__(self, run: Path) -> None:
+        self.run = run
+        self.generator = run / "sets" / "generator.safetensors"
+        """A generator that was built from the seed, and so exists nowhere else."""
+
+    def rounds(self) -> list[int]:
+        """Those that made a set."""
+        tags = (
+            path.stem.removeprefix("round_") for path in self.generator.parent.glob("round_*.safetensors")
+        )
+        return sorted(int(tag) for tag in tags if tag.isdecimal())
+
+    def picture(self, tag: str) -> Path:
+        return self.run / f"images_{tag}.png"
+
+    def save_tensors(self, images: ImageSet, tag: str) -> None:
+        for name, tensor in as_tensors(images).items():
+            save_tensor(self.run / f"{name}_{tag}.pt", tensor)
+
+    def save(self, kept: RoundSet) -> None:
+        self.save_tensors(kept.images, round_tag(kept.round))
+        self.save_description(kept)
+
+    def save_description(self, kept: RoundSet) -> None:
+        uploads = {f"upload/{origin.client}": as_tensors(images) for origin, images in kept.uploads.items()}
+        values = {
+            "tiles": kept.images.tiles,
+            "sizes": [[*origin, size] for origin, size in kept.sizes.items()],
+            "scores": kept.scores,
+        }
+        Record(uploads | {"teacher": kept.teacher}, values).save(self._description(kept.round))
+
+    def scores(self, number: int) -> dict[str, list[dict[str, Any]]]:
+        return Record.load(self._description(number)).values["scores"]
+
+    def discard(self, number: int) -> None:
+        self._description(number).unlink(missing_ok=True)
+
+    def load(self, number: int) -> RoundSet:
+        if not self._description(number).is_file():
+            rounds = self.rounds()
+            remedy = f"Choose a --round from {rounds[0]} to {rounds[-1]}" if rounds else "Repeat the run"
+            raise InputError(f"{self.run} has no synthetic set from round {number}. {remedy}.")
+        record = Record.load(self._description(number))
+        parts, values, teacher = record.parts, record.values, record.parts.get("teacher", {})
+        names = ("images", "labels", "soft_labels") if teacher else ("images", "labels")
+        tensors = {name: load_tensor(self.run / f"{name}_{round_tag(number)}.pt") for name in names}
+        uploads = {
+            Origin(number, int(name.removeprefix("upload/"))): from_tensors(part, values["tiles"])
+            for name, part in parts.items()
+            if name.startswith("upload/")
+        }
+        sizes = {Origin(made, client): size for made, client, size in values["sizes"] if size}
+        return RoundSet(
+            number, from_tensors(tensors, values["tiles"]), sizes, uploads, teacher, values["scores"]
+        )
+
+    def _description(self, number: int) -> Path:
+        return self.generator.with_name(f"round_{round_tag(number)}.safetensors")
+
+
+def as_tensors(images: ImageSet) -> dict[str, Tensor]:
+    soft = {} if images.soft_labels is None else {"soft_labels": images.soft_labels}
+    return {"images": images.images, "labels": images.labels} | soft
+
+
+def from_tensors(tensors: dict[str, Tensor], tiles: int, device: torch.device | str = "cpu") -> ImageSet:
+    soft = tensors["soft_labels"].to(device) if "soft_labels" in tensors else None
+    return ImageSet(tensors["images"].to(device), tensors["labels"].cpu(), tiles, soft)
