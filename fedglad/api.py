@@ -1,39 +1,72 @@
 """The Python interface."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
+from fedglad import trust
+from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
-from fedglad.config.files import read_config
+from fedglad.config.files import stored_layers
 from fedglad.config.presets import preset_values
+from fedglad.data.readers.python import TorchDatasets
+from fedglad.distillation.objectives.base import Objective
 from fedglad.events import Listener, ignore
-from fedglad.experiment.hardware import explaining_memory
-from fedglad.experiment.plan import make_plan
-from fedglad.experiment.run import Result, Run
+from fedglad.experiment.launch import launch
+from fedglad.experiment.run import Result
+from fedglad.federation.methods.base import Method
+
+PathLike = str | os.PathLike[str]
+
+_NAMING_DATA = {"dataset", "data_path", "client_dirs"}
 
 
 def distill(
     *,
     preset: str | None = None,
-    config: str | os.PathLike[str] | None = None,
+    config: PathLike | None = None,
+    dataset: PathLike | TorchDatasets | None = None,
+    data_path: PathLike | None = None,
+    nworkers: int | None = None,
+    beta: float | None = None,
+    rounds: int | None = None,
+    ipc: int | None = None,
+    seed: int | None = None,
+    model: str | type[nn.Module] | None = None,
+    objective: str | type[Objective] | None = None,
+    method: str | type[Method] | None = None,
+    out: PathLike | None = None,
+    plugins: Iterable[str | type] = (),
     listener: Listener = ignore,
     **options: Any,
 ) -> Result:
-    """Run `fedglad distill`, with its flags as keywords: `distill(nworkers=10, beta=0.5)`.
+    """Run `fedglad distill`, with any of its flags as keywords: `distill(nworkers=10, beta=0.5)`.
 
-    `dataset` also takes a torch Dataset of (image, label) pairs, or a tuple of them: (train, test) or
-    (train, validation, test). Nothing is printed; `listener` is called with each event, from any thread.
+    Keywords override the file `config`, which overrides `preset`; None means "not given". `dataset` also
+    takes a torch Dataset of (image, label) pairs, or a tuple of them: (train, test) or (train, validation,
+    test). `model`, `objective` and `method` also take a class of your own; one that only `config` or a
+    resumed run names must be in `plugins`. Nothing is printed: `listener` is called with each event, from
+    any thread.
 
     Raises InputError for a wrong setting or file, before any long work, and RunError if the run fails.
     """
-    datasets = None if isinstance(options.get("dataset"), str | os.PathLike) else options.pop("dataset", None)
-    options = {
-        name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in options.items()
-    }
-    stored = [preset_values(preset) if preset else {}, read_config(Path(config)) if config else {}]
-    if datasets is not None:
-        stored = [{name: layer[name] for name in layer.keys() - {"dataset", "data_path"}} for layer in stored]
-    settings = DistillSettings.resolve(*stored, options)
-    with explaining_memory():
-        return Run(make_plan(settings, listener, datasets).with_real_generator(listener), listener).execute()
+    stored = stored_layers(Path(config) if config else None, preset, preset_values)
+    datasets = None
+    if dataset is not None and not isinstance(dataset, str | os.PathLike):
+        datasets, dataset = dataset, None
+        stored = [{name: layer[name] for name in layer if name not in _NAMING_DATA} for layer in stored]
+    options |= {"dataset": dataset, "data_path": data_path, "nworkers": nworkers, "beta": beta, "ipc": ipc}
+    options |= {"rounds": rounds, "seed": seed, "out": out}
+    given = {name: _plain(value) for name, value in options.items() if value is not None}
+    code = {"model": model, "objective": objective, "method": method}
+    given |= {name: trust.name_of(value) for name, value in code.items() if value is not None}
+    listed = [plugins] if isinstance(plugins, str | type) else plugins
+    allowed = [*map(trust.name_of, listed), *named_code(given)]
+    return launch(DistillSettings.resolve(*stored, given, plugins=allowed), listener, datasets)
+
+
+def _plain(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -41,6 +41,8 @@ class Registry:
         plugin, wanted = trust.load(name), pkgutil.resolve_name(str(self.plugin_type))
         if not (isinstance(plugin, type) and issubclass(plugin, wanted)):
             raise InputError(f"The plug-in {name} is no {self.kind}. Name a subclass of {wanted.__name__}.")
+        if missing := sorted(getattr(plugin, "__abstractmethods__", ())):
+            raise InputError(f"The plug-in {name} is incomplete. Define its {' and '.join(missing)}.")
         return plugin
 
     @property

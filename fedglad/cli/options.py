@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import click
 from pydantic.fields import FieldInfo
 
 from fedglad.config.base import NAMING_CODE, Flag, Settings, flag_name, leaf_types, named_code
-from fedglad.config.files import read_config
+from fedglad.config.files import Presets, stored_layers
 
 
 class SettingOption(click.Option):
@@ -74,7 +74,7 @@ plugin_option = click.option(
 
 
 def settings_options(
-    settings_class: type[Settings], presets: Callable[[str], Mapping[str, Any]] | None = None
+    settings_class: type[Settings], presets: Presets | None = None
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command a flag for each setting, and --config; it receives them resolved, as `settings`.
 
@@ -92,8 +92,7 @@ def settings_options(
             flags = {name: arguments.pop(name) for name in settings_class.model_fields}
             plugins += tuple(named_code(flags))
             settings = settings_class.resolve(
-                presets(preset) if presets and preset else {},
-                read_config(config) if config else {},
+                *stored_layers(config, preset, presets),
                 {name: None if value == () else value for name, value in flags.items()},
                 plugins=plugins,
             )

@@ -106,12 +106,7 @@ class Settings(BaseModel):
         A layer that names code is refused unless `plugins`, which must come from the user, holds that name.
         """
         merged = cls.merge(*layers)
-        allowed, named = set(map(trust.checked_name, plugins)), named_code(merged)
-        for name in named:
-            if name not in allowed:
-                raise trust.refusal(name)
-        for name in named:
-            trust.allow(name)
+        trust.admit(named_code(merged), plugins)
         try:
             return cls(**{name: value for name, value in merged.items() if not cls._unsets(name, value)})
         except ValidationError as error:

@@ -15,6 +15,7 @@ from fedglad.config.evaluation import EvaluationSettings
 from fedglad.config.federation import FederationSettings
 from fedglad.config.files import read_config
 from fedglad.config.names import METHOD_DEFAULTS, METHODS, OBJECTIVES
+from fedglad.config.private_run import PRIVATE_DEFAULTS, PrivateRunSettings
 from fedglad.config.synthesis import SynthesisSettings
 from fedglad.config.tensorboard import TensorBoardSettings
 from fedglad.models.names import MODELS, ModelSpec
@@ -24,6 +25,7 @@ class DistillSettings(
     EngineSettings,
     TensorBoardSettings,
     ComputeSettings,
+    PrivateRunSettings,
     EvaluationSettings,
     SynthesisSettings,
     FederationSettings,
@@ -62,7 +64,8 @@ class DistillSettings(
     @model_validator(mode="before")
     @classmethod
     def _method_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return METHOD_DEFAULTS.get(str(values.get("method")).strip().lower(), {}) | values
+        method = METHOD_DEFAULTS.get(str(values.get("method")).strip().lower(), {})
+        return ({} if values.get("epsilon") is None else PRIVATE_DEFAULTS) | method | values
 
     @model_validator(mode="after")
     def _check_rounds(self) -> Self:

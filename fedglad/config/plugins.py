@@ -3,13 +3,44 @@
 import inspect
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, get_type_hints
 
+import tomli_w
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from fedglad.errors import InputError, suggestion
 from fedglad.registry import Registry
 from fedglad.trust import names_code
+
+_STORABLE = "numbers, text, booleans, paths, or lists of these"
+
+
+@dataclass(frozen=True)
+class Option:
+    adapter: TypeAdapter[Any]
+    default: Any
+
+    def checked(self, value: Any) -> Any:
+        """The value in the option's type. Raises ValueError with the reason."""
+        try:
+            value = self.adapter.validate_python(value)
+        except ValidationError as error:
+            wanted = error.errors()[0]["msg"].split(", unable")[0]
+            raise ValueError(wanted.replace("Input ", "it ", 1)) from None
+        try:
+            tomli_w.dumps({"value": self.adapter.dump_python(value, mode="json")})
+        except (TypeError, ValueError):
+            raise ValueError(f"config.toml stores only {_STORABLE}") from None
+        return value
+
+    def takes(self, value: Any) -> bool:
+        try:
+            self.checked(value)
+        except ValueError:
+            return False
+        return True
 
 
 def parse_options(given: Any, flag: str) -> dict[str, Any]:
@@ -31,47 +62,51 @@ def parse_options(given: Any, flag: str) -> dict[str, Any]:
 def checked_options(registry: Registry, name: str, given: dict[str, Any]) -> dict[str, Any]:
     """Every option that the plug-in will be called with, defaults included, so that a run records them."""
     flag = f"--{registry.kind}-options"
-    if not names_code(name):
-        if given:
-            raise InputError(f"{flag} is for plug-ins, and {name} is built in. Its settings are in --help.")
-        return {}
-    declared = _declared(registry.load(name), name)
+    if given and not names_code(name):
+        raise InputError(f"{flag} is for plug-ins, and {name} is not one. --help lists our own settings.")
+    declared = declared_options(registry, name)
     for unknown in given.keys() - declared.keys():
         raise InputError(
-            f"{name} has no option called {unknown!r}.{suggestion(unknown, declared)} "
-            f"Its options are: {', '.join(declared) or 'none'}."
+            f"{name} has no option called {unknown!r}.{suggestion(unknown, declared)} Its options, "
+            f"the parameters after `*` in its __init__, are: {', '.join(declared) or 'none'}."
         )
     options = {}
-    for option, (adapter, default) in declared.items():
-        value = given.get(option, default)
+    for key, option in declared.items():
+        value = given.get(key, option.default)
         if value is inspect.Parameter.empty:
-            raise InputError(f"{name} needs a value for {option}. Give {flag} {option}=VALUE.")
-        if value is None and default is None:  # TOML cannot store it, and the default supplies it
-            continue
+            raise InputError(f"{name} needs a value for {key}. Give {flag} {key}=VALUE.")
+        if option.default is None and str(value).lower() == "none":
+            continue  # TOML cannot store None, and the default supplies it
         try:
-            options[option] = adapter.validate_python(value)
-        except ValidationError as error:
-            wanted = error.errors()[0]["msg"].split(", unable")[0].replace("Input ", "it ", 1)
-            raise InputError(f"The option {option} of {name} cannot be {value!r}: {wanted}.") from None
-        if options[option] is None:
-            raise InputError(f"The option {option} of {name} cannot be None, which is not its default.")
+            options[key] = option.checked(value)
+        except ValueError as error:
+            raise InputError(f"The option {key} of {name} cannot be {value!r}: {error}.") from None
     return options
 
 
-def _declared(plugin: type, name: str) -> dict[str, tuple[TypeAdapter[Any], Any]]:
-    """Each option's type and default. One without an annotation has the type of its default."""
-    constructor = plugin.__init__  # type: ignore[misc]
-    declared = {}
+def declared_options(registry: Registry, name: str) -> dict[str, Option]:
+    if not names_code(name):
+        return {}
+    constructor = inspect.unwrap(registry.load(name).__init__)
+    parameters = inspect.signature(constructor).parameters.values()
     try:
-        hints = get_type_hints(constructor, include_extras=True)
-        for parameter in inspect.signature(constructor).parameters.values():
-            if parameter.kind is parameter.KEYWORD_ONLY:
-                default = parameter.default
-                hint = hints.get(parameter.name, Any if default in (None, parameter.empty) else type(default))
-                declared[parameter.name] = TypeAdapter(hint, config=ConfigDict(allow_inf_nan=False)), default
+        return {
+            parameter.name: Option(_adapter(parameter, constructor.__globals__), parameter.default)
+            for parameter in parameters
+            if parameter.kind is parameter.KEYWORD_ONLY
+        }
     except (NameError, PydanticUserError) as error:
         raise InputError(
             f"Cannot read the options of {name}: {str(error).splitlines()[0].split('. ')[0]}. "
-            "Annotate them as numbers, text, booleans, paths, or lists of these."
+            f"Annotate them as {_STORABLE}."
         ) from error
-    return declared
+
+
+def _adapter(parameter: inspect.Parameter, namespace: dict[str, Any]) -> TypeAdapter[Any]:
+    """An option without an annotation has the type of its default."""
+    hint, default = parameter.annotation, parameter.default
+    if hint is parameter.empty:
+        hint = Any if default is None or default is parameter.empty else type(default)
+    # Resolved alone, because the other parameters' types may be imported only for type checkers.
+    hints = get_type_hints(SimpleNamespace(__annotations__={"hint": hint}), namespace, include_extras=True)
+    return TypeAdapter(hints["hint"], config=ConfigDict(allow_inf_nan=False))

@@ -1,13 +1,9 @@
 """torchvision's classifiers, with random weights and their own norms. Nothing is downloaded."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 import torchvision
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from fedglad.models.adapter import Adapted
 from fedglad.models.names import TORCHVISION, ModelSpec
@@ -40,19 +36,4 @@ class Torchvision(Adapted):
     def embed(self, x: Tensor, *, fused: bool = False, generator: Generator | None = None) -> Tensor:
         if list(x.shape[2:]) != self.size:
             x = F.interpolate(x, self.size, mode="bilinear")
-        with _OutOfPlace():
-            return super().embed(x.expand(-1, 3, -1, -1), generator=generator)
-
-
-class _OutOfPlace(TorchFunctionMode):
-    """The hooks behind per-example gradients refuse in-place activations and `out += shortcut`."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func in (Tensor.add_, Tensor.__iadd__) and args[0].is_floating_point():
-            func = Tensor.add
-        elif kwargs.get("inplace"):
-            kwargs = kwargs | {"inplace": False}
-        return func(*args, **kwargs)
+        return super().embed(x.expand(-1, 3, -1, -1), generator=generator)

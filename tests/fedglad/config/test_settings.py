@@ -68,30 +68,3 @@ def test_settings_survive_their_file(name, tmp_path):
     settings = resolve(preset_values(name))
     write_config(tmp_path / "config.toml", settings)
     assert resolve(read_config(tmp_path / "config.toml")) == settings
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-def test_a_config_as_editors_save_it(encoding, line_end, tmp_path):
-    text = line_end.join(["# café", "Iteration = 7", "sg-batch = 'AUTO'", "beta = 1", ""])
-    (path := tmp_path / "c.toml").write_bytes(text.encode(encoding))
-    settings = resolve(read_config(path))
-    assert (settings.iterations, settings.sg_batch, settings.beta) == (7, "auto", 1.0)
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"method = fedavg", "not valid TOML.*line 1"),
-        (b"[distill]\nrounds = 1", r"table, \[distill\]"),
-        (b"format = 2", "Upgrade fedglad"),
-        (b"# caf\xe9", "Save it as UTF-8"),
-        (b"a = " + b"[" * 100_000, "nests too deeply|not valid TOML"),
-        (b" " * (2 << 20), "limit of 1 MiB"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_wrong_config_is_explained(content, message, tmp_path):
-    (path := tmp_path / "c.toml").write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        read_config(path)

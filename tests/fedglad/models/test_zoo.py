@@ -1,7 +1,6 @@
 import pytest
 import torch
 import torchvision
-from torch import nn
 
 from fedglad.errors import InputError
 from fedglad.models.build import build_model
@@ -45,13 +44,3 @@ def test_training_on_grey_images_draws_from_the_given_streams_alone(name):
     assert not torch.equal(network(x, generator=stream(1)), network(x, generator=stream(2)))
     assert torch.equal(network(x), network(x))
     assert torch.equal(torch.get_rng_state(), before)
-
-
-def test_backward_hooks_survive_in_place_operations():
-    network, calls = build("torchvision.resnet18"), []
-    norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
-    for norm in norms:
-        norm.register_full_backward_hook(lambda *arguments: calls.append(1))
-    network(torch.randn(2, 3, 32, 32, generator=stream())).sum().backward()
-    assert len(calls) == len(norms)
-    assert norms[0].num_batches_tracked == 1

@@ -1,0 +1,1 @@
+"""A grid of runs: checked, run in parallel, and put into tables and plots."""

@@ -1,0 +1,146 @@
+"""Check every point of a grid before any runs, and give each an identity that outlasts the sweep."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fedglad.config.base import named_code
+from fedglad.config.data import DataSettings
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import PRESET
+from fedglad.errors import InputError
+from fedglad.events import Event, Listener, Notice, Progress
+from fedglad.experiment.identity import ROUNDING, fingerprints
+from fedglad.experiment.plan import make_plan
+from fedglad.sweeps.grid import Point
+from fedglad.sweeps.sources import source_digest
+from stylegan_xl.errors import StyleGanError
+
+SEEDS = ("seed", "partition_seed")
+"""Cells that differ only in these are repeats of one experiment."""
+
+UNSET = "none"
+"""The coordinate of `--epsilon none`. It is None where an axis does not apply, as --beta beside --bias."""
+
+_CIRCUMSTANCES = ROUNDING | {"engine", "logdir", "tensorboard"}
+"""These may change, so that a cell that ran out of memory can be retried without repeating the others."""
+_DECIDING_DATA = DataSettings.model_fields.keys() - {"nworkers", "beta", "bias"} | {"generator"}
+_MOST_FAULTS = 5
+
+
+@dataclass(frozen=True)
+class Cell:
+    point: Point
+    coordinates: dict[str, Any]
+    """Its values of the settings that vary over the grid."""
+    sources: dict[str, str]
+    """The digest of each plug-in's source."""
+    key: str
+    """Equal for equal settings, data and plug-in source."""
+
+    @property
+    def label(self) -> str:
+        return describe(self.coordinates) or "the only cell"
+
+
+def describe(coordinates: dict[str, Any]) -> str:
+    given = {name: value for name, value in coordinates.items() if value is not None}
+    return ", ".join(f"{heading(name)}={show(value)}" for name, value in given.items())
+
+
+def heading(name: str) -> str:
+    return name.replace("_options.", ".")
+
+
+def show(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return " ".join(map(show, value))
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "" if value is None else str(value).removesuffix(".0" if isinstance(value, float) else "")
+
+
+def checked_cells(grid: Sequence[Point], listener: Listener) -> list[Cell]:
+    """The distinct cells. If any could not start, one error names them, and so nothing is run."""
+    names = list(dict.fromkeys(name for point in grid for name in point.values))
+    axes = [name for name in names if len({repr(point.values.get(name)) for point in grid}) > 1]
+    inspector = _Inspector(listener)
+    cells: dict[str, Cell] = {}
+    faults: dict[str, list[Point]] = {}
+    for done, point in enumerate(grid, start=1):
+        try:
+            cell = inspector.cell(point, axes)
+            cells.setdefault(cell.key, cell)
+        except (InputError, StyleGanError) as error:
+            faults.setdefault(str(error), []).append(point)
+        listener(Progress("Checking", done, len(grid), "cell"))
+    if faults:
+        raise InputError(_report(faults, axes, len(grid)))
+    return list(cells.values())
+
+
+class _Inspector:
+    """Plans each experiment as its run will, once for all its seeds, and reads each dataset's bytes once."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._said: set[Event] = set()
+        self._planned: dict[str, dict[str, str]] = {}
+        self._data: dict[str, dict[str, str]] = {}
+        self._sources: dict[str, str] = {}
+
+    def cell(self, point: Point, axes: list[str]) -> Cell:
+        settings = point.settings()
+        if settings.engine not in ("auto", "local"):
+            raise InputError(
+                f"A sweep runs on this machine, not on --engine {settings.engine}. Leave it out."
+            )
+        values = settings.model_dump(mode="json")
+        for name in set(named_code(values)) - self._sources.keys():
+            self._sources[name] = source_digest(name)
+        sources = {name: self._sources[name] for name in named_code(values)}
+        deciding = {name: values[name] for name in values if name not in _CIRCUMSTANCES or name in axes}
+        identity = json.dumps([deciding, self._plan(settings), sources], sort_keys=True)
+        coordinates = {name: _coordinate(name, point, values) for name in axes}
+        return Cell(point, coordinates, sources, hashlib.sha256(identity.encode()).hexdigest()[:12])
+
+    def _plan(self, settings: DistillSettings) -> dict[str, str]:
+        experiment = settings.model_dump_json(exclude={"seed"})
+        if experiment not in self._planned:
+            # On the CPU, or this process would hold memory on a GPU throughout.
+            plan = make_plan(settings.model_copy(update={"device": "cpu", "precision": "fp32"}), self._say)
+            data = plan.settings.model_dump_json(include=_DECIDING_DATA)
+            if data not in self._data:
+                self._data[data] = fingerprints(plan.dataset, plan.settings)
+            self._planned[experiment] = self._data[data]
+        return self._planned[experiment]
+
+    def _say(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            if event in self._said:
+                return
+            self._said.add(event)
+        self._listener(event)
+
+
+def _coordinate(name: str, point: Point, resolved: dict[str, Any]) -> Any:
+    if name == PRESET:
+        return point.values[PRESET]
+    table, _, option = name.partition(".")
+    value = resolved[table].get(option) if option else resolved[name]
+    return UNSET if value is None and name in point.values else value
+
+
+def _report(faults: dict[str, list[Point]], axes: list[str], total: int) -> str:
+    wrong = sum(map(len, faults.values()))
+    if len(faults) == 1 and wrong == total:
+        return next(iter(faults))
+    lines = [f"{wrong} of {total} cells cannot run, so none was started."]
+    for message, (first, *others) in list(faults.items())[:_MOST_FAULTS]:
+        place = describe({name: first.values.get(name) for name in axes})
+        lines.append(f"  {place}{f' and {len(others)} more' if others else ''}: {message}")
+    if len(faults) > _MOST_FAULTS:
+        lines.append(f"  ... and {len(faults) - _MOST_FAULTS} other faults.")
+    return "\n".join(lines)

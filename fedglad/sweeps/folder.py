@@ -1,0 +1,55 @@
+"""A sweep's folder: a run folder and a log for each cell, beside the tables and plots."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from fedglad.errors import InputError
+from fedglad.runs.folder import LITTER, RunFolder
+from fedglad.sweeps.cells import Cell
+
+_LONGEST_LABEL = 80
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.cells = path, path / "cells"
+        self.grid = path / "grid.toml"
+        if path.is_file():
+            raise InputError(f"{path} is a file, so it cannot hold a sweep. Choose another --out.")
+        if path.is_dir() and not self.cells.is_dir() and {entry.name for entry in path.iterdir()} - LITTER:
+            raise InputError(f"{path} holds something other than a sweep. Choose another --out.")
+        # Found by key alone, because a cell's label changes when the grid gains an axis.
+        self._earlier = {run.name.rpartition("-")[2]: run for run in self.cells.glob("*-*")}
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        self.cells.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"Another sweep is running in {self.path}. Wait for it, or choose another --out."
+            ) from None
+        with lock:
+            yield
+
+    def run(self, cell: Cell) -> Path:
+        return self._earlier.get(cell.key, self.cells / f"{slug(cell.label)}-{cell.key}")
+
+    def log(self, cell: Cell) -> Path:
+        return self.path / "logs" / f"{self.run(cell).name}.log"
+
+    def summary(self, cell: Cell) -> dict[str, Any] | None:
+        """None unless the cell is finished. A private run's gains the times that it keeps elsewhere."""
+        run = RunFolder(self.run(cell))
+        return run.read_summary() | {"seconds": run.read_seconds()} if run.summary.is_file() else None
+
+
+def slug(text: str) -> str:
+    """A file name that is safe on every system and needs no quoting, whatever the user's values are."""
+    return re.sub(r"[^A-Za-z0-9.=-]+", "_", text)[:_LONGEST_LABEL].strip("._-")

@@ -1,0 +1,107 @@
+import math
+
+import pytest
+
+from fedglad.sweeps.cells import Cell
+from fedglad.sweeps.plots import draw, save_plots
+from fedglad.sweeps.rows import gather
+from fedglad.sweeps.tables import all_figures, reading_tables
+
+
+def summary(accuracy, images=100, epochs=300, soft=False):
+    row = {"synthetic": {"mean": accuracy - 0.1}, "random_real": {"mean": 0.2}, "recipe": {"epochs": epochs}}
+    return {
+        "global_accuracy": accuracy,
+        "rounds": 5,
+        "upload_bytes": 2_500_000,
+        "seconds": {"rounds": 100 * accuracy, "evaluation": 1000},
+        "privacy": None,
+        "data": {"name": "toy", "classes": ["a", "b"], "preprocessing": {}},
+        "synthetic_images": images,
+        "synthetic_set": {"soft_labels": soft, "tiles": 1},
+        "evaluation": {"ConvNet": row},
+    }
+
+
+def rows(axis, summaries):
+    """`summaries` holds each seed's, for each value on the axis."""
+    return gather(
+        [
+            (Cell(None, {"seed": seed, axis: value}, {}, ""), run)
+            for value, runs in summaries.items()
+            for seed, run in enumerate(runs)
+        ]
+    )
+
+
+BY_BETA = rows(
+    "beta",
+    {1.0: [summary(0.5), summary(0.6), summary(0.7)], 0.1: [summary(0.4), None], 0.01: [None, None]},
+)
+
+
+def test_seeds_become_a_mean_a_sample_deviation_and_a_count():
+    overview, pool = reading_tables(BY_BETA)
+    assert overview.headings == [
+        "beta",
+        "Global model",
+        "Images",
+        "Rounds",
+        "Upload (MB)",
+        "Time (s)",
+        "Runs",
+    ]
+    assert overview.rows == [
+        ["1", "60.0 ± 10.0", "100", "5", "2.5", "60", "3"],
+        ["0.1", "40.0", "100", "5", "2.5", "40", "1 of 2"],
+        ["0.01", "–", "–", "–", "–", "–", "0 of 2"],
+    ]
+    assert pool.rows[:2] == [["1", "Synthetic", "50.0 ± 10.0", "3"], ["1", "Random real", "20.0 ± 0.0", "3"]]
+    assert overview.notes == []
+
+
+def test_the_csv_holds_the_unrounded_figures():
+    names, *lines = all_figures(BY_BETA)
+    columns = [names.index(f"global_accuracy_{statistic}") for statistic in ("mean", "std", "count")]
+    found = [[line[column] for column in columns] for line in lines]
+    assert found == [pytest.approx([0.6, 0.1, 3]), [0.4, None, 1], [None, None, 0]]
+
+
+@pytest.mark.parametrize(
+    ("other", "phrase"),
+    [
+        ({"epochs": 2000}, "epochs 2000, not 300"),
+        ({"images": 500}, "500 images, not 100 images"),
+        ({"soft": True}, "soft labels, not hard labels"),
+    ],
+)
+def test_a_row_with_another_recipe_or_budget_is_flagged(other, phrase):
+    found = rows("method", {"ours": [summary(0.5)], "theirs": [summary(0.9, **other)]})
+    for table in reading_tables(found):
+        assert {(row[0], row[-1]) for row in table.rows} == {("ours", ""), ("theirs", "(1)")}
+        assert phrase in table.notes[0]
+    assert phrase in all_figures(found)[2][-1]
+
+
+def test_a_plot_shows_the_tables_figures():
+    global_model, _ = draw([row for row in BY_BETA if row.figures], "beta").axes
+    [(line, _, [bars])] = global_model.containers
+    assert line.get_xydata().tolist() == [[0.1, 40], [1, 60]]
+    ends = [bar[:, 1].tolist() for bar in bars.get_segments() if len(bar) and not math.isnan(bar.sum())]
+    assert ends == [pytest.approx([50, 70])]
+
+
+def test_plots_take_any_text_and_replace_those_of_an_earlier_grid(tmp_path):
+    (tmp_path / "accuracy-by-ipc.png").touch()
+    save_plots(rows("model_options.kind", {"$\\oops{$": [summary(0.5)], "猫": [summary(0.6)]}), tmp_path)
+    assert {path.name: path.read_bytes()[:4] for path in tmp_path.iterdir()} == {
+        "accuracy-by-model.kind.png": b"\x89PNG",
+        "accuracy-by-model.kind.pdf": b"%PDF",
+    }
+
+
+def test_no_privacy_is_plotted_after_the_largest_epsilon():
+    found = rows("epsilon", {"none": [summary(0.75)], 10.0: [summary(0.5)], 1.0: [summary(0.25)]})
+    axes = draw(found, "epsilon").axes[0]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["1", "10", "none"]
+    assert axes.containers[0][0].get_xydata().tolist() == [[0, 25], [1, 50], [2, 75]]
