@@ -5,7 +5,7 @@ from typing import Literal
 from fedglad.config.base import Settings, option
 
 
-class ComputeSettings(Settings):
+class DeviceSettings(Settings):
     seed: int = option(0, "Seed of everything but the partition.", group="Compute", ge=0, lt=2**63)
     device: str = option("auto", "cpu, cuda, cuda:N, mps, or auto for the best there is.", group="Compute")
     precision: Literal["fp32", "bf16"] = option(
@@ -13,6 +13,9 @@ class ComputeSettings(Settings):
         "bf16 runs convolutions in bfloat16, which is quicker where the hardware has it.",
         group="Compute",
     )
+
+
+class ComputeSettings(DeviceSettings):
     jobs: int | None = option(
         None,
         "Clients or evaluations that run side by side.  [default: the CPU's threads, if memory allows]",

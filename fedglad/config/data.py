@@ -14,13 +14,11 @@ DEFAULT_BETA = 0.5
 Fit = Literal["crop", "pad", "stretch"]
 
 
-class DataSettings(Settings):
-    rivals: ClassVar[Rivals] = (("beta", "bias"),)
-
+class SourceSettings(Settings):
     dataset: str | None = option(
         None,
-        "CIFAR10, CIFAR100, MNIST, FashionMNIST, Imagenette or imagenet-SUBSET. Without this or "
-        "--data-path, the bundled sample of Fashion-MNIST.",
+        "CIFAR10, CIFAR100, MNIST, FashionMNIST, EMNIST[-SPLIT], SVHN, Imagenette or imagenet-SUBSET. "
+        "Without this or --data-path, the bundled sample of Fashion-MNIST.",
         group="Data",
     )
     data_path: Path | None = option(
@@ -52,6 +50,34 @@ class DataSettings(Settings):
         metavar="FILE.csv",
     )
 
+    @field_validator("dataset")
+    @classmethod
+    def _known_dataset(cls, name: str | None) -> str | None:
+        if name is not None and ("/" in name or "\\" in name):
+            raise ValueError(f"--dataset takes a name. For your own data, use --data-path {name} alone.")
+        return None if name is None else DATASETS.canonical(name)
+
+    @field_validator("data_path", "groups")
+    @classmethod
+    def _absolute_path(cls, path: Path | None) -> Path | None:
+        return None if path is None else absolute(path)
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.res is not None and self.res not in SIDES:
+            raise ValueError(f"--res cannot be {self.res}. Choose from: {', '.join(map(str, SIDES))}.")
+        if self.window is not None and self.window[0] >= self.window[1]:
+            raise ValueError("--window takes the value for black, then a larger one for white.")
+        return self
+
+    def undivided(self) -> "DataSettings":
+        """The same data, for a command that has no clients."""
+        return DataSettings(**{name: getattr(self, name) for name in SourceSettings.model_fields})
+
+
+class DataSettings(SourceSettings):
+    rivals: ClassVar[Rivals] = (("beta", "bias"),)
+
     nworkers: int = option(10, "Number of clients.", group="Clients", ge=1)
     beta: float | None = option(
         None,
@@ -82,22 +108,10 @@ class DataSettings(Settings):
             return values | {"beta": DEFAULT_BETA}
         return values
 
-    @field_validator("dataset")
-    @classmethod
-    def _known_dataset(cls, name: str | None) -> str | None:
-        if name is not None and ("/" in name or "\\" in name):
-            raise ValueError(f"--dataset takes a name. For your own data, use --data-path {name} alone.")
-        return None if name is None else DATASETS.canonical(name)
-
-    @field_validator("data_path", "groups")
-    @classmethod
-    def _absolute_path(cls, path: Path | None) -> Path | None:
-        return None if path is None else _absolute(path)
-
     @field_validator("client_dirs")
     @classmethod
     def _distinct_folders(cls, paths: tuple[Path, ...]) -> tuple[Path, ...]:
-        paths = tuple(map(_absolute, paths))
+        paths = tuple(map(absolute, paths))
         if len(set(paths)) < len(paths):
             raise ValueError(f"--client-dirs names {max(paths, key=paths.count)} twice. Give each once.")
         return paths
@@ -106,10 +120,6 @@ class DataSettings(Settings):
     def _check_data(self) -> Self:
         if self.beta is not None and self.bias is not None:
             raise ValueError("--beta and --bias are two ways to divide the data. Give only one.")
-        if self.res is not None and self.res not in SIDES:
-            raise ValueError(f"--res cannot be {self.res}. Choose from: {', '.join(map(str, SIDES))}.")
-        if self.window is not None and self.window[0] >= self.window[1]:
-            raise ValueError("--window takes the value for black, then a larger one for white.")
         if self.client_dirs and self.dataset is not None:
             raise ValueError("--client-dirs and --dataset both name the training data. Give only one.")
         if self.client_dirs and self.nworkers != len(self.client_dirs):
@@ -120,7 +130,7 @@ class DataSettings(Settings):
         return self
 
 
-def _absolute(path: Path) -> Path:
+def absolute(path: Path) -> Path:
     """A saved config must name the same files from any working folder."""
     try:
         return path.expanduser().absolute()

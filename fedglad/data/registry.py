@@ -22,6 +22,8 @@ IMAGENET_SUBSETS = {
 }
 """The classes of each subset, in label order, as places among the 1,000 sorted synsets."""
 
+EMNIST_SPLITS = ("balanced", "byclass", "bymerge", "digits", "letters", "mnist")
+
 DATASETS = Registry(
     "dataset",
     {
@@ -29,8 +31,15 @@ DATASETS = Registry(
         "CIFAR100": "fedglad.data.named.cifar:cifar100",
         "MNIST": "fedglad.data.named.mnist:mnist",
         "FashionMNIST": "fedglad.data.named.mnist:fashion_mnist",
+        **{f"EMNIST-{split}": "fedglad.data.named.emnist:emnist" for split in EMNIST_SPLITS},
+        "SVHN": "fedglad.data.named.svhn:svhn",
         "Imagenette": "fedglad.data.named.imagenet:imagenette",
         **dict.fromkeys(IMAGENET_SUBSETS, "fedglad.data.named.imagenet:subset"),
     },
-    aliases={"CIFAR-10": "CIFAR10", "CIFAR-100": "CIFAR100", "Fashion-MNIST": "FashionMNIST"},
+    aliases={
+        "CIFAR-10": "CIFAR10",
+        "CIFAR-100": "CIFAR100",
+        "Fashion-MNIST": "FashionMNIST",
+        "EMNIST": "EMNIST-balanced",
+    },
 )

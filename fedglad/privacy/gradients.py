@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 
 from fedglad.models.network import Network, Shape
 from fedglad.privacy.clipping import clip_factors

@@ -102,7 +102,7 @@ class Ledger:
         return Account(self, run)
 
     def account(self, run: str) -> "Account":
-        """The account of a run that has declared already. A resumed run uses this, so that loss is noticed."""
+        """The account of a run that has declared. A resumed run uses this, so that loss is noticed."""
         with self._open() as book:
             self._lines(book, run)
         return Account(self, run)

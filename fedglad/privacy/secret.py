@@ -26,7 +26,7 @@ class Secret:
         return total + noise.to(total.dtype).to(total.device, non_blocking=True)
 
     def draws(self) -> torch.Generator:
-        """A stream for dropout and augmentation. A seed would keep only 32 bits, so all its state is drawn."""
+        """A stream for dropout and augmentation. A seed keeps only 32 bits, so all its state is drawn."""
         generator = torch.Generator()
         state = generator.get_state()
         state.view(torch.int64)[_TWISTER_WORDS] = torch.from_numpy(self._generator.integers(2**32, size=624))

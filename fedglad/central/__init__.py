@@ -1,0 +1,1 @@
+"""Central training: one model on one dataset, with or without differential privacy."""

@@ -1,0 +1,63 @@
+"""What must be as it was for a training to continue, or to be audited."""
+
+from pathlib import Path
+from typing import Any
+
+from fedglad.config.base import flag_name
+from fedglad.config.files import read_config
+from fedglad.config.train import TrainSettings
+from fedglad.errors import InputError
+from fedglad.files import read_json, write_json
+from fedglad.runs.folder import RunFolder
+
+FORMAT = 1
+FREE = {
+    "device",
+    "max_physical_batch_size",
+    "batch_test",
+    "checkpoint_every",
+    "force_save",
+    "logdir",
+    "tensorboard",
+}
+PLACES = {"data_path", "groups", "synthetic", "ledgers"}
+"""Files may move: a fingerprint, or the ledger itself, tells whether they are the same."""
+
+
+def check_settings(folder: RunFolder, settings: TrainSettings) -> None:
+    now = settings.model_dump(mode="json")
+    defaults = TrainSettings.model_construct().model_dump(mode="json")  # for unset or newer settings
+    then = defaults | TrainSettings.respell(read_config(folder.config))
+    changes = [
+        f"{flag_name(name)} was {_shown(then[name])}, not {_shown(now[name])}"
+        for name in now
+        if name not in FREE | PLACES and then[name] != now[name]
+    ]
+    if changes:
+        raise InputError(
+            f"Cannot resume {folder.path} with other settings: {'; '.join(changes)}. "
+            "Give only --out and --resume, or start a new run."
+        )
+
+
+def write_notes(folder: RunFolder, fingerprint: str, seconds: dict[str, float]) -> None:
+    """Both depend on the data without noise, so they stay out of checkpoints."""
+    write_json(_notes(folder), {"format": FORMAT, "fingerprint": fingerprint, "seconds": seconds})
+
+
+def check_data(folder: RunFolder, fingerprint: str) -> dict[str, Any]:
+    """Refuse other data than the run's, unless its notes were deleted. Returns its seconds so far."""
+    notes = read_json(_notes(folder), FORMAT) if _notes(folder).is_file() else {}
+    if notes.get("fingerprint", fingerprint) != fingerprint:
+        raise InputError(
+            f"This is not the data that {folder.path} was trained on. Restore it, or give its new path."
+        )
+    return notes.get("seconds", {})
+
+
+def _notes(folder: RunFolder) -> Path:
+    return folder.outside / "training.json"
+
+
+def _shown(value: object) -> str:
+    return "unset" if value in (None, []) else str(value)

@@ -1,0 +1,27 @@
+"""Finding the real data that a synthetic set stands for."""
+
+from typing import TypeVar
+
+from fedglad.config.data import SourceSettings
+from fedglad.config.files import read_config
+from fedglad.data.named.sample import sample
+from fedglad.errors import InputError
+from fedglad.runs.folder import RunFolder
+from fedglad.runs.stored import StoredSet
+
+Sourced = TypeVar("Sourced", bound=SourceSettings)
+
+
+def data_of(stored: StoredSet, settings: Sourced) -> Sourced:
+    """`settings`, with the set's own account of its data in every place that they leave open."""
+    recorded = read_config(RunFolder(stored.path).config) if stored.origins else stored.settings
+    given = {name: getattr(settings, name) for name in SourceSettings.model_fields}
+    given = {name: x for name, x in given.items() if x != SourceSettings.model_fields[name].default}
+    kept = {name: recorded[name] for name in SourceSettings.model_fields if name in recorded}
+    if "dataset" in given and given["dataset"] != kept.get("dataset"):
+        kept = {name: value for name, value in kept.items() if name in ("res", "fit")}
+    source = SourceSettings.resolve(kept, given)
+    made_from = stored.manifest["provenance"]["data"] if stored.manifest else None
+    if not (source.dataset or source.data_path) and made_from not in (None, sample().name):
+        raise InputError(f"{stored.path} was made from {made_from}. Say where that is, with --data-path.")
+    return settings.model_copy(update=dict(source))
