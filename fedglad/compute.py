@@ -60,7 +60,7 @@ class Compute:
     def within(self, seconds: float, task: Callable[[], Result]) -> Result:
         """The task's result, or Overdue. The wait also ends when the jobs are abandoned.
 
-        A thread cannot be killed. One that is given up stops at its next step or, if it hangs, is left behind.
+        A thread cannot be killed. One that is given up stops at its next step, or is left hanging.
         """
         future: Future[Result] = Future()
         given_up, threads, end = threading.Event(), torch.get_num_threads(), time.monotonic() + seconds

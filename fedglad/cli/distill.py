@@ -1,5 +1,7 @@
 """`fedglad distill`."""
 
+from contextlib import suppress
+
 import click
 import tomli_w
 
@@ -23,7 +25,7 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
     """
     from fedglad.experiment.estimate import estimate
     from fedglad.experiment.hardware import explaining_memory
-    from fedglad.experiment.launch import is_worker, launch
+    from fedglad.experiment.launch import RankZeroFailed, is_worker, launch
     from fedglad.experiment.plan import Plan, make_plan
 
     def listener(event: Event) -> None:
@@ -37,13 +39,17 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
             click.echo(wording.slow_start(estimate(plan)))
 
     with Console() as console, explaining_memory(), stopping_gently():
-        if not dry_run:
-            result = launch(settings, listener, announce=announce)
-            if not is_worker(settings):
-                click.echo("\n" + wording.results(result))
-        elif settings.engine == "flower":
+        if dry_run and settings.engine == "flower":
             raise InputError("--dry-run times steps on training data, and silos keep theirs. Leave one out.")
-        elif not is_worker(settings):
+        if is_worker(settings):
+            with suppress(
+                RankZeroFailed
+            ):  # were this rank to fail first, torchrun would cut that message off
+                if not dry_run:
+                    launch(settings, console)
+        elif dry_run:
             click.echo(wording.introduction(plan := make_plan(settings, console)))
             click.echo("\n" + tomli_w.dumps(plan.settings.model_dump(mode="json", exclude_none=True)))
             click.echo(wording.costs(estimate(plan)))
+        else:
+            click.echo("\n" + wording.results(launch(settings, listener, announce=announce)))

@@ -34,11 +34,12 @@ class Books:
         self.restored: Outcome | None = None
         self._controls = Checkpoints(folder.place("checkpoints", self.private), True, listener)
         self._fingerprints = folder.place("fingerprints.json", self.private)
-        self._accounts: list[Account] = []
+        self.accounts: list[Account] = []
+        """Each client's, in a private run."""
         self._confiding = threading.Lock()
 
     def open(self, tell: Listener) -> bool:
-        """Start the run, or restore it. False if it is finished. A refused or finished run is not written to."""
+        """Start or restore the run. False if it is finished. A refused or finished run is left as it is."""
         if not self.folder.config.is_file():
             self._begin()
             return True
@@ -47,15 +48,12 @@ class Books:
         if self.folder.summary.is_file() and self.settings.rounds == planned:
             tell(Notice(f"{self.folder.path} is finished already. These are its stored results."))
             return False
-        self._accounts = [ledger.account(ACCOUNT) for ledger in self._ledgers()]
+        self.accounts = [ledger.account(ACCOUNT) for ledger in self._ledgers()]
         self._continue()
         return True
 
-    def account(self, client: int) -> Account | None:
-        return self._accounts[client] if self.private else None
-
     def privacy(self) -> dict[str, Any] | None:
-        return private.privacy_summary(self.settings, self._accounts) if self.private else None
+        return private.privacy_summary(self.settings, self.accounts) if self.private else None
 
     @property
     def confide(self) -> Confide | None:
@@ -81,7 +79,7 @@ class Books:
         plan = self.plan
         self.folder.remove_scratch()
         for client, ledger in enumerate(self._ledgers()):
-            self._accounts.append(ledger.declare(ACCOUNT, private.client_mechanisms(plan.context, client)))
+            self.accounts.append(ledger.declare(ACCOUNT, private.client_mechanisms(plan.context, client)))
         found = {"data": fingerprints(plan.dataset, self.settings), "threads": torch.get_num_threads()}
         write_json(self._fingerprints, {"format": FORMAT} | found)
         if plan.clients:

@@ -20,6 +20,7 @@ CPU_CHUNK_BYTES = 48e6
 """Beyond this, a larger chunk is no quicker on a CPU."""
 LARGEST_CHUNK = 256
 SMALLEST_JOB_BYTES = 0.5 * GB
+MEMORY_REMEDY = "Lower --sg-batch first, then --jobs, --batch-train and --batch-real. --dry-run estimates what a run needs."
 
 
 def choose_device(name: str) -> torch.device:
@@ -97,14 +98,11 @@ def choose_chunk(settings: DistillSettings, device: torch.device, image_bytes: f
 
 
 @contextlib.contextmanager
-def explaining_memory() -> Iterator[None]:
+def explaining_memory(remedy: str = MEMORY_REMEDY) -> Iterator[None]:
     """Turn running out of memory into an error that names what to lower."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        raise RunError(
-            "Out of memory. Lower --sg-batch first, then --jobs, --batch-train and --batch-real. "
-            "--dry-run estimates what a run needs."
-        ) from error
+        raise RunError(f"Out of memory. {remedy}") from error

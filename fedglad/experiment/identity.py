@@ -12,6 +12,7 @@ from fedglad.config.files import read_config
 from fedglad.data.dataset import Dataset, Split
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
+from fedglad.runs.folder import RunFolder
 
 ROUNDING = {"device", "jobs", "memory", "sg_batch", "max_physical_batch_size"}
 """These change a result by rounding at most."""
@@ -47,12 +48,24 @@ def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return [name for name in now if then.get(name) != now[name]]
 
 
+def with_first_schedule(settings: DistillSettings) -> DistillSettings:
+    """More rounds must not stretch the schedules that the finished ones followed."""
+    config = RunFolder(settings.out).config if settings.resume and settings.out else None
+    if config is None or not config.is_file() or settings.schedule_rounds is not None:
+        return settings
+    first = read_config(config).get("rounds")
+    extended = isinstance(first, int) and first < settings.rounds
+    return settings.model_copy(update={"schedule_rounds": first}) if extended else settings
+
+
 def check_continuation(config: Path, settings: DistillSettings, listener: Listener) -> int:
-    """Refuse settings that would make another experiment of the run. Returns the rounds that it was to have."""
+    """Refuse settings that would make the run another experiment. Returns the rounds that it had."""
     now = settings.model_dump(mode="json")
     defaults = DistillSettings.model_construct().model_dump(mode="json")  # for settings newer than the run
     stored = DistillSettings.respell(read_config(config))
     then = {name: None if now[name] is None else value for name, value in defaults.items()} | stored
+    if now["rounds"] > then["rounds"]:
+        then["schedule_rounds"] = then["schedule_rounds"] or then["rounds"]
     changed = [name for name in differences(then, now) if name not in FREE | PLACES]
     if (then["engine"] == "flower") != (now["engine"] == "flower"):
         changed.append("engine")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fedglad.config.distill import DistillSettings
 from fedglad.data.readers.python import TorchDatasets
-from fedglad.errors import InputError
+from fedglad.errors import InputError, RunError
 from fedglad.events import Listener
 from fedglad.experiment.hardware import explaining_memory
 from fedglad.experiment.plan import Plan, make_plan
@@ -19,6 +19,10 @@ LAUNCHERS = {
     "torchrun": "fedglad.experiment.cluster:run_on_cluster",
     "flower": "fedglad.silos.coordinator:run_with_silos",
 }
+
+
+class RankZeroFailed(RunError):
+    """Raised on torchrun's other ranks. Rank 0 reports the cause."""
 
 
 def launch(

@@ -1,6 +1,7 @@
 """Everything that is read, chosen and checked before a run writes anything."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,7 @@ from fedglad.evaluation.judge import Judge
 from fedglad.evaluation.metrics import check_figure
 from fedglad.events import Listener, Notice
 from fedglad.experiment import generators, hardware
+from fedglad.experiment.identity import with_first_schedule
 from fedglad.federation import private
 from fedglad.federation.context import Context
 from fedglad.federation.methods.base import Method
@@ -67,6 +69,9 @@ class Plan:
     def source(self, client: int, account: Account | None = None) -> ClientData:
         own = self.training_data.subset(torch.from_numpy(self.clients[client]))
         return private.client_source(self.context, own, client, account)
+
+    def sources(self, accounts: Sequence[Account] = ()) -> list[ClientData]:
+        return [self.source(k, accounts[k] if accounts else None) for k in range(len(self.clients))]
 
     def with_real_generator(self, listener: Listener) -> "Plan":
         renderer = self.context.renderer
@@ -112,6 +117,7 @@ def plan_for(
     listener: Listener,
 ) -> Plan:
     """`sizes` has an entry for every client, even if its data is elsewhere."""
+    settings = with_first_schedule(settings)
     method_class: type[Method] = METHODS.load(settings.method)
     device = hardware.choose_device(settings.device)
     _, channels, side, _ = dataset.train.images.shape

@@ -55,8 +55,9 @@ StartEngine = Callable[[Plan, Books], AbstractContextManager[Engine]]
 
 
 def start_locally(plan: Plan, books: Books) -> AbstractContextManager[Engine]:
-    sources = [plan.source(client, books.account(client)) for client in range(len(plan.clients))]
-    return nullcontext(LocalEngine(plan.method, sources, books.checkpoints, books.confide))
+    return nullcontext(
+        LocalEngine(plan.method, plan.sources(books.accounts), books.checkpoints, books.confide)
+    )
 
 
 class Run:

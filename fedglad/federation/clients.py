@@ -42,7 +42,7 @@ class ClientHalf:
             upload, state = work() if deadline is None else self.context.compute.within(deadline, work)
             self._inspector.check(request, upload)
         except Overdue:
-            raise LeftOut(f"it gave no answer within --deadline {deadline:g} s", discreet=True) from None
+            raise overdue(deadline) from None
         except BudgetExhausted as error:
             raise LeftOut(CANNOT_PAY, discreet=True) from error
         except Exception as error:
@@ -51,6 +51,10 @@ class ClientHalf:
             raise LeftOut(_describe(error)) from error
         # The server gets the same values whether or not they have been on a disk or a wire.
         return Record(upload.parts, json.loads(json.dumps(upload.values))).dense(), state
+
+
+def overdue(deadline: float | None) -> LeftOut:
+    return LeftOut(f"it gave no answer within --deadline {deadline:g} s", discreet=True)
 
 
 def discreetly(absence: LeftOut, who: str, confide: Confide | None) -> LeftOut:

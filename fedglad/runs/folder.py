@@ -74,7 +74,7 @@ class RunFolder:
 
     @property
     def partition(self) -> Path:
-        return self.place("partition.json", self.outside.is_dir())
+        return self._found("partition.json")
 
     def log(self, event: Event) -> None:
         """A listener that appends notices and measurements to metrics.jsonl."""
@@ -112,7 +112,7 @@ class RunFolder:
     def read_seconds(self) -> dict[str, float]:
         """The time spent on "rounds" and on "evaluation", over all sittings. It is 0 where unknown."""
         try:
-            seconds = read_json(self.place("seconds.json", self.outside.is_dir()), FORMAT)["seconds"]
+            seconds = read_json(self._found("seconds.json"), FORMAT)["seconds"]
             return {work: float(seconds[work]) for work in ("rounds", "evaluation")}
         except (ValueError, LookupError, TypeError):
             return {"rounds": 0.0, "evaluation": 0.0}
@@ -128,6 +128,9 @@ class RunFolder:
         raise InputError(
             f"{self.path} is not a run's folder: it has no summary.json. Give the folder of a finished run."
         )
+
+    def _found(self, name: str) -> Path:
+        return self.place(name, private=(self.outside / name).is_file())
 
     def _claim(self) -> None:
         try:

@@ -12,7 +12,7 @@ import stylegan_xl
 from fedglad.cli.distill import distill
 from fedglad.cli.main import main
 from fedglad.config.presets import PRESETS
-from fedglad.experiment import plan
+from fedglad.experiment import launch
 from stylegan_xl.catalogue import LAYOUTS
 from tests.fedglad import toy
 
@@ -32,11 +32,11 @@ def parsed(line, monkeypatch):
     """The settings that a command line gives."""
     seen = []
 
-    def stop(settings, listener):
+    def stop(settings, listener, announce):
         seen.append(settings)
         raise click.exceptions.Exit
 
-    monkeypatch.setattr(plan, "make_plan", stop)
+    monkeypatch.setattr(launch, "launch", stop)
     assert fedglad("distill", *line.split()).exit_code == 0
     return seen[0]
 

@@ -1,9 +1,13 @@
+import contextlib
+import pickle
+import random
+
 import pytest
 import torch
 
 from fedglad.errors import InputError
 from fedglad.federation.checkpoints import Checkpoints
-from fedglad.federation.messages import Record
+from fedglad.federation.messages import DamagedRecord, Exchange, Record, Request
 
 RECORD = Record({"model/A": {"blocks.0.weight": torch.arange(6.0).view(2, 3).T}}, {"round": [1, "é"]})
 
@@ -23,14 +27,58 @@ def test_a_truncated_record_is_named(keep, tmp_path):
         Record.load(path)
 
 
-@pytest.mark.parametrize(("keep_all", "left"), [(False, 3), (True, 5)])
-def test_old_files_go_only_when_a_round_is_committed(keep_all, left, tmp_path):
+def test_a_flipped_bit_is_noticed():
+    message = bytearray(RECORD.encode())
+    message[-1] ^= 1
+    with pytest.raises(DamagedRecord):
+        Record.decode(bytes(message))
+
+
+def test_a_mangled_message_is_refused_or_is_the_same():
+    draws, message = random.Random(0), RECORD.encode()
+    for _ in range(300):
+        mangled = bytearray(message[: draws.choice([len(message), draws.randrange(1, len(message))])])
+        mangled[draws.randrange(len(mangled))] = draws.randrange(256)
+        with contextlib.suppress(InputError):
+            assert Record.decode(bytes(mangled)).digest() == RECORD.digest()
+
+
+def test_a_pickle_is_not_a_message(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "sprung").touch, ()
+
+    with pytest.raises(DamagedRecord):
+        Record.decode(pickle.dumps(Trap()))
+    assert not (tmp_path / "sprung").exists()
+
+
+def take_turn(checkpoints, number, client, key="key"):
+    """The client counts its turns, and uploads the count."""
+
+    def work(state):
+        counted = Record(values={"turns": state.values.get("turns", 0) + 1})
+        return counted, counted
+
+    request = Request(number, Exchange("count", frozenset()), Record())
+    return checkpoints.answer(request, key, client, work).values["turns"]
+
+
+@pytest.mark.parametrize(("keep_all", "left"), [(False, 2 + 2 + 1), (True, 5 + 5 + 1)])
+def test_pruning_keeps_two_rounds_and_an_idle_clients_state(keep_all, left, tmp_path):
     checkpoints = Checkpoints(tmp_path, keep_all)
-    for client in (0, 1):
-        checkpoints.save_client(client, 1, RECORD)
-    checkpoints.commit(1, RECORD)
-    checkpoints.save_client(0, 2, Record(values={"newer": True}))
-    assert len(list(tmp_path.iterdir())) == 4
-    checkpoints.commit(2, RECORD)
+    take_turn(checkpoints, 1, client=1)
+    for number in range(1, 6):
+        assert take_turn(checkpoints, number, client=0) == number
+        checkpoints.commit(number, RECORD)
     assert len(list(tmp_path.iterdir())) == left
-    assert [checkpoints.load_client(k).values for k in range(3)] == [{"newer": True}, RECORD.values, {}]
+    assert take_turn(Checkpoints(tmp_path, keep_all), 6, client=1) == 2
+
+
+def test_only_the_same_request_is_answered_from_disk(tmp_path):
+    request, checkpoints = Request(1, Exchange("count", frozenset()), Record()), Checkpoints(tmp_path, False)
+    answers = [
+        checkpoints.answer(request, key, 0, lambda _, n=n: (Record(values={"n": n}), Record())).values["n"]
+        for n, key in enumerate("aab")
+    ]
+    assert answers == [0, 0, 2]

@@ -1,0 +1,199 @@
+"""Clients and evaluations spread over the ranks of torch.distributed.
+
+Rank 0 keeps every file. A client's state travels with its job, and its ledger is charged by message, so the
+other ranks need no shared disk. The costliest job goes first, to whichever rank has room.
+"""
+
+import itertools
+import math
+import queue
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import torch
+
+from fedglad.compute import Compute, Overdue, is_out_of_memory
+from fedglad.distillation.client_data import ClientData
+from fedglad.errors import FedgladError, RunError
+from fedglad.federation.checkpoints import Checkpoints
+from fedglad.federation.clients import ClientHalf, Confide, overdue
+from fedglad.federation.engines.link import POLL_SECONDS, Closed, Link
+from fedglad.federation.engines.local import LocalEngine
+from fedglad.federation.messages import Record, Request
+from fedglad.federation.methods.base import Method
+from fedglad.federation.validation import LeftOut
+from fedglad.meter import UNWATCHED, Meter
+from fedglad.privacy.ledger import Account, BudgetExhausted
+from fedglad.privacy.mechanism import Mechanism
+
+CONTROL, JOBS, _SILENT = 0, 1, 2
+"""Channels. Each job is answered on a new one."""
+GRACE_SECONDS = 30
+"""A rank enforces the deadline itself. One that is silent for this much longer gets no more work."""
+
+
+class TorchrunEngine(LocalEngine):
+    """Rank 0's side."""
+
+    kind = "torchrun"
+
+    def __init__(
+        self,
+        method: Method,
+        sources: Sequence[ClientData],
+        checkpoints: Checkpoints,
+        confide: Confide | None,
+        accounts: Sequence[Account],
+        links: Sequence[Link],
+    ) -> None:
+        super().__init__(method, sources, checkpoints, confide)
+        self.processes = 1 + len(links)
+        self._accounts, self._links = accounts, {link.rank: link for link in links}
+        self._channels = itertools.count(_SILENT + 1)
+        self._free: queue.PriorityQueue[tuple[int, int]] = queue.PriorityQueue()
+        for place in itertools.product(range(self.context.compute.jobs), range(self.processes)):
+            self._free.put(place)
+
+    def take_turn(self, request: Request, client: int, meter: Meter, state: Record) -> tuple[Record, Record]:
+        try:
+            with self._place() as link:
+                if link is None:
+                    return super().take_turn(request, client, meter, state)
+                job = (
+                    request.record().under("request")
+                    | state.under("state")
+                    | Record(values={"client": client})
+                )
+                answer = self._ask(link, job, self.context.settings.deadline or math.inf)
+        except Overdue:
+            raise overdue(self.context.settings.deadline) from None
+        return answer.section("upload").to(self.context.compute.device), answer.section("state")
+
+    def evaluate(self, job: Record, here: Callable[[], Record]) -> Record:
+        with self._place() as link:
+            return here() if link is None else self._ask(link, job.under("trial"), math.inf).section("marks")
+
+    @contextmanager
+    def _place(self) -> Iterator[Link | None]:
+        """The link to a rank that has room for a job, or None for this one."""
+        place = None
+        while place is None:
+            self.context.compute.stop_if_abandoned()
+            with suppress(queue.Empty):
+                place = self._free.get(timeout=POLL_SECONDS)
+        try:
+            yield self._links.get(place[1])
+        except Overdue:
+            place = None
+            raise
+        finally:
+            if place is not None:
+                self._free.put(place)
+
+    def _ask(self, link: Link, job: Record, seconds: float) -> Record:
+        channel, end = next(self._channels), time.monotonic() + seconds + GRACE_SECONDS
+
+        def while_waiting() -> None:
+            self.context.compute.stop_if_abandoned()
+            if time.monotonic() > end:
+                raise Overdue
+
+        link.send(JOBS, job | Record(values={"channel": channel, "threads": torch.get_num_threads()}))
+        while "call" in (values := (answer := link.receive(channel, while_waiting)).values):
+            link.send(channel, _book(self._accounts[job.values["client"]], *values["call"]))
+        link.forget(channel)
+        if "left out" in values:
+            raise LeftOut(*values["left out"])
+        if "error" in values:
+            raise (MemoryError if values["memory"] else RunError)(f"On rank {link.rank}: {values['error']}")
+        return answer
+
+
+class Worker:
+    """Every other rank's side."""
+
+    def __init__(
+        self,
+        method: Method,
+        source: Callable[[int, Account], ClientData],
+        run_trial: Callable[[Record], Record],
+        link: Link,
+    ) -> None:
+        self._half, self._compute = ClientHalf(method), method.context.compute
+        self._source, self._run_trial, self._link = source, run_trial, link
+        self._threads = torch.get_num_threads()
+
+    def serve(self) -> None:
+        """Until rank 0 closes the link. Waiting on a silent channel notices that even in mid-job."""
+        watch = partial(self._link.receive, _SILENT, self._compute.stop_if_abandoned)
+        tasks = [watch, *[self._take_jobs] * self._compute.jobs]
+        with suppress(Closed):
+            self._compute.run(tasks, [1] * len(tasks), processes=2)
+
+    def _take_jobs(self) -> Record:
+        while True:
+            job = self._link.receive(JOBS, self._compute.stop_if_abandoned)
+            torch.set_num_threads(min(job.values["threads"], self._threads))  # as rank 0 would, to the bit
+            try:
+                answer = self._do(job)
+            except LeftOut as absence:
+                answer = Record(values={"left out": [str(absence), absence.discreet]})
+            except Exception as error:
+                if not (isinstance(error, FedgladError) or is_out_of_memory(error)):
+                    raise
+                answer = Record(values={"error": str(error), "memory": is_out_of_memory(error)})
+            self._link.send(job.values["channel"], answer)
+            self._link.forget(job.values["channel"])
+
+    def _do(self, job: Record) -> Record:
+        if "trial" in job.values:
+            return self._run_trial(job.section("trial")).under("marks")
+        client, request = job.values["client"], Request.of(job.section("request").to(self._compute.device))
+        data = self._source(client, _DistantAccount(self._link, job.values["channel"], self._compute))
+        upload, state = self._half.take_turn(request, client, data, UNWATCHED, job.section("state"))
+        return upload.under("upload") | state.under("state")
+
+
+class _DistantAccount(Account):
+    """Rank 0 has synced a charge to its disk by the time that it answers."""
+
+    def __init__(self, link: Link, channel: int, compute: Compute) -> None:
+        self._link, self._channel, self._compute = link, channel, compute
+
+    def charge(self, name: str, times: int = 1) -> Mechanism:
+        return self._call("charge", name, times)[name]
+
+    def require(self, costs: Mapping[str, int]) -> None:
+        self._call("require", dict(costs))
+
+    def declared(self) -> dict[str, Mechanism]:
+        return self._call("declared")
+
+    def spent(self) -> dict[str, Mechanism]:
+        return self._call("spent")
+
+    def _call(self, *call: object) -> dict[str, Mechanism]:
+        self._link.send(self._channel, Record(values={"call": call}))
+        answer = self._link.receive(self._channel, self._compute.stop_if_abandoned).values
+        if "refused" in answer:
+            raise BudgetExhausted(answer["refused"])
+        return {name: Mechanism(**one) for name, one in answer["mechanisms"].items()}
+
+
+def _book(account: Account, call: str, *arguments: Any) -> Record:
+    """Carry out a `_DistantAccount`'s call."""
+    mechanisms = {}
+    try:
+        if call == "charge":
+            mechanisms = {arguments[0]: account.charge(*arguments)}
+        elif call == "require":
+            account.require(*arguments)
+        else:
+            mechanisms = account.declared() if call == "declared" else account.spent()
+    except BudgetExhausted as error:
+        return Record(values={"refused": str(error)})
+    return Record(values={"mechanisms": {name: asdict(one) for name, one in mechanisms.items()}})
