@@ -33,6 +33,7 @@ _MOST_FAULTS = 5
 @dataclass(frozen=True)
 class Cell:
     point: Point
+    """With every setting resolved, so that a worker runs exactly what was checked."""
     coordinates: dict[str, Any]
     """Its values of the settings that vary over the grid."""
     sources: dict[str, str]
@@ -104,7 +105,8 @@ class _Inspector:
         deciding = {name: values[name] for name in values if name not in _CIRCUMSTANCES or name in axes}
         identity = json.dumps([deciding, self._plan(settings), sources], sort_keys=True)
         coordinates = {name: _coordinate(name, point, values) for name in axes}
-        return Cell(point, coordinates, sources, hashlib.sha256(identity.encode()).hexdigest()[:12])
+        resolved = Point(values, point.plugins)
+        return Cell(resolved, coordinates, sources, hashlib.sha256(identity.encode()).hexdigest()[:12])
 
     def _plan(self, settings: DistillSettings) -> dict[str, str]:
         experiment = settings.model_dump_json(exclude={"seed"})

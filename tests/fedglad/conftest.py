@@ -1,9 +1,11 @@
+import functools
 import importlib
 import sys
 
 import pytest
 
 from fedglad import trust
+from tests.fedglad import finished
 
 
 @pytest.fixture
@@ -25,3 +27,15 @@ def outside(tmp_path, monkeypatch):
     yield write
     for name in [name for name in sys.modules if name.partition(".")[0] in written]:
         del sys.modules[name]
+
+
+@pytest.fixture(scope="session")
+def made(tmp_path_factory, made_from):
+    """Gives a finished run of one of `finished.KINDS`, which must not be changed."""
+    return functools.cache(lambda kind: finished.run(kind, made_from, tmp_path_factory.mktemp(kind)))
+
+
+@pytest.fixture(scope="session")
+def made_from(tmp_path_factory):
+    """The path of those runs' data."""
+    return finished.data(tmp_path_factory.mktemp("data"))
