@@ -8,10 +8,24 @@ from fedglad.errors import FedgladError, InputError, RunError
 if TYPE_CHECKING:
     from fedglad.api import distill
     from fedglad.experiment.run import Result
+    from fedglad.runs.dataset import SyntheticDataset, load_synthetic
 
-__all__ = ["FedgladError", "InputError", "Result", "RunError", "distill"]
+__all__ = [
+    "FedgladError",
+    "InputError",
+    "Result",
+    "RunError",
+    "SyntheticDataset",
+    "distill",
+    "load_synthetic",
+]
 
-_HOMES = {"distill": "fedglad.api", "Result": "fedglad.experiment.run"}
+_HOMES = {
+    "distill": "fedglad.api",
+    "Result": "fedglad.experiment.run",
+    "load_synthetic": "fedglad.runs.dataset",
+    "SyntheticDataset": "fedglad.runs.dataset",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,21 @@ import click
 from fedglad.errors import InputError, RunError
 from stylegan_xl.errors import StyleGanError
 
-COMMANDS = ("distill", "export", "generator", "partition")
+COMMANDS = (
+    "audit",
+    "distill",
+    "evaluate",
+    "export",
+    "generator",
+    "partition",
+    "report",
+    "silo",
+    "sweep",
+    "train",
+)
+COMMANDS = tuple(
+    name for name in COMMANDS if __import__("importlib.util").util.find_spec(f"fedglad.cli.{name}")
+)  # type: ignore
 
 
 class _BadInput(click.ClickException):

@@ -1,5 +1,6 @@
 """The method, its rounds, and how clients and the server train."""
 
+import math
 from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
@@ -17,6 +18,16 @@ class FederationSettings(Settings):
         5, "Rounds of communication.", group="Federation", aliases=("round",), ge=1, le=99_999
     )
     frac: float = option(1.0, "The fraction of clients asked in a round.", group="Federation", gt=0, le=1)
+    schedule_rounds: int | None = option(
+        None,
+        "The round in which rates and sizes reach their final values.  [default: the last]",
+        group="Federation",
+        ge=1,
+        le=99_999,
+    )
+    server_momentum: float = option(
+        0.0, "Momentum of the averaged weights, from round to round.", group="Federation", ge=0, lt=1
+    )
     pool: Literal["last", "all"] = option(
         "last", "Which rounds' images the server trains on, and exports.", group="Federation"
     )
@@ -35,6 +46,16 @@ class FederationSettings(Settings):
         2, "A client's epochs in a round.", group="Training", aliases=("Iteration_g",), ge=0
     )
     lr_net: float = option(0.05, "A client's SGD rate.", group="Training", gt=0)
+    prior_shift: float = option(
+        0.0,
+        "The share of its own class imbalance that a client keeps out of its update.",
+        group="Training",
+        ge=0,
+        le=1,
+    )
+    local_augmentation: str = option(
+        "none", "A client's augmentation, as in --dsa-strategy.", group="Training"
+    )
     momentum: float = option(0.9, "Momentum of clients and the server.", group="Training", ge=0, lt=1)
     reg: float = option(1e-5, "Weight decay of clients and the server.", group="Training", ge=0)
     batch_train: int = option(50, "Batch size of all training.", group="Training", ge=1)
@@ -42,7 +63,18 @@ class FederationSettings(Settings):
         10, "The server's epochs on the pool in a round.", group="Training", aliases=("inner_loop",), ge=0
     )
     lr_server: float = option(0.01, "The server's SGD rate.", group="Training", gt=0)
-    anneal: bool = option(False, "Let each training's rate fall to zero along a cosine.", group="Training")
+    final_rate: float = option(
+        1.0, "Both rates fall along a cosine to this share of themselves.", group="Training", gt=0, le=1
+    )
+
+    @property
+    def planned_rounds(self) -> int:
+        """Rounds that --resume adds beyond these keep the final rates and sizes."""
+        return self.schedule_rounds or self.rounds
+
+    def rate_scale(self, number: int) -> float:
+        progress = min((number - 1) / max(self.planned_rounds - 1, 1), 1)
+        return self.final_rate + (1 - self.final_rate) * (1 + math.cos(math.pi * progress)) / 2
 
     @field_validator("method")
     @classmethod

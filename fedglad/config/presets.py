@@ -17,7 +17,6 @@ _PUBLISHED: dict[str, Any] = {
     "pixel_weight": 0.0,
     "targets": 0,
     "augment_matching": True,
-    "anneal": False,
     "batch_real": 256,
     "batch_train": 256,
     "sg_batch": 10,

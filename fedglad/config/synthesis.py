@@ -4,7 +4,8 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt, field_validator, model_validator
 
-from fedglad.config.base import Rivals, Settings, flag_name, option
+from fedglad.config.base import Rivals, flag_name, option
+from fedglad.config.federation import FederationSettings
 from fedglad.config.names import OBJECTIVES
 
 DEFAULT_BUDGET = 1000
@@ -13,7 +14,7 @@ GENERATOR_CHOICES = ("generator", "special_gan", "rand_gan_con", "rand_gan_un")
 _SET, _SPACE, _FITTING = "Synthetic set", "Space", "Fitting"
 
 
-class SynthesisSettings(Settings):
+class SynthesisSettings(FederationSettings):
     rivals: ClassVar[Rivals] = (("ipc", "budget"), GENERATOR_CHOICES)
 
     ipc: int | None = option(
@@ -26,7 +27,10 @@ class SynthesisSettings(Settings):
         ge=1,
     )
     growth: float = option(
-        3.0, "With --budget, each round's images over the last's.", group=_SET, ge=1, le=100
+        3.0, "With --budget, each set's size over that of the one before.", group=_SET, ge=1, le=100
+    )
+    distil_every: int = option(
+        1, "Clients distil every N rounds, counting back from the last.", group=_SET, ge=1
     )
     focus: float = option(
         0.85, "How far images move to the examples that the global model finds hard.", group=_SET, ge=0, lt=1
@@ -120,6 +124,9 @@ class SynthesisSettings(Settings):
     lr_w: float = option(0.003, "Rate of w beside f.", group=_FITTING, ge=0)
     sharpen: float = option(5.0, "How much Adam raises fine detail in f's gradient.", group=_FITTING, ge=0)
     lr_g: float = option(1e-4, "Rate of the generator.", group=_FITTING, gt=0)
+
+    def distils_in(self, number: int) -> bool:
+        return (self.planned_rounds - number) % self.distil_every == 0
 
     @property
     def learns_generator(self) -> bool:

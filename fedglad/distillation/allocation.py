@@ -1,9 +1,11 @@
 """How many images each class gets, and which group of real examples each picture stands for."""
 
 import heapq
+import math
 from collections.abc import Sequence
 
-from fedglad.distillation.source import SMALLEST_GROUP
+from fedglad.config.distill import DistillSettings
+from fedglad.distillation.client_data import Census
 
 SMALLEST_CLASS = 10
 """A client distils only the classes of which it has this many examples."""
@@ -13,9 +15,10 @@ def per_class(counts: Sequence[int], ipc: int) -> dict[int, int]:
     return {label: ipc for label, count in enumerate(counts) if count >= SMALLEST_CLASS}
 
 
-def by_share(counts: Sequence[int], masses: Sequence[float], quota: int, tiles: int) -> dict[int, int]:
+def by_share(census: Census, quota: int, tiles: int) -> dict[int, int]:
     """Share out `quota` images in proportion to mass (Sainte-Laguë), but none beyond a class's groups."""
-    room = {label: max(counts[label] // (SMALLEST_GROUP * tiles), 1) for label in per_class(counts, 1)}
+    counts, masses = census.counts, census.masses
+    room = {label: max(counts[label] // (census.smallest_group * tiles), 1) for label in per_class(counts, 1)}
     images = dict.fromkeys(room, 0)
     claims = [(-masses[label], label) for label in room]
     heapq.heapify(claims)
@@ -27,10 +30,16 @@ def by_share(counts: Sequence[int], masses: Sequence[float], quota: int, tiles: 
     return {label: count for label, count in images.items() if count}
 
 
-def round_shares(rounds: int, growth: float, accumulate: bool) -> list[float]:
-    """Each round's fraction of the final set: all rounds' images if they `accumulate`, else the last's."""
-    sizes = [growth ** (index + 1 - rounds) for index in range(rounds)]
-    return [size / sum(sizes) for size in sizes] if accumulate else sizes
+def round_budget(settings: DistillSettings, number: int) -> int:
+    """A round's part of --budget, which bounds the last round's images, or all rounds' with --pool all."""
+    assert settings.budget is not None
+    planned, growth = settings.planned_rounds, 1 if settings.keep_latents else settings.growth
+    sizes = [
+        growth ** ((n - planned) / settings.distil_every) * settings.distils_in(n)
+        for n in range(1, planned + 1)
+    ]
+    share = sizes[min(number, planned) - 1] / (sum(sizes) if settings.pool == "all" else 1)
+    return math.floor(settings.budget * share + 1e-9)
 
 
 def spread(pictures: int, groups: int) -> list[int]:

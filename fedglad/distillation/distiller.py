@@ -39,8 +39,7 @@ def start_latents(problem: Problem, renderer: Renderer, meter: Meter = UNWATCHED
         return {"pixels": pack_tiles(problem.data.reveal(problem.pictures_per_class, seed), settings.tiles)}
 
     pairing = problem.by_group
-    means = problem.data.means(pairing.cells, lambda images, _: images.flatten(1), None, seed)
-    images = pack_tiles(means[pairing.owners].unflatten(1, renderer.space.canvas.shape), settings.tiles)
+    images = pack_tiles(problem.data.mean_images(pairing.cells)[pairing.owners], settings.tiles)
     if settings.space == "p":
         return {"pixels": images}
     latents = random_latents(renderer, problem.image_labels, seed)
@@ -65,7 +64,7 @@ def fit_latents(
 ) -> None:
     """Take the objective's steps in place. A generator whose weights take gradients is trained as well."""
     settings, steps = problem.settings, problem.settings.iterations
-    objective: Objective = OBJECTIVES.load(settings.objective)(problem)
+    objective: Objective = OBJECTIVES.load(settings.objective)(problem, **settings.objective_options)
     distinct = min(settings.targets or steps, steps)
 
     @functools.lru_cache(maxsize=distinct if distinct < steps else 0)

@@ -1,9 +1,6 @@
-"""Real examples behind a narrow door: they can be trained on and measured, but not read.
+"""Examples that are trained on and measured as they are, with no privacy guarantee."""
 
-Everything that depends on a client's data passes through this class.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.compute import Compute
+from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, Census, ClientData, Statistic
 from fedglad.distillation.clustering import cluster
 from fedglad.meter import UNWATCHED, Meter
 from fedglad.models.network import Network
@@ -19,26 +17,23 @@ from fedglad.training.examples import Examples
 from fedglad.training.inference import predict
 from fedglad.training.trainer import Penalty, Recipe, train
 
-SMALLEST_GROUP = 5
-"""No image is started from, or fitted to, fewer examples than this."""
 BATCH = 64
 MAX_CLUSTERING_FEATURES = 512
 
-Statistic = Callable[[Tensor, Tensor], Tensor]
-"""A row of numbers for each image, given the images and the cell of each."""
-
 
 @dataclass(frozen=True)
-class Cells:
-    """Disjoint sets of examples, each within one class."""
-
-    labels: list[int]
+class Members(Cells):
     members: list[Tensor]
     weights: Tensor | None = None
     """How much each of the source's examples counts in a mean. None counts them alike."""
 
 
-class Source:
+@dataclass(frozen=True)
+class _Weighed(Census):
+    weights: Tensor
+
+
+class Source(ClientData):
     def __init__(self, examples: Examples, classes: int, compute: Compute) -> None:
         self._examples, self._classes, self._compute = examples, classes, compute
         self._labels = examples.class_ids
@@ -54,60 +49,52 @@ class Source:
         penalty: Penalty | None = None,
         meter: Meter = UNWATCHED,
     ) -> None:
-        train(
-            network,
-            self._examples,
-            recipe,
-            seed,
-            self._compute,
-            rate_flag="--lr-net",
-            penalty=penalty,
-            meter=meter,
-        )
+        examples, compute = self._examples, self._compute
+        train(network, examples, recipe, seed, compute, rate_flag="--lr-net", penalty=penalty, meter=meter)
 
     def class_counts(self) -> list[int]:
         return torch.bincount(self._labels, minlength=self._classes).tolist()
 
-    def weighed(self, judge: Network | None, focus: float) -> "Weighing":
-        """Each example counts as 1 − focus·p, where p is the probability that `judge` gives its class."""
+    def census(self, judge: Network | None, focus: float) -> Census:
         weights = torch.ones(len(self))
         if judge is not None and focus:
             logits, _ = predict(judge, self._examples, BATCH, self._compute)
             weights -= focus * logits.softmax(1).cpu().gather(1, self._labels[:, None])[:, 0]
-        return Weighing(weights, torch.bincount(self._labels, weights, minlength=self._classes).tolist())
+        masses = torch.bincount(self._labels, weights, minlength=self._classes).tolist()
+        return _Weighed(self.class_counts(), masses, SMALLEST_GROUP, weights)
 
-    def classes(self, labels: Sequence[int]) -> Cells:
-        return Cells(list(labels), [(self._labels == label).nonzero()[:, 0] for label in labels])
+    def classes(self, labels: Sequence[int]) -> Members:
+        return Members(list(labels), [(self._labels == label).nonzero()[:, 0] for label in labels])
 
     @torch.no_grad()
-    def groups(self, sizes: dict[int, int], network: Network, weighing: "Weighing", seed: Seed) -> Cells:
-        """Cut each class into `sizes[label]` groups of examples that `network` embeds close together."""
-        cells, project = Cells([], [], weighing.examples), _Projection(seed.at("projection"))
+    def groups(self, sizes: dict[int, int], network: Network, census: Census, seed: Seed) -> Members:
+        """Examples are similar if `network` embeds them close together."""
+        assert isinstance(census, _Weighed)
+        cells, project = Members([], [], census.weights), _Projection(seed.at("projection"))
         for label, rows in zip(sizes, self.classes(list(sizes)).members, strict=True):
             with self._compute.autocast():
                 batches = (self._examples.batch(part)[0] for part in rows.split(BATCH))
-                points = (
-                    torch.cat([project(network.embed(images, fused=True)) for images in batches])
-                    .float()
-                    .cpu()
-                )
-            weights = weighing.examples[rows]
+                points = torch.cat([project(network.embed(images, fused=True)) for images in batches])
+            points, weights = points.float().cpu(), census.weights[rows]
             first = torch.multinomial(weights, sizes[label], generator=seed.at(label).generator())
             groups = cluster(points, weights, points[first], SMALLEST_GROUP)
             cells.labels.extend([label] * sizes[label])
             cells.members.extend(rows[groups == group] for group in range(sizes[label]))
         return cells
 
+    def mean_images(self, cells: Cells) -> Tensor:
+        shape = self._examples.batch(torch.tensor([0]))[0].shape[1:]
+        return self.means(cells, lambda images, _: images.flatten(1), None, Seed(0)).unflatten(1, shape)
+
     @torch.no_grad()
     def means(self, cells: Cells, statistic: Statistic, limit: int | None, seed: Seed) -> Tensor:
-        """Each cell's mean of a statistic, over at most `limit` of its members."""
+        assert isinstance(cells, Members)
         chosen = _at_most(cells.members, limit, seed)
         weights = torch.ones(len(self)) if cells.weights is None else cells.weights
         shares = torch.cat([bounded_shares(weights[rows]) for rows in chosen])
         owners, means = torch.repeat_interleave(torch.tensor([len(rows) for rows in chosen])), None
-        for rows, owner, share in zip(
-            *(x.split(BATCH) for x in (torch.cat(chosen), owners, shares)), strict=True
-        ):
+        batches = (column.split(BATCH) for column in (torch.cat(chosen), owners, shares))
+        for rows, owner, share in zip(*batches, strict=True):
             with self._compute.autocast():
                 values = statistic(self._examples.batch(rows)[0], owner).float()
             if means is None:
@@ -117,10 +104,13 @@ class Source:
         assert means is not None
         return means
 
+    def clipping(self, cells: Cells, statistic: Statistic) -> Statistic:
+        return lambda rows, owners: rows
+
     def gradients(
         self, cells: Cells, network: Network, view: Statistic, limit: int, seed: Seed
     ) -> list[Sequence[Tensor]]:
-        """The gradient of each cell's mean cross-entropy, with its images seen through `view`."""
+        assert isinstance(cells, Members)
         gradients: list[Sequence[Tensor]] = []
         for cell, rows in enumerate(_at_most(cells.members, limit, seed)):
             images, labels = self._examples.batch(rows)
@@ -129,26 +119,16 @@ class Source:
             gradients.append(torch.autograd.grad(F.cross_entropy(logits, labels), list(network.parameters())))
         return gradients
 
+    @property
+    def gradient_bound(self) -> None:
+        return None
+
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
-        """Real images of each class, repeated if it has too few. Only `--pix-init real` asks for them."""
-        cells = self.classes(list(sizes))
-        chosen = [
-            rows[
-                torch.randperm(len(rows), generator=seed.at(label).generator())[
-                    torch.arange(size) % len(rows)
-                ]
-            ]
-            for (label, size), rows in zip(sizes.items(), cells.members, strict=True)
-        ]
+        chosen = []
+        for (label, size), rows in zip(sizes.items(), self.classes(list(sizes)).members, strict=True):
+            order = torch.randperm(len(rows), generator=seed.at(label).generator())
+            chosen.append(rows[order[torch.arange(size) % len(rows)]])
         return self._examples.batch(torch.cat(chosen))[0]
-
-
-@dataclass(frozen=True)
-class Weighing:
-    """How much each example, and so each class, deserves to be represented."""
-
-    examples: Tensor
-    classes: list[float]
 
 
 class _Projection:

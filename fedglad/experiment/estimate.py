@@ -3,14 +3,17 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from operator import add
 
 import torch
 
 from fedglad.config.names import OBJECTIVES
+from fedglad.distillation.client_data import SMALLEST_GROUP
 from fedglad.distillation.distiller import Copies, random_latents
 from fedglad.distillation.latents import MAX_RESIDENT_BYTES
 from fedglad.distillation.objectives.base import Trajectory
-from fedglad.distillation.source import SMALLEST_GROUP, Source
+from fedglad.distillation.source import Source
 from fedglad.experiment.hardware import peak_bytes
 from fedglad.experiment.plan import Plan
 from fedglad.experiment.workload import images_in_round
@@ -46,7 +49,7 @@ def estimate(plan: Plan) -> Estimate:
     asked = settings.frac * settings.rounds
     examples = asked * len(plan.training_data)
     images = [images_in_round(plan, number) for number in range(1, settings.rounds + 1)]
-    local = probe.training(context.model, context.local_recipe)
+    local = probe.training(context.model, context.local_recipe(1))
     weights = sum(tensor.nbytes for tensor in context.fresh_network(context.seed).state_dict().values())
     seconds, upload, latents = {}, 0.0, 0.0
     if plan.method.trains_locally:
@@ -56,6 +59,7 @@ def estimate(plan: Plan) -> Estimate:
         cost = probe.distillation(plan.method)
         starts = settings.start_steps * (settings.pix_init == "groups" and settings.space == "wp")
         targets = min(settings.targets or settings.iterations, settings.iterations)
+        examples *= sum(map(bool, images)) / settings.rounds  # only rounds that distil measure
         measured = examples
         if settings.ipc and settings.objective != "groups":
             measured = min(examples, sum(images) / settings.ipc * settings.batch_real)
@@ -63,9 +67,9 @@ def estimate(plan: Plan) -> Estimate:
         seconds["distillation"] = (
             fitting + targets * measured * cost.measure + examples * local
         ) / probe.jobs
-        pools = [sum(images[: n + 1]) if settings.pool == "all" else count for n, count in enumerate(images)]
+        pools = accumulate(images, add if settings.pool == "all" else lambda kept, new: new or kept)
         seconds |= _server_seconds(plan, probe, [int(count) * settings.tiles for count in pools])
-        upload += sum(images) * cost.upload_bytes * (settings.method != "feddg")
+        upload += sum(images) * cost.upload_bytes * plan.method.clients_distil
         per_client = max(images) / settings.frac * max(context.client_sizes) / len(plan.training_data)
         latents = 3 * probe.jobs * min(per_client * cost.latent_bytes, MAX_RESIDENT_BYTES)
     return Estimate(seconds, probe.peak_bytes + latents + weights * len(plan.clients), upload)
@@ -79,16 +83,22 @@ def _server_seconds(plan: Plan, probe: "_Probe", pools: list[int]) -> dict[str, 
         sum(rates.values()) / probe.jobs if settings.method == "feddg" else rates[context.model] / probe.jobs
     )
 
-    def evaluation(spec: ModelSpec, examples: int) -> float:
-        seen = plan.judge.recipe(spec, max(examples, 1)).epochs * examples + len(plan.judge.test) / 2
+    def evaluation(spec: ModelSpec, examples: int, recipe: Recipe | None = None) -> float:
+        recipe = recipe or plan.judge.recipe(spec, max(examples, 1))
+        seen = recipe.epochs * examples + len(plan.judge.test) / 2
         return settings.num_eval * rates[spec] * seen / probe.jobs
 
-    along_the_way = (settings.rounds - 1) // settings.eval_it if settings.eval_it else 0
+    interval = settings.evaluation_interval
+    along_the_way = (settings.rounds - 1) // interval if interval else 0
     seconds = sum(evaluation(spec, pools[-1]) for spec in specs) * (2 + settings.initial_control)
     seconds += along_the_way * sum(
         evaluation(spec, pools[-1]) for spec in specs[: 1 if settings.wait_eval else None]
     )
-    seconds += settings.full_control * sum(evaluation(spec, len(plan.training_data)) for spec in specs)
+    if settings.full_control:
+        whole = len(plan.training_data)
+        seconds += sum(
+            evaluation(spec, whole, plan.judge.full_recipe(spec, whole, pools[-1])) for spec in specs
+        )
     return {"server training": trained * sum(pools) * settings.server_epochs, "evaluation": seconds}
 
 
@@ -129,7 +139,7 @@ class _Probe:
             source=Source(examples, context.classes, context.compute),
             trajectory=Trajectory(start, end),
         )
-        objective = OBJECTIVES.load(context.settings.objective)(problem)
+        objective = OBJECTIVES.load(context.settings.objective)(problem, **context.settings.objective_options)
         latents = random_latents(renderer, problem.image_labels, context.seed)
         images, target = renderer.render(latents), objective.measure(context.seed, 0.5)
         whole = replace(renderer, tiles=1)

@@ -1,6 +1,7 @@
 """Which generator a run uses, where it is cut, and how labels map to its classes."""
 
 from pathlib import Path
+from string import digits
 from typing import Any
 
 import torch
@@ -21,11 +22,33 @@ SMALLEST_SPECIAL_GAN = 256
 
 def choose_source(settings: DistillSettings, dataset: Dataset) -> str:
     """The generator's name or absolute path, as `--generator` would give it."""
+    source = _asked_for(settings, dataset)
+    if settings.epsilon is not None and fresh_layout(source) is None:
+        _check_public(source, dataset, settings.generator_is_public)
+    return source
+
+
+def _check_public(source: str, dataset: Dataset, vouched: bool) -> None:
+    """A generator that has seen the clients' data leaks it, whatever noise is added later."""
+    own = dataset.official_generator
+    if own and source in OFFICIAL_NAMES and source.rstrip(digits) == own.rstrip(digits):
+        raise InputError(
+            f"--epsilon cannot give its guarantee: the generator {source} was trained on the clients' images. "
+            "Use --generator compact, which is random."
+        )
+    if not vouched:
+        raise InputError(
+            f"--epsilon cannot give its guarantee if the generator {source} was trained on the clients' "
+            "images. Add --generator-is-public if it was not, or use --generator compact, which is random."
+        )
+
+
+def _asked_for(settings: DistillSettings, dataset: Dataset) -> str:
     if settings.special_gan:
         return f"{settings.special_gan}{max(dataset.train.images.shape[2], SMALLEST_SPECIAL_GAN)}"
     if settings.rand_gan_con or settings.rand_gan_un:
         return "random:conditional" if settings.rand_gan_con else "random:unconditional"
-    source = settings.generator or dataset.official_generator or "compact"
+    source = settings.generator or (settings.epsilon is None and dataset.official_generator) or "compact"
     named = fresh_layout(source) is not None or source.lower() in OFFICIAL_NAMES
     return source.lower() if named else str(Path(source).expanduser().absolute())
 

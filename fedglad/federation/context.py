@@ -1,6 +1,6 @@
 """What the server and every client know about a run. It holds no data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
@@ -42,22 +42,23 @@ class Context:
         network.load_state_dict(weights)
         return network.eval()
 
-    @property
-    def local_recipe(self) -> Recipe:
-        return self._recipe(self.settings.local_epochs, self.settings.lr_net, "none")
+    def local_recipe(self, number: int) -> Recipe:
+        """A client's training in round `number`."""
+        settings = self.settings
+        recipe = self._recipe(number, settings.local_epochs, settings.lr_net, settings.local_augmentation)
+        return recipe if settings.epsilon is None else replace(recipe, batch_size=settings.lot_size)
 
-    @property
-    def server_recipe(self) -> Recipe:
-        return self._recipe(self.settings.server_epochs, self.settings.lr_server, self.settings.dsa_strategy)
+    def server_recipe(self, number: int) -> Recipe:
+        settings = self.settings
+        return self._recipe(number, settings.server_epochs, settings.lr_server, settings.dsa_strategy)
 
-    def _recipe(self, epochs: int, lr: float, augmentation: str) -> Recipe:
+    def _recipe(self, number: int, epochs: int, lr: float, augmentation: str) -> Recipe:
         return Recipe(
             epochs=epochs,
             batch_size=self.settings.batch_train,
-            lr=lr,
+            lr=lr * self.settings.rate_scale(number),
             momentum=self.settings.momentum,
             weight_decay=self.settings.reg,
-            cosine=self.settings.anneal,
             augmentation=augmentation,
             flip=self.flip,
         )

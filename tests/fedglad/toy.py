@@ -27,6 +27,7 @@ SMALL = {
     "server_epochs": 1,
     "batch_train": 16,
     "ipc": 2,
+    "distil_every": 1,
     "iterations": 2,
     "start_steps": 2,
     "syn_steps": 2,

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from fedglad.compute import Compute
-from fedglad.config.synthesis import SynthesisSettings
+from fedglad.config.distill import DistillSettings
 from fedglad.distillation.allocation import spread
+from fedglad.distillation.client_data import Cells, Census, ClientData
 from fedglad.distillation.networks import MatchingNetworks
-from fedglad.distillation.source import SMALLEST_GROUP, Cells, Source, Weighing
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
 from fedglad.seeds import Seed
@@ -43,19 +43,19 @@ class Pairing:
 class Problem:
     """One set to distil. Its pictures are ordered by class; with tiles, an image holds several."""
 
-    settings: SynthesisSettings
+    settings: DistillSettings
     compute: Compute
     seed: Seed
     images_per_class: dict[int, int]
     networks: MatchingNetworks
     augmentation: Augmentation
-    source: Source | None = None
+    source: ClientData | None = None
     """None where a server distils from weights alone."""
-    weighing: Weighing | None = None
+    census: Census | None = None
     trajectory: Trajectory | None = None
 
     @property
-    def data(self) -> Source:
+    def data(self) -> ClientData:
         assert self.source is not None
         return self.source
 
@@ -78,11 +78,12 @@ class Problem:
 
     @cached_property
     def by_group(self) -> Pairing:
-        counts, pictures = self.data.class_counts(), self.pictures_per_class
-        groups = {label: min(wanted, counts[label] // SMALLEST_GROUP) for label, wanted in pictures.items()}
+        census, pictures = self.census or self.data.census(None, 0), self.pictures_per_class
+        room = [max(count // census.smallest_group, 1) for count in census.counts]
+        groups = {label: min(wanted, room[label]) for label, wanted in pictures.items()}
         seed = self.seed.at("groups")
         network = self.networks.reference or self.networks.draw(seed, 0)
-        cells = self.data.groups(groups, network, self.weighing or self.data.weighed(None, 0), seed)
+        cells = self.data.groups(groups, network, census, seed)
         return Pairing(cells, [size for label in groups for size in spread(pictures[label], groups[label])])
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from fedglad.distillation.objectives.base import Objective, Problem
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
+from fedglad.privacy.clipping import clip
 from fedglad.seeds import Seed
 from fedglad.training.augmentation import Draw
 
@@ -48,11 +49,23 @@ class ClassGradients:
         for cell, batch, labels in zip(
             cells, batches, self.problem.picture_labels[rows].split(sizes), strict=True
         ):
-            with self.problem.compute.autocast():
-                entropy = F.cross_entropy(self.network(batch), labels)
-            synthetic = torch.autograd.grad(entropy, list(self.network.parameters()), create_graph=True)
+            synthetic = self._mean_gradient(batch, labels)
             loss = loss + distance(self.real[cell], synthetic, self.problem.settings.dis_metric)
         return loss
+
+    def _mean_gradient(self, pictures: Tensor, labels: Tensor) -> Sequence[Tensor]:
+        """If real examples' gradients were clipped, so is each picture's."""
+        if (bound := self.problem.data.gradient_bound) is None:
+            return self._gradient(pictures, labels)
+        each = [self._gradient(*one) for one in zip(pictures.split(1), labels.split(1), strict=True)]
+        rows = torch.stack([torch.cat([part.flatten() for part in gradient]) for gradient in each])
+        parts = clip(rows, bound).mean(0).split([part.numel() for part in each[0]])
+        return list(map(Tensor.view_as, parts, each[0]))
+
+    def _gradient(self, pictures: Tensor, labels: Tensor) -> Sequence[Tensor]:
+        with self.problem.compute.autocast():
+            entropy = F.cross_entropy(self.network(pictures), labels)
+        return torch.autograd.grad(entropy, list(self.network.parameters()), create_graph=True)
 
 
 def distance(real: Sequence[Tensor], synthetic: Sequence[Tensor], metric: str) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.distillation.client_data import Statistic
 from fedglad.distillation.objectives.base import Objective, Pairing, Problem
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
@@ -28,15 +29,13 @@ class MeanMatching(Objective):
         problem, pairing = self.problem, self.pairing
         network = problem.networks.draw(seed.at("network"), position)
         draw = problem.augmentation.draw(len(pairing.pictures), seed.at("augmentation").generator())
-        means = problem.data.means(
-            pairing.cells,
-            lambda images, cells: _features(
-                network, draw.apply(images, cells), problem.settings.pixel_weight
-            ),
-            problem.settings.batch_real,
-            seed.at("batch"),
-        )
-        return MeanEmbeddings(problem, pairing, network, draw, self.adjusted(means))
+
+        def features(images: Tensor, cells: Tensor) -> Tensor:
+            return _features(network, draw.apply(images, cells), problem.settings.pixel_weight)
+
+        means = problem.data.means(pairing.cells, features, problem.settings.batch_real, seed.at("batch"))
+        clipping = problem.data.clipping(pairing.cells, features)
+        return MeanEmbeddings(problem, pairing, network, draw, self.adjusted(means), clipping)
 
     def adjusted(self, means: Tensor) -> Tensor:
         return means
@@ -67,6 +66,7 @@ class MeanEmbeddings:
     network: Network
     draw: Draw
     means: Tensor
+    clipping: Statistic
 
     @property
     def terms(self) -> list[int]:
@@ -78,7 +78,7 @@ class MeanEmbeddings:
             features = _features(self.network, self.draw.apply(pictures, owners), settings.pixel_weight)
         first, last = int(owners[0]), int(owners[-1])
         averaging = averaging_matrix(owners - first).to(pictures.device, non_blocking=True)
-        errors = averaging @ features - self.means[first : last + 1]
+        errors = averaging @ self.clipping(features, owners) - self.means[first : last + 1]
         loss, width = errors.square().sum(), self.network.classifier.in_features
         if settings.match_logits:
             loss = loss + F.linear(errors[:, :width], self.network.classifier.weight).square().sum()

@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import torch
+
 from fedglad.config.distill import DistillSettings
-from fedglad.distillation.source import Source
+from fedglad.distillation.client_data import ClientData
 from fedglad.federation.context import Context
 from fedglad.federation.messages import Exchange, Record, Request, Tensors, Upload
 from fedglad.federation.state import ServerState
@@ -22,7 +25,7 @@ class Turn:
 
     request: Request
     client: int
-    data: Source
+    data: ClientData
     state: Record
     """What this client kept from its last turn."""
     seed: Seed
@@ -44,6 +47,8 @@ class Round:
 class Method(ABC):
     distils: ClassVar[bool] = False
     """Whether the method makes synthetic images."""
+    clients_distil: ClassVar[bool] = False
+    """Whether it is the clients who make them."""
     trains_locally: ClassVar[bool] = True
 
     def __init__(self, context: Context) -> None:
@@ -66,29 +71,49 @@ class Method(ABC):
     def server(self, state: ServerState, this: Round) -> ServerState:
         """Hold the round's exchanges, and return the new state. The old one is left as it was."""
 
+    def upload_shapes(self, request: Request) -> dict[str, dict[str, tuple[int, ...]]]:
+        """The float32 tensors that an upload must hold, by part, besides weights and a synthetic set."""
+        return {}
+
     def train_locally(self, turn: Turn, meter: Meter, penalty: Penalty | None = None) -> Network:
-        network = self.context.network(turn.request.content.parts["weights"])
-        turn.data.train(network, self.context.local_recipe, turn.seed.at("train"), penalty, meter)
+        context, network = self.context, self.context.network(turn.request.content.parts["weights"])
+        recipe, seed = context.local_recipe(turn.request.round), turn.seed.at("train")
+        if recipe.epochs:
+            with _expecting(network, turn.data, self.settings.prior_shift):
+                turn.data.train(network, recipe, seed, penalty, meter)
         return network
 
     def with_weights(self, state: ServerState, weights: Tensors) -> ServerState:
         return replace(state, models=state.models | {self.context.model.label: weights})
 
+    def step_to(self, state: ServerState, weights: Tensors) -> ServerState:
+        """Move to the clients' average and, with --server-momentum, beyond it (Hsu et al., 2019)."""
+        if not (momentum := self.settings.server_momentum):
+            return self.with_weights(state, weights)
+        names = [name for name, _ in self.context.network(weights).named_parameters()]
+        if last := state.extra.parts.get("last step"):
+            weights = weights | {name: weights[name] + momentum * last[name] for name in names}
+        step = Record({"last step": {name: weights[name] - state.weights[name] for name in names}})
+        return replace(self.with_weights(state, weights), extra=state.extra | step)
+
     def train_on_pool(
-        self, state: ServerState, seed: Seed, meter: Meter, penalty: Penalty | None = None
+        self, state: ServerState, this: Round, meter: Meter, penalty: Penalty | None = None
     ) -> ServerState:
         if (images := state.images) is None:
             return state
-        context, network = self.context, self.context.network(state.weights)
-        recipe, seed = context.server_recipe, seed.at("refine")
-        train(
-            network,
-            images,
-            recipe,
-            seed,
-            context.compute,
-            rate_flag="--lr-server",
-            penalty=penalty,
-            meter=meter,
-        )
+        network, compute = self.context.network(state.weights), self.context.compute
+        recipe, seed = self.context.server_recipe(this.number), this.seed.at("refine")
+        train(network, images, recipe, seed, compute, rate_flag="--lr-server", penalty=penalty, meter=meter)
         return self.with_weights(state, network.state_dict())
+
+
+def _expecting(network: Network, data: ClientData, strength: float) -> AbstractContextManager[object]:
+    """Add the log of a client's class counts to the network's logits (logit adjustment; Menon et al., 2021).
+
+    The network then has no reason to learn which classes are rare here, or to forget those that are absent.
+    """
+    if not strength:
+        return nullcontext()
+    shift = strength * torch.tensor(data.class_counts()).log1p()
+    shift = (shift - shift.max()).to(network.classifier.weight.device)
+    return network.classifier.register_forward_hook(lambda layer, inputs, logits: logits + shift)

@@ -1,7 +1,6 @@
 """What the methods that make images share: sizing a set, distilling it, sending it and pooling it."""
 
 import copy
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -33,7 +32,7 @@ SET_PARTS = frozenset({"images", "latents", "generator"})
 
 
 class DistillingMethod(Method):
-    distils = True
+    distils = clients_distil = True
 
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
@@ -62,6 +61,8 @@ class DistillingMethod(Method):
         amend: Callable[[Problem, Target], Target] = lambda problem, target: target,
     ) -> tuple[Record, Record]:
         """The upload that carries this client's set, and the state that holds its latents."""
+        if not self.settings.distils_in(turn.request.round):
+            return Record(), turn.state
         problem = self._local_problem(turn, trained)
         if not problem.images_per_class:
             return Record(), Record()
@@ -111,14 +112,9 @@ class DistillingMethod(Method):
 
     def quota(self, number: int, client: int) -> int:
         """A client's part of --budget in a round. The parts add up to no more than the budget."""
-        settings, sizes = self.settings, self.context.client_sizes
-        assert settings.budget is not None
-        growth = 1 if settings.keep_latents else settings.growth
-        share = allocation.round_shares(settings.rounds, growth, settings.pool == "all")[number - 1]
-        images = math.floor(settings.budget * share + 1e-9)
-        return (images * sum(sizes[: client + 1])) // sum(sizes) - (images * sum(sizes[:client])) // sum(
-            sizes
-        )
+        images, sizes = allocation.round_budget(self.settings, number), self.context.client_sizes
+        before, after = (images * sum(sizes[:end]) // sum(sizes) for end in (client, client + 1))
+        return after - before
 
     def pool_uploads(
         self, state: ServerState, uploads: list[Upload], this: Round, meter: Meter
@@ -134,7 +130,7 @@ class DistillingMethod(Method):
                 images = parts["images"]["images"] if "images" in parts else renderer.render(parts["latents"])
                 labels = torch.tensor(upload.content.values["labels"])
                 sets[upload.client] = ImageSet(images, labels, self.settings.tiles)
-        return self._condense(self.pooled(state, sets, this.number), this, meter)
+        return self._condense(self.pooled(state, sets, this.number), this, meter) if sets else state
 
     def pooled(self, state: ServerState, sets: dict[int, ImageSet], number: int) -> ServerState:
         def stays(origin: Origin) -> bool:
@@ -143,9 +139,9 @@ class DistillingMethod(Method):
             return self.settings.pool == "all" and origin.client != SERVER
 
         older = {origin: images for origin, images in state.pool.items() if stays(origin)}
-        return replace(
-            state, pool=older | {Origin(number, client): images for client, images in sets.items()}
-        )
+        latents = {origin: state.latents[origin] for origin in older if origin in state.latents}
+        newer = {Origin(number, client): images for client, images in sets.items()}
+        return replace(state, pool=older | newer, latents=latents)
 
     def finished(self, problem: Problem, renderer: Renderer, latents: Latents) -> ImageSet:
         images = renderer.render(latents)
@@ -156,20 +152,18 @@ class DistillingMethod(Method):
         settings, number = self.settings, turn.request.round
         received = self.context.network(turn.request.content.parts["weights"])
         judge = received if number > 1 else None  # the first round's model is untrained
-        weighing, counts = turn.data.weighed(judge, settings.focus), turn.data.class_counts()
+        census = turn.data.census(judge, settings.focus)
         if settings.keep_latents and "set" in turn.state.parts:
             labels, images = turn.state.parts["set"]["labels"].unique(return_counts=True)
             sizes = dict(zip(labels.tolist(), images.tolist(), strict=True))
         elif settings.ipc is not None:
-            sizes = allocation.per_class(counts, settings.ipc)
+            sizes = allocation.per_class(census.counts, settings.ipc)
         else:
-            sizes = allocation.by_share(
-                counts, weighing.classes, self.quota(number, turn.client), settings.tiles
-            )
+            sizes = allocation.by_share(census, self.quota(number, turn.client), settings.tiles)
         reference = trained if settings.reference == "local" and trained else judge
         trajectory = Trajectory(received, trained) if trained else None
         problem = self.problem(sizes, reference, turn.seed.at("distil"))
-        return replace(problem, source=turn.data, weighing=weighing, trajectory=trajectory)
+        return replace(problem, source=turn.data, census=census, trajectory=trajectory)
 
     def _upload(self, problem: Problem, renderer: Renderer, latents: Latents) -> Record:
         """Whichever of images and latents is smaller, unless the choice of generator decides it."""
@@ -193,9 +187,10 @@ class DistillingMethod(Method):
             return state
         start, end = self.context.network(state.weights), self.context.network(state.weights)
         if OBJECTIVES.load(self.settings.objective).needs_trajectory:
-            source.train(end, self.context.local_recipe, this.seed.at("expert"))
+            source.train(end, self.context.local_recipe(this.number), this.seed.at("expert"))
         problem = self.problem(sizes, start, this.seed.at("condense"))
         problem = replace(problem, source=source, trajectory=Trajectory(start, end))
         renderer = self.renderer(state.generator)
-        own = self.finished(problem, renderer, self.distil(problem, renderer, meter))
-        return replace(state, pool=state.pool | {Origin(this.number, SERVER): own})
+        latents, origin = self.distil(problem, renderer, meter), Origin(this.number, SERVER)
+        own = self.finished(problem, renderer, latents)
+        return replace(state, pool=state.pool | {origin: own}, latents={origin: latents})

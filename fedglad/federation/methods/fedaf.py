@@ -10,7 +10,7 @@ from fedglad.distillation.allocation import per_class
 from fedglad.distillation.objectives.base import Problem
 from fedglad.distillation.objectives.means import averaging_matrix
 from fedglad.distillation.split_backward import Target
-from fedglad.federation.messages import Exchange, Record, Upload
+from fedglad.federation.messages import Exchange, Record, Request, Upload
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.methods.feddm import DISTIL
@@ -53,7 +53,13 @@ class FedAF(DistillingMethod):
             return self.settings.label_weight * label_divergence(logits, labels, soft_labels)
 
         state = self.pool_uploads(state, uploads, this, pooling)
-        return self.train_on_pool(state, this.seed, training, agreement)
+        return self.train_on_pool(state, this, training, agreement)
+
+    def upload_shapes(self, request: Request) -> dict[str, dict[str, tuple[int, ...]]]:
+        if request.exchange != MEASURE:
+            return {}
+        row = (self.context.classes,)
+        return {"targets": {"logits": row * 2, "soft_labels": row * 2, "counts": row}}
 
     def _class_means(self, turn: Turn, network: Network) -> Record:
         """A row for every class. Those of which this client has too few examples are zero, and count zero."""

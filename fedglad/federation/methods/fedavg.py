@@ -14,4 +14,4 @@ class FedAvg(Method):
 
     def server(self, state: ServerState, this: Round) -> ServerState:
         uploads = this.ask(TRAIN, Record({"weights": state.weights}), this.meter)
-        return self.with_weights(state, average(uploads, "weights"))
+        return self.step_to(state, average(uploads, "weights"))

@@ -8,13 +8,14 @@ from functools import partial
 
 from fedglad.config.distill import DistillSettings
 from fedglad.distillation.objectives.base import Trajectory
+from fedglad.distillation.spaces import Latents
 from fedglad.errors import InputError
 from fedglad.federation.averaging import average
 from fedglad.federation.messages import Record, Tensors
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.methods.fedavg import TRAIN
-from fedglad.federation.state import SERVER, ServerState
+from fedglad.federation.state import SERVER, Origin, ServerState
 from fedglad.meter import Meter
 from fedglad.models.names import ModelSpec
 from fedglad.training.examples import ImageSet
@@ -22,12 +23,15 @@ from fedglad.training.trainer import train
 
 
 class FedDG(DistillingMethod):
+    clients_distil = False
+
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
         super().check(settings)
         for wrong, remedy in (
             (settings.objective != "mtt", "--objective mtt"),
             (settings.pix_init != "noise", "--pix-init noise"),
+            (settings.distil_every != 1, "--distil-every 1"),
             (settings.keep_latents, "fresh latents each round, without --keep-latents"),
             (settings.learns_generator, "a frozen generator, without --learn-g"),
         ):
@@ -59,8 +63,9 @@ class FedDG(DistillingMethod):
             partial(self._distil_step, state, this, *step, meter)
             for step, meter in zip(steps.items(), meters, strict=True)
         ]
-        sets = self.context.compute.run(tasks, [1] * len(tasks))
-        state = self.pooled(state, dict(zip(steps, sets, strict=True)), this.number)
+        fitted = dict(zip(steps, self.context.compute.run(tasks, [1] * len(tasks)), strict=True))
+        state = self.pooled(state, {client: images for client, (images, _) in fitted.items()}, this.number)
+        state = replace(state, latents=state.latents | {Origin(this.number, k): fitted[k][1] for k in fitted})
 
         meters = training.split([1] * len(self.specs))
         trainings = [partial(self._train, state, this, *job) for job in zip(self.specs, meters, strict=True)]
@@ -69,7 +74,7 @@ class FedDG(DistillingMethod):
 
     def _distil_step(
         self, state: ServerState, this: Round, client: int, end: Tensors, meter: Meter
-    ) -> ImageSet:
+    ) -> tuple[ImageSet, Latents]:
         classes, settings = self.context.classes, self.settings
         if client == SERVER:
             ipc = settings.server_ipc
@@ -77,12 +82,13 @@ class FedDG(DistillingMethod):
             ipc = settings.ipc or self.quota(this.number, client) // classes
         problem = self.problem(dict.fromkeys(range(classes), ipc or 1), None, this.seed.at("distil", client))
         problem = replace(problem, trajectory=Trajectory(*map(self.context.network, (state.weights, end))))
-        return self.finished(problem, self.renderer(), self.distil(problem, self.renderer(), meter))
+        latents = self.distil(problem, self.renderer(), meter)
+        return self.finished(problem, self.renderer(), latents), latents
 
     def _train(self, state: ServerState, this: Round, spec: ModelSpec, meter: Meter) -> Tensors:
         context, images = self.context, state.images
         assert images is not None
-        recipe = context.server_recipe
+        recipe = context.server_recipe(this.number)
         if spec.label != context.model.label:
             recipe = replace(recipe, momentum=0.9, weight_decay=1e-5)
         network, seed = context.network(state.models[spec.label], spec), this.seed.at("refine", spec.label)

@@ -17,4 +17,4 @@ class FedDM(DistillingMethod):
     def server(self, state: ServerState, this: Round) -> ServerState:
         clients, pooling, training = self.phases(this)
         uploads = this.ask(DISTIL, self.request(state), clients)
-        return self.train_on_pool(self.pool_uploads(state, uploads, this, pooling), this.seed, training)
+        return self.train_on_pool(self.pool_uploads(state, uploads, this, pooling), this, training)

@@ -11,7 +11,7 @@ TRAIN_AND_DISTIL = Exchange("train and distil", SET_PARTS | {"weights"})
 
 class FedGlad(DistillingMethod):
     def client(self, turn: Turn) -> tuple[Record, Record]:
-        training, distilling = turn.meter.split([1, 4])
+        training, distilling = turn.meter.split([1, 4 * self.settings.distils_in(turn.request.round)])
         trained = self.train_locally(turn, training)
         upload, state = self.distil_locally(turn, distilling, trained)
         return upload | Record({"weights": trained.state_dict()}), state
@@ -19,5 +19,5 @@ class FedGlad(DistillingMethod):
     def server(self, state: ServerState, this: Round) -> ServerState:
         clients, pooling, refining = self.phases(this)
         uploads = this.ask(TRAIN_AND_DISTIL, self.request(state), clients)
-        state = self.with_weights(state, average(uploads, "weights"))
-        return self.train_on_pool(self.pool_uploads(state, uploads, this, pooling), this.seed, refining)
+        state = self.step_to(state, average(uploads, "weights"))
+        return self.train_on_pool(self.pool_uploads(state, uploads, this, pooling), this, refining)

@@ -1,17 +1,18 @@
 """FedNova (Wang et al., 2020): updates are divided by the work behind them before they are averaged."""
 
 from fedglad.federation.averaging import average, shares
-from fedglad.federation.messages import Record
+from fedglad.federation.messages import Exchange, Record
 from fedglad.federation.methods.base import Method, Round, Turn
-from fedglad.federation.methods.fedavg import TRAIN
 from fedglad.federation.state import ServerState
 from fedglad.training.trainer import Recipe
+
+TRAIN = Exchange("train", frozenset({"weights"}), numbers=frozenset({"steps"}))
 
 
 class FedNova(Method):
     def client(self, turn: Turn) -> tuple[Record, Record]:
         received, network = turn.request.content.parts["weights"], self.train_locally(turn, turn.meter)
-        steps = effective_steps(self.context.local_recipe, len(turn.data))
+        steps = effective_steps(self.context.local_recipe(turn.request.round), len(turn.data))
         update = {
             name: (weight.detach() - received[name]) / (steps or 1)
             for name, weight in network.named_parameters()
@@ -26,9 +27,7 @@ class FedNova(Method):
             share * one.content.values["steps"] for share, one in zip(shares(uploads), uploads, strict=True)
         )
         names = [name for name, _ in self.context.network(state.weights).named_parameters()]
-        return self.with_weights(
-            state, mean | {name: state.weights[name] + steps * mean[name] for name in names}
-        )
+        return self.step_to(state, mean | {name: state.weights[name] + steps * mean[name] for name in names})
 
 
 def effective_steps(recipe: Recipe, examples: int) -> float:

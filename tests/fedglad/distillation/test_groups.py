@@ -3,7 +3,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fedglad.distillation.allocation import by_share, per_class, round_shares, spread
+from fedglad.config.distill import DistillSettings
+from fedglad.distillation.allocation import by_share, per_class, round_budget, spread
+from fedglad.distillation.client_data import Census
 from fedglad.distillation.clustering import cluster
 from fedglad.distillation.source import Source, bounded_shares
 from fedglad.seeds import Seed
@@ -46,18 +48,30 @@ def test_a_small_class_has_fewer_groups_than_images():
 def test_hard_examples_weigh_more():
     plan = toy.plan(space="p")
     judge, (images, labels) = plan.context.fresh_network(Seed(0)), plan.training_data.batch(torch.arange(120))
-    weighing = Source(plan.training_data, 3, plan.context.compute).weighed(judge, 0.8)
+    weighing = Source(plan.training_data, 3, plan.context.compute).census(judge, 0.8)
     expected = 1 - 0.8 * judge(images).softmax(1)[torch.arange(120), labels]
-    torch.testing.assert_close(weighing.examples, expected)
-    assert weighing.classes == pytest.approx(expected.view(3, 40).sum(1).tolist())
+    torch.testing.assert_close(weighing.weights, expected)
+    assert weighing.masses == pytest.approx(expected.view(3, 40).sum(1).tolist())
 
 
 def test_allocation_by_hand():
     counts = [300, 9, 100, 12]
     assert per_class(counts, 7) == {0: 7, 2: 7, 3: 7}
-    assert by_share(counts, [30, 100, 10, 0.1], quota=8, tiles=1) == {0: 6, 2: 2}
-    assert by_share(counts, [1, 1, 1, 100], quota=8, tiles=1) == {0: 3, 2: 3, 3: 2}
-    assert by_share(counts, [1, 1, 1, 1], quota=1000, tiles=4) == {0: 15, 2: 5, 3: 1}
-    assert by_share([3, 4], [3, 4], quota=5, tiles=1) == {}
-    assert round_shares(3, 2, accumulate=False) == [0.25, 0.5, 1]
-    assert round_shares(3, 2, accumulate=True) == pytest.approx([1 / 7, 2 / 7, 4 / 7])
+    assert by_share(Census(counts, [30, 100, 10, 0.1], 5), quota=8, tiles=1) == {0: 6, 2: 2}
+    assert by_share(Census(counts, [1, 1, 1, 100], 5), quota=8, tiles=1) == {0: 3, 2: 3, 3: 2}
+    assert by_share(Census(counts, [1, 1, 1, 1], 5), quota=1000, tiles=4) == {0: 15, 2: 5, 3: 1}
+    assert by_share(Census([3, 4], [3, 4], 5), quota=5, tiles=1) == {}
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        ({"rounds": 3}, [7, 14, 28]),
+        ({"rounds": 3, "pool": "all"}, [4, 8, 16]),
+        ({"rounds": 4, "distil_every": 2}, [0, 14, 0, 28]),
+        ({"rounds": 4, "schedule_rounds": 2}, [14, 28, 28, 28]),
+    ],
+)
+def test_each_rounds_part_of_the_budget(options, sizes):
+    settings = DistillSettings.resolve({"budget": 28, "growth": 2, "distil_every": 1}, options)
+    assert [round_budget(settings, number + 1) for number in range(settings.rounds)] == sizes

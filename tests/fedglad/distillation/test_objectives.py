@@ -27,7 +27,7 @@ def setting(**options):
     source = Source(plan.training_data, context.classes, context.compute)
     start = context.fresh_network(Seed(1))
     end = copy.deepcopy(start)
-    source.train(end, replace(context.local_recipe, lr=0.005), Seed(2))
+    source.train(end, replace(context.local_recipe(1), lr=0.005), Seed(2))
     problem = plan.method.problem(SIZES, copy.deepcopy(end), Seed(3))
     problem = replace(problem, source=source, trajectory=Trajectory(start, end))
     objective = OBJECTIVES.load(plan.settings.objective)(problem)

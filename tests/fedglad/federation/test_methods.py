@@ -18,7 +18,14 @@ from fedglad.seeds import Seed
 from fedglad.training.trainer import Recipe, train
 from tests.fedglad import toy
 
-FULL_BATCH = {"batch_train": 1000, "momentum": 0.0, "reg": 0.0, "anneal": False, "lr_net": 0.05, "beta": 0.5}
+FULL_BATCH = {
+    "batch_train": 1000,
+    "momentum": 0.0,
+    "reg": 0.0,
+    "prior_shift": 0.0,
+    "lr_net": 0.05,
+    "beta": 0.5,
+}
 
 
 def descend(plan, client, steps, mu=0.0):
@@ -63,6 +70,31 @@ def test_a_round_equals_gradient_descent_and_arithmetic(method, mu, tmp_path):
     assert outcome.upload_bytes == 2 * sum(tensor.nbytes for tensor in a.values())
 
 
+def test_server_momentum_repeats_a_share_of_the_last_step(tmp_path):
+    plans = [toy.plan(method="fedavg", rounds=2, server_momentum=share) for share in (0.0, 0.4)]
+    (first, plain), (_, pushed) = (toy.rounds(plan, tmp_path / str(k)) for k, plan in enumerate(plans))
+    start = plans[0].method.start().weights
+    for name, weight in plain.state.weights.items():
+        expected = weight + 0.4 * (first.state.weights[name] - start[name])
+        torch.testing.assert_close(pushed.state.weights[name], expected)
+
+
+def test_rates_fall_along_a_cosine_and_then_stay():
+    context = toy.plan(rounds=5, schedule_rounds=3, final_rate=0.2, lr_net=1.0, lr_server=0.1).context
+    assert [context.local_recipe(n).lr for n in range(1, 6)] == pytest.approx([1, 0.6, 0.2, 0.2, 0.2])
+    assert context.server_recipe(2).lr == pytest.approx(0.06)
+
+
+def test_a_client_shifts_its_logits_by_its_class_counts(tmp_path, monkeypatch):
+    plan = toy.plan(method="fedavg", **FULL_BATCH | {"prior_shift": 1.0})
+    uploads, network = record_uploads(plan, monkeypatch), plan.context.network(plan.method.start().weights)
+    toy.rounds(plan, tmp_path)
+    images, labels = plan.training_data.batch(torch.from_numpy(plan.clients[0]))
+    F.cross_entropy(network(images) + (labels.bincount(minlength=3) + 1).log(), labels).backward()
+    expected = {name: weight - 0.05 * weight.grad for name, weight in network.named_parameters()}
+    torch.testing.assert_close(dict(uploads[0].parts["weights"]), expected, atol=1e-5, rtol=0)
+
+
 def test_only_the_sampled_client_counts(tmp_path):
     plan = toy.plan(method="fedavg", nworkers=3, frac=0.3, seed=1, **FULL_BATCH)
     (outcome,) = toy.rounds(plan, tmp_path)
@@ -78,7 +110,7 @@ def test_sampling_reaches_everyone_and_never_nobody():
 
 
 def test_fednova_rescales_fedavgs_updates(tmp_path, monkeypatch):
-    options = {"beta": 0.5, "batch_train": 8, "momentum": 0.0, "anneal": False}
+    options = {"beta": 0.5, "batch_train": 8, "momentum": 0.0}
     plain = toy.plan(method="fedavg", **options)
     uploads, start = record_uploads(plain, monkeypatch), plain.method.start().weights
     toy.rounds(plain, tmp_path)
@@ -113,7 +145,7 @@ def test_the_server_trains_on_the_pool_from_the_average_or_from_its_own_weights(
     context, seed = plan.context, Seed(0).at("server", 1, "refine")
     network = context.network((averaged if method == "fedglad" else plan.method.start()).weights)
     seed = seed.at(context.model.label) if method == "feddg" else seed
-    train(network, outcome.state.images, context.server_recipe, seed, context.compute, rate_flag="")
+    train(network, outcome.state.images, context.server_recipe(1), seed, context.compute, rate_flag="")
     torch.testing.assert_close(outcome.state.weights, network.state_dict())
 
 
@@ -142,7 +174,7 @@ def test_what_leaves_a_client(options, parts, tmp_path, monkeypatch):
 
 def test_an_undeclared_upload_stops_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(FedAvg, "client", lambda self, turn: (Record({"images": {}}), Record()))
-    with pytest.raises(RunError, match="Client 0 sent images"):
+    with pytest.raises(RunError, match="client 0: it sent images"):
         toy.rounds(toy.plan(method="fedavg"), tmp_path)
 
 
@@ -195,6 +227,7 @@ def test_feddg_trains_larger_models_across_rounds(tmp_path):
     [
         ({"budget": 20, "growth": 2.0}, [5, 10, 20]),
         ({"budget": 21, "growth": 2.0, "pool": "all"}, [3, 9, 21]),
+        ({"budget": 20, "growth": 2.0, "distil_every": 2}, [10, 10, 20]),
         ({"pool": "all"}, [12, 24, 36]),
         ({"budget": 9, "keep_latents": True}, [9, 9, 9]),
     ],
@@ -215,7 +248,7 @@ def test_kept_latents_continue(keep, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"method": "feddg"}, {"objective": "mtt"}])
 def test_the_servers_own_set_stands_for_the_pool(options, tmp_path):
     state = toy.rounds(toy.plan(space="p", ipc=5, server_ipc=2, rounds=2, **options), tmp_path)[-1].state
-    assert state.origins == [(2, SERVER)]
+    assert state.origins == list(state.latents) == [(2, SERVER)]
     assert state.images.labels.tolist() == [0, 0, 1, 1, 2, 2]
 
 

@@ -1,0 +1,30 @@
+"""How a federated run spends its privacy budget."""
+
+from typing import Any
+
+from fedglad.config.base import option
+from fedglad.config.privacy import PrivacySettings
+
+PRIVATE_DEFAULTS: dict[str, Any] = {
+    "distil_every": 99_999,
+    "focus": 0.0,
+    "stretch": 0.0,
+    "lr_net": 0.5,
+}
+"""Where the defaults differ under --epsilon."""
+
+
+class PrivateRunSettings(PrivacySettings):
+    lot_size: int = option(256, "The expected number of examples in a step of DP-SGD.", group="Privacy", ge=1)
+    weight_share: float = option(
+        0.3, "The share of the budget for weights, if clients send images too.", group="Privacy", gt=0, lt=1
+    )
+    target_clip: float = option(
+        0.5,
+        "Embeddings are clipped this far from their centre's, as a share of its norm.",
+        group="Privacy",
+        gt=0,
+    )
+    generator_is_public: bool = option(
+        False, "Vouch that a trained generator never saw the clients' data.", group="Privacy"
+    )

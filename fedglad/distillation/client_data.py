@@ -1,0 +1,77 @@
+"""Real examples behind a narrow door: they can be trained on and measured, but not read.
+
+Methods and objectives see only this interface, so a private source can stand in for a plain one.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from fedglad.meter import Meter
+from fedglad.models.network import Network
+from fedglad.seeds import Seed
+from fedglad.training.trainer import Penalty, Recipe
+
+SMALLEST_GROUP = 5
+"""No image is started from, or fitted to, fewer examples than this."""
+
+Statistic = Callable[[Tensor, Tensor], Tensor]
+"""A row of numbers for each image, given the images and the cell of each."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Disjoint sets of examples, each within one class. Only the source that made them can measure them."""
+
+    labels: list[int]
+
+
+@dataclass(frozen=True)
+class Census:
+    """What a source holds, by class."""
+
+    counts: list[int]
+    masses: list[float]
+    """How much each class deserves to be represented."""
+    smallest_group: int
+
+
+class ClientData(Protocol):
+    def __len__(self) -> int:
+        """The size that weighs this client in averages."""
+
+    def train(
+        self, network: Network, recipe: Recipe, seed: Seed, penalty: Penalty | None = None, meter: Meter = ...
+    ) -> None: ...
+
+    def class_counts(self) -> list[int]: ...
+
+    def census(self, judge: Network | None, focus: float) -> Census:
+        """Each example counts as 1 − focus·p, where p is the probability that `judge` gives its class."""
+
+    def classes(self, labels: Sequence[int]) -> Cells: ...
+
+    def groups(self, sizes: dict[int, int], network: Network, census: Census, seed: Seed) -> Cells:
+        """Cut each class into `sizes[label]` groups of similar examples."""
+
+    def mean_images(self, cells: Cells) -> Tensor: ...
+
+    def means(self, cells: Cells, statistic: Statistic, limit: int | None, seed: Seed) -> Tensor:
+        """Each cell's mean of a statistic, over about `limit` of its members at most."""
+
+    def clipping(self, cells: Cells, statistic: Statistic) -> Statistic:
+        """What `means` does to each row of the statistic, so that synthetic rows can be treated alike."""
+
+    def gradients(
+        self, cells: Cells, network: Network, view: Statistic, limit: int, seed: Seed
+    ) -> list[Sequence[Tensor]]:
+        """The gradient of each cell's mean cross-entropy, with its images seen through `view`."""
+
+    @property
+    def gradient_bound(self) -> float | None:
+        """The norm to which `gradients` clips each example's, if it does."""
+
+    def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
+        """Real images of each class, repeated if it has too few. Only `--pix-init real` asks for them."""

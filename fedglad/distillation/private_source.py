@@ -1,0 +1,237 @@
+"""Examples that can be reached only through mechanisms that a ledger has been charged for.
+
+A matching loss is not a sum over examples, so clipping the latents' gradients would guarantee nothing. The
+targets are made private instead, and all fitting is post-processing. Each example belongs to one cell, chosen
+by its label and by centres that are already released, so one query over all cells is one Gaussian mechanism.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedglad.compute import Compute
+from fedglad.config.private_run import PrivateRunSettings
+from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, Census, ClientData, Statistic
+from fedglad.errors import InputError
+from fedglad.meter import UNWATCHED, Meter
+from fedglad.models.network import Network, Shape
+from fedglad.privacy.clipping import clip
+from fedglad.privacy.gradients import ExampleGradients
+from fedglad.privacy.ledger import Account
+from fedglad.privacy.secret import Secret
+from fedglad.privacy.sgd import DpSgd
+from fedglad.seeds import Seed
+from fedglad.training.examples import Examples
+from fedglad.training.trainer import Penalty, Recipe, train
+
+WEIGHTS, COUNTS, CENTRES, IMAGES, TARGETS = "weights", "counts", "centres", "images", "targets"
+"""The mechanisms, as the ledger names them."""
+
+LLOYD_STEPS = 3
+CENTRE_SIDE, IMAGE_SIDE = 8, 16
+"""Noise grows with the number of values released, so groups are found, and started, on small images."""
+CLASS_REACH, GROUP_REACH = 0.8, 0.45
+"""The clip bounds: a normalised pixel's typical distance from grey, and from its group's centre."""
+TALLY = 0.25
+"""An example adds this share of the clip bound to its cell's count, in the same release."""
+GROUP_PER_NOISE = 50
+"""A group needs this many examples for each unit of the noise multiplier on its mean image."""
+
+
+@dataclass(frozen=True)
+class Centres(Cells):
+    """Cells that are described wholly by released values."""
+
+    anchors: Tensor
+    """An example joins the nearest of these thumbnails that has its class."""
+    images: Tensor
+    counts: Tensor
+
+
+class PrivateSource(ClientData):
+    def __init__(
+        self,
+        examples: Examples,
+        nominal_size: int,
+        shape: Shape,
+        classes: int,
+        compute: Compute,
+        settings: PrivateRunSettings,
+        account: Account,
+        secret: Secret,
+    ) -> None:
+        self._examples, self._nominal_size, self._shape, self._classes = (
+            examples,
+            nominal_size,
+            shape,
+            classes,
+        )
+        self._compute, self._settings, self._account, self._secret = compute, settings, account, secret
+
+    def __len__(self) -> int:
+        return self._nominal_size
+
+    def train(
+        self,
+        network: Network,
+        recipe: Recipe,
+        seed: Seed,
+        penalty: Penalty | None = None,
+        meter: Meter = UNWATCHED,
+    ) -> None:
+        settings, paid = self._settings, self._account.charge(WEIGHTS, recipe.steps(len(self)))
+        privacy = DpSgd(
+            paid, len(self), settings.max_grad_norm, settings.max_physical_batch_size, self._secret
+        )
+        train(network, self._examples, recipe, seed, self._compute,
+              rate_flag="--lr-net", penalty=penalty, privacy=privacy, meter=meter)  # fmt: skip
+
+    def class_counts(self) -> list[int]:
+        paid = self._account.charge(COUNTS)
+        labels = self._examples.class_ids[self._secret.lot(len(self._examples), paid.rate)]
+        counts = torch.bincount(labels, minlength=self._classes).double()
+        noised = self._secret.noised(counts, paid.noise_multiplier) / paid.rate
+        return noised.clamp(0, len(self)).round().long().tolist()
+
+    def census(self, judge: Network | None, focus: float) -> Census:
+        """Classes too small for their mean to rise above the noise count as absent."""
+        declared = self._account.declared()
+        noise = declared[IMAGES].noise_multiplier if declared[IMAGES].count else 0
+        smallest = max(round(GROUP_PER_NOISE * noise), SMALLEST_GROUP)
+        counts = [count * (count >= smallest) for count in self.class_counts()]
+        return Census(counts, [float(count) for count in counts], smallest)
+
+    def classes(self, labels: Sequence[int]) -> Centres:
+        return self._moved(self._class_centres(labels), IMAGES, IMAGE_SIDE, GROUP_REACH)
+
+    def groups(self, sizes: dict[int, int], network: Network, census: Census, seed: Seed) -> Centres:
+        """Lloyd's algorithm on thumbnails, from each class's mean moved a little in random directions."""
+        means, repeats = self._class_centres(list(sizes)), torch.tensor(list(sizes.values()))
+        parents = torch.repeat_interleave(repeats)
+        nudges = torch.randn(len(parents), self._shape[0], 4, 4, generator=seed.generator())
+        images = means.images[parents] + 0.01 * self._enlarged(nudges.to(means.images.device))
+        counts = (means.counts / repeats.to(means.counts.device))[parents]
+        cells = Centres([means.labels[parent] for parent in parents], means.anchors[parents], images, counts)
+        for _ in range(LLOYD_STEPS):
+            cells = self._moved(cells, CENTRES, CENTRE_SIDE, GROUP_REACH)
+        return self._moved(cells, IMAGES, IMAGE_SIDE, GROUP_REACH)
+
+    def mean_images(self, cells: Cells) -> Tensor:
+        assert isinstance(cells, Centres)
+        return cells.images
+
+    def means(self, cells: Cells, statistic: Statistic, limit: int | None, seed: Seed) -> Tensor:
+        """The declared sampling rate takes the place of `limit`."""
+        assert isinstance(cells, Centres)
+        origins, bound = self._origins(cells, statistic)
+
+        def offsets(images: Tensor, owners: Tensor) -> Tensor:
+            with self._compute.autocast():
+                return statistic(images, owners).float() - origins[owners]
+
+        sums = self._release(TARGETS, cells, offsets, origins.shape[1], bound)
+        return origins + sums / cells.counts[:, None]
+
+    def clipping(self, cells: Cells, statistic: Statistic) -> Statistic:
+        assert isinstance(cells, Centres)
+        origins, bound = self._origins(cells, statistic)
+        return lambda rows, owners: origins[owners] + clip(rows - origins[owners], bound)
+
+    def gradients(
+        self, cells: Cells, network: Network, view: Statistic, limit: int, seed: Seed
+    ) -> list[Sequence[Tensor]]:
+        assert isinstance(cells, Centres)
+        each = ExampleGradients(network, self._shape, self._compute.autocast)
+        labels, sizes = torch.tensor(cells.labels), [parameter.numel() for parameter in each.parameters]
+
+        def rows(images: Tensor, owners: Tensor) -> Tensor:
+            return each(view(images, owners), labels[owners].to(images.device)).clipped_rows(
+                self.gradient_bound
+            )
+
+        means = self._release(TARGETS, cells, rows, sum(sizes), self.gradient_bound) / cells.counts[:, None]
+        return [list(map(Tensor.view_as, mean.split(sizes), each.parameters)) for mean in means]
+
+    @property
+    def gradient_bound(self) -> float:
+        return self._settings.max_grad_norm
+
+    def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
+        raise InputError("A private client never shows real images. Use --pix-init groups or noise.")
+
+    def _class_centres(self, labels: Sequence[int]) -> Centres:
+        grey = torch.zeros(len(labels), *self._shape, device=self._compute.device)
+        start = Centres(list(labels), _thumbnails(grey, CENTRE_SIDE), grey, grey.new_zeros(len(labels)))
+        return self._moved(start, CENTRES, CENTRE_SIDE, CLASS_REACH)
+
+    def _moved(self, cells: Centres, mechanism: str, side: int, reach: float) -> Centres:
+        """One step of Lloyd's algorithm: assign examples to the centres, and move those to their means."""
+        cells = replace(cells, anchors=_thumbnails(cells.images, CENTRE_SIDE))
+        origins = _thumbnails(cells.images, side)
+        bound = reach * math.sqrt(origins.shape[1])
+
+        def tallied(images: Tensor, owners: Tensor) -> Tensor:
+            return F.pad(
+                clip(_thumbnails(images, side) - origins[owners], bound), (0, 1), value=TALLY * bound
+            )
+
+        sums = self._release(mechanism, cells, tallied, origins.shape[1] + 1, bound * math.hypot(1, TALLY))
+        # A floor keeps a nearly empty cell close to where it was, and not out in the noise.
+        floor = max(GROUP_PER_NOISE / 2 * self._account.declared()[IMAGES].noise_multiplier, SMALLEST_GROUP)
+        counts = (sums[:, -1] / (TALLY * bound)).clamp(min=floor)
+        steps = (sums[:, :-1] / counts[:, None]).unflatten(1, (-1, side, side))
+        return replace(cells, images=cells.images + self._enlarged(steps), counts=counts)
+
+    @torch.no_grad()
+    def _origins(self, cells: Centres, statistic: Statistic) -> tuple[Tensor, float]:
+        """The statistic of each centre, and the clip bound. Offsets from there need less noise than rows."""
+        owners = torch.arange(len(cells.labels))
+        batches = zip(*(x.split(self._batch) for x in (cells.images, owners)), strict=True)
+        with self._compute.autocast():
+            origins = torch.cat([statistic(*batch).float() for batch in batches])
+        return origins, self._settings.target_clip * max(float(origins.norm(dim=1).mean()), 1e-6)
+
+    @torch.no_grad()
+    def _release(
+        self,
+        mechanism: str,
+        cells: Centres,
+        rows: Callable[[Tensor, Tensor], Tensor],
+        width: int,
+        bound: float,
+    ) -> Tensor:
+        """Each cell's sum of its members' rows, estimated from a lot. Clean sums never leave this function."""
+        paid = self._account.charge(mechanism)
+        totals = torch.zeros(len(cells.labels), width, device=self._compute.device)
+        for images, owners in self._lot(cells, paid.rate):
+            totals.index_add_(0, owners.to(totals.device), clip(rows(images, owners), bound))
+        return self._secret.noised(totals, paid.noise_multiplier * bound) / paid.rate
+
+    def _lot(self, cells: Centres, rate: float) -> Iterator[tuple[Tensor, Tensor]]:
+        """A new lot's images with their cells, in batches. Those of a class with no cell are left out."""
+        lot, labels = self._secret.lot(len(self._examples), rate), torch.tensor(cells.labels)
+        lot = lot[torch.isin(self._examples.class_ids[lot], labels)]
+        for start in range(0, len(lot), self._batch):
+            images, classes = self._examples.batch(lot[start : start + self._batch])
+            # The quicker formula's rounding depends on the batch, so one example could move another.
+            distances = torch.cdist(
+                _thumbnails(images, CENTRE_SIDE), cells.anchors, compute_mode="donot_use_mm_for_euclid_dist"
+            )
+            foreign = classes.cpu()[:, None] != labels
+            yield images, distances.cpu().nan_to_num().masked_fill(foreign, torch.inf).argmin(1)
+            self._compute.stop_if_abandoned()
+
+    def _enlarged(self, images: Tensor) -> Tensor:
+        return F.interpolate(images, size=self._shape[1:], mode="bicubic")
+
+    @property
+    def _batch(self) -> int:
+        return self._settings.max_physical_batch_size
+
+
+def _thumbnails(images: Tensor, side: int) -> Tensor:
+    return F.avg_pool2d(images, images.shape[2] // side).flatten(1)

@@ -1,0 +1,96 @@
+"""What a private run refuses, how it splits each client's budget, and what it has spent."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from fedglad.config.distill import DistillSettings
+from fedglad.config.names import METHODS
+from fedglad.distillation.client_data import ClientData
+from fedglad.distillation.private_source import (
+    CENTRES,
+    COUNTS,
+    IMAGES,
+    LLOYD_STEPS,
+    TARGETS,
+    WEIGHTS,
+    PrivateSource,
+)
+from fedglad.distillation.source import Source
+from fedglad.errors import InputError
+from fedglad.federation.context import Context
+from fedglad.privacy.accounting import Demand, calibrate
+from fedglad.privacy.ledger import Account
+from fedglad.privacy.mechanism import Mechanism
+from fedglad.privacy.secret import Secret
+from fedglad.training.examples import Examples
+from fedglad.trust import names_code
+
+SHARES = {COUNTS: 0.03, CENTRES: 0.15, IMAGES: 0.2, TARGETS: 0.62}
+"""Of the budget that is not spent on weights."""
+
+
+def check(settings: DistillSettings) -> None:
+    """Refuse what cannot be made private. It needs no data."""
+    if settings.epsilon is None:
+        return
+    outside = [name for name in (settings.method, settings.objective) if names_code(name)]
+    measures = not outside and METHODS.load(settings.method).clients_distil
+    for refused, reason in (
+        (outside, f"the queries of {' and '.join(outside)} cannot be counted in advance. Use a built-in one"),
+        (settings.method == "fedaf", "FedAF's class-mean logits have no share of it. Use --method feddm"),
+        (settings.norm == "batch", "batch normalisation mixes examples. Use --norm instance or group"),
+        (measures and settings.pix_init == "real", "real images would be sent. Use --pix-init groups"),
+        (measures and settings.focus, "--focus weighs classes by their clean losses. Use --focus 0"),
+    ):
+        if refused:
+            raise InputError(f"--epsilon cannot give its guarantee: {reason}.")
+
+
+def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:
+    """Everything that a client may release in the run, should it be asked in every round."""
+    settings, size = context.settings, context.client_sizes[client]
+    assert settings.epsilon is not None
+    method = METHODS.load(settings.method)
+    sets = sum(map(settings.distils_in, range(1, settings.rounds + 1))) * method.clients_distil
+    trainings = settings.rounds * method.trains_locally * bool(settings.local_epochs)
+    measurements = min(settings.targets or settings.iterations, settings.iterations)
+    measurements *= settings.objective != "mtt"
+    by_group = settings.pix_init == "groups" or (settings.objective == "groups" and measurements > 0)
+    by_class = settings.objective in ("dm", "dc") and measurements > 0
+    queries = {
+        COUNTS: sets + trainings * bool(settings.prior_shift),
+        CENTRES: sets * (by_group * (1 + LLOYD_STEPS) + by_class),
+        IMAGES: sets * (by_group + by_class),
+        TARGETS: sets * measurements,
+    }
+    rates = {TARGETS: min(1.0, settings.batch_real * context.classes / size)}
+    demands = {
+        name: Demand(rates.get(name, 1.0), count, SHARES[name] * (1 - settings.weight_share))
+        for name, count in queries.items()
+    }
+    epochs = trainings * settings.local_epochs
+    demands[WEIGHTS] = Demand.epochs(epochs, settings.lot_size, size, settings.weight_share)
+    return calibrate(demands, settings.epsilon, settings.delta)
+
+
+def client_source(context: Context, examples: Examples, client: int, account: Account | None) -> ClientData:
+    """A client's data. In a private run, `account` holds its declared mechanisms and pays for each use."""
+    if context.settings.epsilon is None:
+        return Source(examples, context.classes, context.compute)
+    assert account is not None
+    size, shape, classes = context.client_sizes[client], context.shape, context.classes
+    return PrivateSource(examples, size, shape, classes, context.compute, context.settings, account, Secret())
+
+
+def privacy_summary(settings: DistillSettings, accounts: Sequence[Account]) -> dict[str, Any]:
+    """Clients hold disjoint data, so the run's ε is the largest client's."""
+    clients: list[dict[str, Any]] = [
+        {
+            "client": client,
+            "epsilon": account.epsilon(settings.delta),
+            "mechanisms": {name: asdict(spent) for name, spent in account.spent().items() if spent.count},
+        }
+        for client, account in enumerate(accounts)
+    ]
+    return {"epsilon": max(one["epsilon"] for one in clients), "delta": settings.delta, "clients": clients}
