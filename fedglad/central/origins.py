@@ -1,6 +1,6 @@
 """Finding the real data that a synthetic set stands for."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fedglad.config.data import SourceSettings
 from fedglad.config.files import read_config
@@ -15,8 +15,7 @@ Sourced = TypeVar("Sourced", bound=SourceSettings)
 def data_of(stored: StoredSet, settings: Sourced) -> Sourced:
     """`settings`, with the set's own account of its data in every place that they leave open."""
     recorded = read_config(RunFolder(stored.path).config) if stored.origins else stored.settings
-    given = {name: getattr(settings, name) for name in SourceSettings.model_fields}
-    given = {name: x for name, x in given.items() if x != SourceSettings.model_fields[name].default}
+    given = given_source(settings)
     kept = {name: recorded[name] for name in SourceSettings.model_fields if name in recorded}
     if "dataset" in given and given["dataset"] != kept.get("dataset"):
         kept = {name: value for name, value in kept.items() if name in ("res", "fit")}
@@ -25,3 +24,9 @@ def data_of(stored: StoredSet, settings: Sourced) -> Sourced:
     if not (source.dataset or source.data_path) and made_from not in (None, sample().name):
         raise InputError(f"{stored.path} was made from {made_from}. Say where that is, with --data-path.")
     return settings.model_copy(update=dict(source))
+
+
+def given_source(settings: SourceSettings) -> dict[str, Any]:
+    """The data options that are not at their defaults."""
+    fields = SourceSettings.model_fields.items()
+    return {name: value for name, field in fields if (value := getattr(settings, name)) != field.default}

@@ -10,7 +10,7 @@ from fedglad.central.origins import data_of
 from fedglad.central.selection import FIXED, Batches, check_points, choose_rows, some_of
 from fedglad.compute import Compute
 from fedglad.config.train import TrainSettings
-from fedglad.data.dataset import Dataset
+from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_dataset
 from fedglad.distillation.spaces import Canvas
 from fedglad.errors import InputError
@@ -94,12 +94,10 @@ def make_plan(settings: TrainSettings, listener: Listener) -> TrainingPlan:
     device = choose_device(settings.device)
     settings, synthetic = _with_synthetic(settings.model_copy(update={"device": str(device)}), listener)
     dataset = load_dataset(settings.undivided(), listener)
-    _, channels, side, _ = dataset.test.images.shape
-    canvas = Canvas((channels, side, side), Normalisation(dataset.mean, dataset.std, device), False)
     training = (
         synthetic.for_dataset(dataset, device, listener)
         if synthetic
-        else examples(dataset.train, canvas, device)
+        else real_examples(dataset, dataset.train, device)
     )
 
     rows = choose_rows(len(training), settings)
@@ -109,16 +107,22 @@ def make_plan(settings: TrainSettings, listener: Listener) -> TrainingPlan:
     if len(removed) == len(rows):
         raise InputError("--remove-points leaves nothing to train on. Remove fewer.")
 
-    test = examples(dataset.test, canvas, device)
+    test = real_examples(dataset, dataset.test, device)
     held_out = {"test": test.subset(some_of(len(test), settings.test_size or len(test), FIXED.at("test")))}
     if dataset.validation:
-        held_out = {"validation": examples(dataset.validation, canvas, device)} | held_out
+        held_out = {"validation": real_examples(dataset, dataset.validation, device)} | held_out
     plan = TrainingPlan(
         settings, Compute(device, settings.precision), dataset, synthetic, training, batches, held_out
     )
     with torch.device("meta"):  # a model that cannot take these images is refused now
-        build_model(settings.model_spec(side), plan.shape, len(dataset.classes), Seed(0).generator())
+        build_model(settings.model_spec(plan.shape[1]), plan.shape, len(dataset.classes), Seed(0).generator())
     return plan
+
+
+def real_examples(dataset: Dataset, split: Split, device: torch.device) -> RealExamples:
+    _, channels, side, _ = split.images.shape
+    canvas = Canvas((channels, side, side), Normalisation(dataset.mean, dataset.std, device), False)
+    return examples(split, canvas, device)
 
 
 def _with_synthetic(settings: TrainSettings, listener: Listener) -> tuple[TrainSettings, StoredSet | None]:

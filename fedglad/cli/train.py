@@ -11,6 +11,7 @@ import click
 from fedglad.cli.console import Console
 from fedglad.cli.options import GroupedCommand, settings_options
 from fedglad.config.train import PRESETS, TrainSettings, preset_values
+from fedglad.evaluation.tables import at_most
 from fedglad.events import Event, Measurement, Notice
 
 
@@ -26,7 +27,7 @@ def train(settings: TrainSettings) -> None:
     from fedglad.experiment.hardware import explaining_memory
 
     batch = "--batch-size" if settings.epsilon is None else "--max-physical-batch-size"
-    with Console() as console, explaining_memory(), _stopping() as stop:
+    with Console() as console, explaining_memory(f"Lower {batch}, or --batch-test."), _stopping() as stop:
 
         def listener(event: Event) -> None:
             console(Notice(_epoch_line(event.values)) if isinstance(event, Measurement) else event)
@@ -62,7 +63,7 @@ def _stopping() -> Iterator[threading.Event]:
 def _epoch_line(values: dict[str, Any]) -> str:
     figures = [f"loss {values['loss']:.3f}"] if values["loss"] is not None else []
     figures += [f"{name} {values[name]['accuracy']:.1%}" for name in ("validation", "test") if name in values]
-    figures += [f"ε {values['epsilon']:.3g}"] if values["epsilon"] is not None else []
+    figures += [f"ε {at_most(values['epsilon'])}"] if values["epsilon"] is not None else []
     return f"Epoch {values['epoch']}: {', '.join(figures)}"
 
 
@@ -71,12 +72,12 @@ def _results(summary: dict[str, Any]) -> Iterator[str]:
     yield "Seconds   " + ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in summary["seconds"].items())
     privacy, inherited = summary["privacy"], (summary["synthetic_set"] or {}).get("privacy")
     if inherited:
-        yield f"Privacy   that of the set: ε = {inherited['epsilon']:.3g} at δ = {inherited['delta']:g}"
+        yield f"Privacy   that of the set: ε = {at_most(inherited['epsilon'])} at δ = {inherited['delta']:g}"
     elif privacy is None:
         yield "Privacy   none: without --epsilon, the weights can reveal training examples"
     elif not privacy["guarantee"]:
         yield f"Privacy   NO guarantee: {privacy['no_guarantee_because']}"
     else:
-        yield f"Privacy   ε = {privacy['epsilon']:.3g} at δ = {privacy['delta']:g}"
+        yield f"Privacy   ε = {at_most(privacy['epsilon'])} at δ = {privacy['delta']:g}"
         for block in privacy["blocks"]:
-            yield f"Block {block['block']:<3} ε = {block['epsilon']:.3g} over all jobs in {block['ledger']}"
+            yield f"Block {block['block']:<3} ε = {at_most(block['epsilon'])} over all jobs in {block['ledger']}"

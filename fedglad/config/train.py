@@ -20,7 +20,7 @@ from fedglad.models.names import MODELS, ModelSpec
 KIND = "fedglad train"
 
 ADAM_DEFAULTS: dict[str, Any] = {"lr": 1e-3}
-PRIVATE_DEFAULTS: dict[str, Any] = {"batch_size": 1024, "lr": 1.0, "weight_decay": 0.0}
+PRIVATE_DEFAULTS: dict[str, Any] = {"batch_size": 512, "lr": 0.6, "weight_decay": 0.0}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "dp-emnist": {

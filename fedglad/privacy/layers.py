@@ -9,13 +9,17 @@ from fedglad.errors import InputError
 _MAX_GROUPS = 32
 
 
+def mixing_layer(network: nn.Module) -> str | None:
+    """The name of the first layer that pools examples."""
+    return next((name for name, layer in network.named_modules() if _pools_examples(layer)), None)
+
+
 def check_layers(network: nn.Module) -> None:
-    for name, layer in network.named_modules():
-        if _pools_examples(layer):
-            raise InputError(
-                f"The layer {name}, a {type(layer).__name__}, keeps statistics of whole batches, which "
-                "clipping does not bound. A private run needs --norm instance, group, layer or none."
-            )
+    if (name := mixing_layer(network)) is not None:
+        raise InputError(
+            f"The layer {name}, a {type(network.get_submodule(name)).__name__}, keeps statistics of whole "
+            "batches, which clipping does not bound. Use --norm instance, group, layer or none."
+        )
 
 
 def repair(network: nn.Module) -> int:

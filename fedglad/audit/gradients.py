@@ -1,0 +1,115 @@
+"""The audit of one batch's gradients, at several checkpoints."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedglad.audit import plots
+from fedglad.audit.sensitivity import Figures, Gauge, Step
+from fedglad.audit.subjects import History
+from fedglad.central.selection import check_points, some_of
+from fedglad.config.audit import AuditSettings
+from fedglad.data.source import some
+from fedglad.errors import InputError
+from fedglad.events import Listener, Progress
+from fedglad.federation.messages import Record
+from fedglad.files import write_csv
+from fedglad.privacy.gradients import ExampleGradients
+from fedglad.seeds import Seed
+
+MAX_SAVED_BYTES = 2 << 30
+UNNOISED_MULTIPLIER = 1.0
+
+
+def chosen_checkpoints(history: History, wanted: tuple[int, ...]) -> list[int]:
+    kept = history.kept
+    if missing := sorted(set(wanted) - set(kept)):
+        raise InputError(
+            f"There is no checkpoint of {history.unit} {missing[0]}. The run kept: "
+            f"{some(list(map(str, kept)), 30) or 'none'}. With --force-save, a run keeps them all."
+        )
+    return sorted(set(wanted or (kept and (kept[0], kept[len(kept) // 2], kept[-1]))))
+
+
+@dataclass(frozen=True)
+class GradientAudit:
+    """The same batches serve at every checkpoint, so that an example can be followed through the run."""
+
+    history: History
+    settings: AuditSettings
+    step: Step
+    batch: Tensor
+    alternatives: list[Tensor]
+
+    @staticmethod
+    def prepare(history: History, settings: AuditSettings) -> "GradientAudit":
+        rows, seed = history.rows, Seed(settings.seed).at("audit")
+        points = check_points(settings.points, rows, "--points")
+        size = max(min(settings.examples or history.batch_size, len(rows)), len(points))
+        rest = rows[~torch.isin(rows, points)]
+        batch = torch.cat([points, rest[some_of(len(rest), size - len(points), seed)]])
+        alternatives = [rows[some_of(len(rows), size, seed.at(k))] for k in range(settings.order)]
+        saved = 4 * size * sum(parameter.numel() for parameter in history.network.parameters())
+        if settings.save_gradients and saved > MAX_SAVED_BYTES:
+            raise InputError(
+                f"--save-gradients would write {saved / 2**30:.1f} GiB for a checkpoint, and the limit is "
+                f"{MAX_SAVED_BYTES >> 30}. Lower --examples."
+            )
+        lot = min(history.batch_size, history.nominal_size)
+        step = Step(
+            max_grad_norm=settings.max_grad_norm or history.max_grad_norm,
+            noise_multiplier=settings.noise_multiplier or history.noise_multiplier or UNNOISED_MULTIPLIER,
+            rate=lot / history.nominal_size,
+            expected_size=lot,
+            order=settings.order,
+        )
+        return GradientAudit(history, settings, step, batch, alternatives)
+
+    def write(
+        self, checkpoints: list[int], classes: tuple[str, ...], out: Path, listener: Listener
+    ) -> dict[str, Any]:
+        history, measured = self.history, {}
+        _, channels, height, width = history.examples.batch(self.batch[:1])[0].shape
+        for done, number in enumerate(checkpoints):
+            listener(Progress("Gradients", done, len(checkpoints), "checkpoint"))
+            history.network.load_state_dict(history.weights(number))
+            each = ExampleGradients(history.network.eval(), (channels, height, width))
+            gauge = Gauge(each, history.examples, self.step)
+            measured[number] = gauge.measure(self.batch, self.alternatives)
+            if self.settings.save_gradients:
+                tensors = {"clipped": gauge.clipped_rows(self.batch), "rows": self.batch}
+                Record({"gradients": tensors}).save(out / f"gradients_{number:08d}.safetensors")
+        listener(Progress("Gradients", len(checkpoints), len(checkpoints), "checkpoint"))
+
+        worst = self.step.worst_cases(len(self.batch))
+        write_csv(out / "gradients.csv", self._table(measured, classes))
+        plots.save_sensitivities(out / "gradients.png", measured, worst, history.unit, self.step.order)
+        return vars(self.step) | {
+            "noise_is_the_runs": self.step.noise_multiplier == history.noise_multiplier,
+            "unit": history.unit,
+            "examples": len(self.batch),
+            "worst_case": worst,
+            "checkpoints": [
+                {"at": number} | {name: _spread(values) for name, values in figures.items()}
+                for number, figures in measured.items()
+            ],
+        }
+
+    def _table(self, measured: dict[int, Figures], classes: tuple[str, ...]) -> list[list[object]]:
+        names = [classes[label] for label in self.history.examples.class_ids[self.batch].tolist()]
+        table: list[list[object]] = [[self.history.unit, "row", "class", *next(iter(measured.values()))]]
+        for number, figures in measured.items():
+            lines = torch.stack(list(figures.values()), 1).tolist()
+            for row, name, line in zip(self.batch.tolist(), names, lines, strict=True):
+                table.append([number, row, name, *(x if math.isfinite(x) else None for x in line)])
+        return table
+
+
+def _spread(values: Tensor) -> dict[str, float] | None:
+    if not len(values := values[values.isfinite()]):
+        return None
+    return {"min": float(values.min()), "median": float(values.quantile(0.5)), "max": float(values.max())}

@@ -1,0 +1,92 @@
+"""Audit whatever is at a path, and write the findings."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedglad.audit.gradients import GradientAudit, chosen_checkpoints
+from fedglad.audit.leaks import audit_model, audit_set
+from fedglad.audit.membership import FALSE_POSITIVES
+from fedglad.audit.subjects import History, Subject, open_subject
+from fedglad.config.audit import AuditSettings
+from fedglad.errors import InputError
+from fedglad.events import Listener, Notice, ignore
+from fedglad.files import write_json
+from fedglad.privacy.layers import mixing_layer
+from fedglad.runs.folder import LITTER
+from fedglad.runs.reading import fitting_together
+
+FORMAT = 1
+KIND = "fedglad audit"
+
+_OWN_FILE = re.compile(
+    r"audit\.json|(gradients|nearest|distances)(_\d+)?\.(csv|png|safetensors)|\.partial-.*"
+)
+
+
+@dataclass(frozen=True)
+class Audit:
+    folder: Path
+    findings: dict[str, Any]
+    """The content of audit.json."""
+
+
+def run_audit(
+    path: Path, settings: AuditSettings, plugins: Iterable[str] = (), listener: Listener = ignore
+) -> Audit:
+    with fitting_together(path):
+        subject = open_subject(path, settings, plugins, listener)
+    history, out = subject.history, settings.out or subject.out
+    if history is None and (settings.checkpoints or settings.points or settings.save_gradients):
+        raise InputError(f"{path} is a set alone, with no weights. For gradients, give the run's folder.")
+    checkpoints = chosen_checkpoints(history, settings.checkpoints) if history else []
+    gradients = _gradient_audit(history, checkpoints, settings, listener) if history else None
+    _clear(out)
+
+    findings: dict[str, Any] = {"format": FORMAT, "kind": KIND, "data": subject.dataset.name}
+    findings["guarantee"] = _guarantee(subject)
+    findings["gradients"] = gradients and gradients.write(checkpoints, subject.dataset.classes, out, listener)
+    findings["synthetic_set"] = (
+        None if subject.synthetic is None else audit_set(subject, subject.synthetic, out)
+    )
+    findings["model"] = None
+    if history and checkpoints:
+        history.network.load_state_dict(history.weights(checkpoints[-1]))
+        membership = audit_model(subject, history.network)
+        findings["model"] = {"unit": history.unit, "at": checkpoints[-1], "membership": membership}
+    write_json(out / "audit.json", findings)
+    return Audit(out, findings)
+
+
+def _gradient_audit(
+    history: History, checkpoints: list[int], settings: AuditSettings, listener: Listener
+) -> GradientAudit | None:
+    if not checkpoints:
+        listener(Notice("The run's checkpoints are gone, so gradients and weights are not audited."))
+    elif mixing_layer(history.network):
+        listener(Notice("Gradients are not audited: under batch norm, an example has none of its own."))
+    else:
+        return GradientAudit.prepare(history, settings)
+    return None
+
+
+def _clear(out: Path) -> None:
+    """An earlier audit's files would be taken for this one's."""
+    out.mkdir(parents=True, exist_ok=True)
+    entries = [entry for entry in out.iterdir() if entry.name not in LITTER]
+    if foreign := [entry.name for entry in entries if not _OWN_FILE.fullmatch(entry.name)]:
+        raise InputError(f"{out} holds {foreign[0]}, which is not an audit's. Choose another --out.")
+    for entry in entries:
+        entry.unlink()
+
+
+def _guarantee(subject: Subject) -> dict[str, float] | None:
+    """The run's budget, and the most true positives that it allows any attack."""
+    if not subject.privacy or (epsilon := subject.privacy["epsilon"]) is None:
+        return None
+    delta = subject.privacy["delta"]
+    most = min(math.exp(min(epsilon, 100)) * FALSE_POSITIVES + delta, 1.0)
+    return {"epsilon": epsilon, "delta": delta, "most_true_positives": most}

@@ -1,0 +1,191 @@
+"""What there is to audit in a training's folder, in a distillation's, or in an exported set."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedglad.central.checkpoints import StepCheckpoints
+from fedglad.central.classification import MODEL
+from fedglad.central.continuation import check_data
+from fedglad.central.origins import data_of, given_source
+from fedglad.central.plan import WEIGHTS, make_plan, real_examples
+from fedglad.config.audit import AuditSettings
+from fedglad.config.data import DataSettings
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import read_config
+from fedglad.config.train import KIND, TrainSettings
+from fedglad.data.dataset import Dataset
+from fedglad.data.loading import load_dataset
+from fedglad.data.partition import partition
+from fedglad.errors import InputError
+from fedglad.events import Listener, Notice, ignore
+from fedglad.experiment.hardware import choose_device
+from fedglad.experiment.identity import split_digest
+from fedglad.federation.checkpoints import stored_state
+from fedglad.federation.messages import Tensors
+from fedglad.files import read_json
+from fedglad.models.build import build_model
+from fedglad.models.network import Network
+from fedglad.runs.folder import FORMAT, RunFolder
+from fedglad.runs.reading import read_synthetic, run_of
+from fedglad.training.examples import Examples, ImageSet, RealExamples
+
+_OF_A_DISTILLATION = {*DataSettings.model_fields, "model", "width", "depth", "norm", "model_options"}
+_OF_A_DISTILLATION |= {"batch_train", "lot_size", "max_grad_norm"}
+
+
+@dataclass(frozen=True)
+class History:
+    """A model's checkpoints, and how it was trained on some examples."""
+
+    unit: str
+    """What checkpoints are numbered by."""
+    kept: list[int]
+    weights: Callable[[int], Tensors]
+    network: Network
+    examples: Examples
+    rows: Tensor
+    batch_size: int
+    nominal_size: int
+    max_grad_norm: float
+    noise_multiplier: float | None
+
+
+@dataclass(frozen=True)
+class Subject:
+    out: Path
+    dataset: Dataset
+    members: RealExamples
+    non_members: list[RealExamples]
+    privacy: dict[str, Any] | None
+    synthetic: ImageSet | None = None
+    history: History | None = None
+
+
+def open_subject(path: Path, settings: AuditSettings, plugins: Iterable[str], listener: Listener) -> Subject:
+    if run_of(path) != path:
+        return _stored_set(path, settings, listener)
+    folder = RunFolder(path)
+    summary = folder.read_summary()
+    opened = _training if summary.get("kind") == KIND else _distillation
+    return opened(folder, summary, settings, plugins, listener)
+
+
+def _training(
+    folder: RunFolder,
+    summary: dict[str, Any],
+    audit: AuditSettings,
+    plugins: Iterable[str],
+    listener: Listener,
+) -> Subject:
+    if audit.round is not None or audit.client:
+        raise InputError(f"{folder.path} is a training: it has no --round or --client. Use --checkpoints.")
+    given = given_source(audit) | {"device": audit.device, "tensorboard": False}
+    plan = make_plan(TrainSettings.resolve(read_config(folder.config), given, plugins=plugins), listener)
+    check_data(folder, plan.fingerprint())
+    checkpoints, privacy = StepCheckpoints(folder.checkpoints), summary["privacy"]
+    history = History(
+        unit="step",
+        kept=checkpoints.steps(),
+        weights=lambda step: checkpoints.load(step).parts[MODEL],
+        network=plan.network(ignore),
+        examples=plan.training,
+        rows=plan.batches.members,
+        batch_size=plan.settings.batch_size,
+        nominal_size=len(plan.batches.rows),
+        max_grad_norm=plan.settings.max_grad_norm,
+        noise_multiplier=privacy and privacy["mechanism"]["noise_multiplier"],
+    )
+    real = real_examples(plan.dataset, plan.dataset.train, plan.compute.device)
+    members = real if plan.synthetic else real.subset(plan.batches.members)
+    privacy = summary["synthetic_set"]["privacy"] if plan.synthetic else privacy
+    return Subject(
+        folder.outside / "audit", plan.dataset, members, [*plan.held_out.values()], privacy, None, history
+    )
+
+
+def _distillation(
+    folder: RunFolder,
+    summary: dict[str, Any],
+    audit: AuditSettings,
+    plugins: Iterable[str],
+    listener: Listener,
+) -> Subject:
+    recorded, device = DistillSettings.respell(read_config(folder.config)), choose_device(audit.device)
+    if recorded.get("engine") == "flower":
+        raise InputError(
+            f"The silos of {folder.path} keep their data. Export its set, and audit that at a silo: "
+            "fedglad audit SET --data-path DATA."
+        )
+    kept = {name: value for name, value in recorded.items() if name in _OF_A_DISTILLATION}
+    settings = DistillSettings.resolve(kept, given_source(audit), plugins=plugins)
+    dataset = load_dataset(settings, listener)
+    _check_fingerprint(folder, dataset, private=summary["privacy"] is not None)
+    clients = partition(dataset, settings)
+    if audit.client >= len(clients):
+        raise InputError(f"{folder.path} has no client {audit.client}. Choose from 0 to {len(clients) - 1}.")
+    members, privacy = real_examples(dataset, dataset.train, device), summary["privacy"]
+    synthetic = None
+    if summary["synthetic_images"] or audit.round is not None:
+        synthetic = read_synthetic(folder.path, audit.round).for_dataset(dataset, device, listener)
+
+    def weights(number: int) -> Tensors:
+        state = stored_state(folder.checkpoints, number, None)
+        if not state.parts:
+            raise InputError(
+                f"Round {number}'s checkpoint in {folder.path} is damaged. Choose --checkpoints."
+            )
+        return state.parts[f"model/{state.values['models'][0]}"]
+
+    _, channels, side, _ = dataset.train.images.shape
+    network = build_model(
+        settings.model_spec(side), (channels, side, side), len(dataset.classes), torch.Generator()
+    )
+    spent = privacy and privacy["clients"][audit.client]["mechanisms"].get(WEIGHTS)
+    numbers = (path.stem.removeprefix("server_round_") for path in folder.checkpoints.glob("server_round_*"))
+    history = History(
+        unit="round",
+        kept=sorted(int(number) for number in numbers if number.isdecimal()),
+        weights=weights,
+        network=network.to(device),
+        examples=members,
+        rows=torch.from_numpy(clients[audit.client]),
+        batch_size=settings.lot_size if privacy else settings.batch_train,
+        nominal_size=len(clients[audit.client]),
+        max_grad_norm=settings.max_grad_norm,
+        noise_multiplier=spent and spent["noise_multiplier"],
+    )
+    return Subject(
+        folder.outside / "audit", dataset, members, _held_out(dataset, device), privacy, synthetic, history
+    )
+
+
+def _stored_set(path: Path, audit: AuditSettings, listener: Listener) -> Subject:
+    stored, device = read_synthetic(path, audit.round), choose_device(audit.device)
+    source = data_of(stored, audit)
+    if not stored.manifest and not (source.dataset or source.data_path):
+        listener(
+            Notice("No --dataset or --data-path was given, so the set is compared with the bundled sample.")
+        )
+    dataset = load_dataset(source.undivided(), listener)
+    out = RunFolder(path.parent).outside / f"audit-{path.name}"
+    members, images = (
+        real_examples(dataset, dataset.train, device),
+        stored.for_dataset(dataset, device, listener),
+    )
+    return Subject(out, dataset, members, _held_out(dataset, device), stored.manifest.get("privacy"), images)
+
+
+def _held_out(dataset: Dataset, device: torch.device) -> list[RealExamples]:
+    return [real_examples(dataset, split, device) for split in (dataset.validation, dataset.test) if split]
+
+
+def _check_fingerprint(folder: RunFolder, dataset: Dataset, private: bool) -> None:
+    """Against other data, any run would look harmless."""
+    path = folder.place("fingerprints.json", private)
+    if path.is_file() and read_json(path, FORMAT)["data"]["training data"] != split_digest(dataset.train):
+        raise InputError(f"This is not the data that {folder.path} was made from. Give its --data-path.")

@@ -1,0 +1,44 @@
+"""The settings of `fedglad audit`."""
+
+from pathlib import Path
+
+from pydantic import NonNegativeInt
+
+from fedglad.config.base import option
+from fedglad.config.data import SourceSettings
+
+_GRADIENTS = "Gradients"
+
+
+class AuditSettings(SourceSettings):
+    checkpoints: tuple[NonNegativeInt, ...] = option(
+        (),
+        "Steps of a training, or rounds of a distillation.  [default: the first, middle and last kept]",
+        group=_GRADIENTS,
+        metavar="N...",
+    )
+    client: int = option(
+        0, "The client of a distillation whose examples are measured.", group=_GRADIENTS, ge=0
+    )
+    examples: int | None = option(
+        None, "The size of the measured batch.  [default: the run's batch or lot]", group=_GRADIENTS, ge=1
+    )
+    points: tuple[NonNegativeInt, ...] = option(
+        (), "Training rows to put in that batch.", group=_GRADIENTS, metavar="N..."
+    )
+    order: int = option(8, "The Rényi order α.", group=_GRADIENTS, ge=2, le=256)
+    noise_multiplier: float | None = option(
+        None, "σ for the cost.  [default: the run's, or 1 if it had none]", group=_GRADIENTS, ge=1e-3, le=1e9
+    )
+    max_grad_norm: float | None = option(
+        None, "The clip bound.  [default: the run's]", group=_GRADIENTS, ge=1e-6, le=1e6
+    )
+    save_gradients: bool = option(False, "Also write the clipped gradients themselves.", group=_GRADIENTS)
+    round: int | None = option(
+        None, "The round whose set is audited.  [default: the best]", group="Set", ge=1
+    )
+    seed: int = option(0, "Seed of the measured batches.", group="Compute", ge=0, lt=2**63)
+    device: str = option("auto", "cpu, cuda, cuda:N, mps or auto.", group="Compute")
+    out: Path | None = option(
+        None, "Where to write.  [default: the run's outside-guarantee/audit]", group="Output", metavar="DIR"
+    )
