@@ -47,7 +47,7 @@ class EvaluationSettings(Settings):
         None, "Epochs of each evaluation.  [default: follows the recipe]", group="Evaluation", ge=1
     )
     lr_eval: float | None = option(
-        None, "Its rate, for every architecture.  [default: follows the recipe]", group="Evaluation", gt=0
+        None, "The rate of every evaluation.  [default: follows the recipe]", group="Evaluation", gt=0
     )
     batch_test: int = option(128, "Batch size when testing.", group="Evaluation", ge=1)
     soft_labels: bool = option(
@@ -56,7 +56,10 @@ class EvaluationSettings(Settings):
     initial_control: bool = option(False, "Also evaluate the images before any fitting.", group="Evaluation")
     full_control: bool = option(False, "Also evaluate the whole training set.", group="Evaluation")
     full_epochs: int | None = option(
-        None, "Epochs on it.  [default: 30, or 100 with the reference recipe]", group="Evaluation", ge=1
+        None,
+        "Epochs of --full-control.  [default: 30, or 100 with the reference recipe]",
+        group="Evaluation",
+        ge=1,
     )
 
     @property

@@ -93,7 +93,7 @@ def recipe_words(recipe: dict[str, Any]) -> str:
     take = known.pop
     adam = take("optimizer") == "adam"
     words = [
-        f"{take('epochs'):,} epochs in batches of {take('batch_size')}",
+        f"{counted(take('epochs'), 'epoch')} in batches of {take('batch_size')}",
         f"{'AdamW' if adam else 'SGD'} at {take('lr'):g}",
         f"{'β₁' if adam else 'momentum'} {take('momentum'):g}",
         f"weight decay {take('weight_decay'):g}",
@@ -109,8 +109,8 @@ def recipe_words(recipe: dict[str, Any]) -> str:
 
 def training_words(row: dict[str, Any]) -> str:
     """How an architecture's networks were built and trained."""
-    longer = f" (full data: {row[FULL]['recipe']['epochs']:,} epochs)" if FULL in row else ""
-    return f"norm {row['norm']}, {recipe_words(row['recipe'])}{longer}"
+    longer = f" (full data: {counted(row[FULL]['recipe']['epochs'], 'epoch')})" if FULL in row else ""
+    return f"--norm {row['norm']}, {recipe_words(row['recipe'])}{longer}"
 
 
 def evaluation_lines(evaluation: Evaluation, images: int) -> list[str]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import stylegan_xl
+from fedglad.data.source import some
+from fedglad.distillation.allocation import SMALLEST_CLASS
 from fedglad.distillation.spaces import GeneratorSpace
 from fedglad.evaluation.metrics import merit
 from fedglad.evaluation.panel import Candidate, Panel, Spread
@@ -72,14 +74,14 @@ class Assessment:
         self._latest = self.settings.rounds
         if (number := self.best_round()) is None:
             if self.plan.method.distils:
-                self.listener(
-                    Notice("No client that was asked had a class to distil. Raise --frac or --budget.")
-                )
+                remedy = "--epsilon, --frac or --budget" if self.panel.private else "--frac or --budget"
+                self.listener(Notice(f"No client that was asked had a class to distil. Raise {remedy}."))
             return Verdict(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}})
         best = self.store.load(number)
         images = from_tensors(as_tensors(best.images), best.images.tiles, self.plan.context.compute.device)
         self.store.save_tensors(images, BEST)
         self._draw(images, BEST)
+        self._name_missing_classes(images)
         teacher = self.plan.context.network(best.teacher) if best.teacher else None
         evaluation = self.panel.results(Candidate(images, number, teacher, best.scores))
         if self.panel.private and evaluation != (covered := without_real_data(evaluation)):
@@ -116,6 +118,16 @@ class Assessment:
         repeats = self.store.scores(number).get(self.specs[0].label, []) if self._is_due(number) else []
         mean = merit(repeats, self._figure, self.plan.dataset.classes)
         return -1.0 if mean is None else mean
+
+    def _name_missing_classes(self, images: ImageSet) -> None:
+        made = set(images.labels.tolist())
+        if missing := [repr(name) for k, name in enumerate(self.plan.dataset.classes) if k not in made]:
+            self.listener(
+                Notice(
+                    f"The set has no images of {some(missing)}. A class needs at least {SMALLEST_CLASS} "
+                    "images at one client, and a share of --budget."
+                )
+            )
 
     def _keep_generator(self) -> None:
         space, path = self.panel.renderer and self.panel.renderer.space, self.store.generator

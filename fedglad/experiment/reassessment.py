@@ -176,6 +176,8 @@ def _warn(stored: StoredSet, dataset: Dataset, settings: DistillSettings, listen
     provenance = stored.manifest["provenance"]
     if provenance["data"] != dataset.name:
         listener(Notice(f"The set was made from {provenance['data']}, and is tested on {dataset.name}."))
+    if (prepared := stored.manifest.get("preprocessing")) != dataset.preprocessing:
+        listener(Notice(f"The set stands for: {prepared} It is tested on: {dataset.preprocessing}"))
     if "groups" in provenance.get("paths_left_out", ()) and settings.groups is None:
         listener(Notice("The run's splits followed --groups. Without it, test images may have made the set."))
     if stored.manifest["privacy"] and len(dataset.train):

@@ -44,7 +44,7 @@ def guarantee(summary: Summary) -> str:
 
 
 def _unlike(own: str, first: str) -> str:
-    return "" if own == first else f"{own}, not {first}"
+    return "" if own == first else f"{own}, {'against' if first.startswith('no ') else 'not'} {first}"
 
 
 def _data(summary: Summary, first: Summary) -> str:

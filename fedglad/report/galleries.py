@@ -15,7 +15,7 @@ from fedglad.runs.sets import SetStore
 from fedglad.training.examples import Normalisation
 
 MOST_CLASSES, MOST_IN_CLASS = 30, 16
-MOST_CLIENTS, MOST_ROUNDS, MOST_IN_CELL = 12, 5, 8
+MOST_CLIENTS, MOST_ROUNDS, MOST_IN_ROW = 20, 5, 20
 LARGEST_SIDE = 64
 
 
@@ -26,6 +26,8 @@ class Strip:
     uri: str
     shown: int
     count: int
+    fill: float
+    """Its share of a full strip's width."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Galleries:
                 if origin.round == number:
                     row = cells.setdefault(origin.client, {})
                     if origin.client in sorted(cells)[:MOST_CLIENTS]:
-                        row[number] = _strip(part.images, normalisation, MOST_IN_CELL, rows=2)
+                        row[number] = _strip(part.images, normalisation, MOST_IN_ROW // len(rounds))
         shown = {client: cells[client] for client in sorted(cells)[:MOST_CLIENTS]}
         return Galleries(by_class, len(labels), shown, len(cells), rounds)
 
@@ -75,12 +77,13 @@ def _some_rounds(rounds: list[int], best: int) -> list[int]:
     return sorted(chosen - {min(chosen, key=lambda number: abs(number - best))} | {best})
 
 
-def _strip(images: Tensor, normalisation: Normalisation, most: int, rows: int = 1) -> Strip:
+def _strip(images: Tensor, normalisation: Normalisation, most: int) -> Strip:
     pixels = normalisation.undo(images[spread_evenly(len(images), most)])
     if pixels.shape[2] > LARGEST_SIDE:
         pixels = F.interpolate(pixels, size=LARGEST_SIDE, mode="area")
-    sheet = contact_sheet(pixels, min(len(pixels), most // rows), gap=1)
-    return Strip(_uri(sheet), len(pixels), len(images))
+    sheet, gaps = (contact_sheet(cells, len(pixels), gap=1) for cells in (pixels, 0 * pixels[:, :1]))
+    sheet.putalpha(ImageOps.invert(gaps))  # the page shows through, in either theme
+    return Strip(_uri(sheet), len(pixels), len(images), len(pixels) / most)
 
 
 def _uri(picture: Image.Image) -> str:

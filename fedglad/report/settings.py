@@ -22,7 +22,9 @@ def grouped(settings: dict[str, Any]) -> dict[str, list[Setting]]:
     groups: dict[str, list[Setting]] = {}
     for name, value in settings.items():
         field = DistillSettings.model_fields.get(name)
-        meaning, usual = (str(field.description), field.default == value) if field else ("", False)
+        meaning, usual = (
+            (str(field.description), _text(field.default) == _text(value)) if field else ("", False)
+        )
         setting = Setting(flag_name(name), _text(value), meaning, usual)
         groups.setdefault(Flag.of(field).group if field else "Other", []).append(setting)
     return groups
@@ -38,6 +40,6 @@ def differing(runs: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
 def _text(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    if isinstance(value, list | dict):
+    if isinstance(value, list | tuple | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "–" if value is None else str(value)

@@ -51,7 +51,7 @@ def digest(tensors: dict[str, Tensor]) -> str:
     """SHA-256 of the images' bytes, then the labels', then any soft labels'."""
     whole = hashlib.sha256()
     for name in sorted(tensors):
-        whole.update(tensors[name].contiguous().numpy())
+        whole.update(tensors[name].contiguous().numpy().data)
     return whole.hexdigest()
 
 

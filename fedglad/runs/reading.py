@@ -58,7 +58,8 @@ def read_run(run: Path, round: int | None = None, client: int | None = None) -> 
     with fitting_together(run):
         if not summary["synthetic_images"]:
             raise InputError(
-                f"{run} has no synthetic images: it ran {summary['method']}. Use --method fedglad."
+                f"{run} has no synthetic images: either {summary['method']} makes none, or no client had "
+                "enough of any class. Give a run that made some."
             )
         best = summary["synthetic_set"]["best_round"]
         kept = SetStore(run).load(best if round is None else round)
@@ -80,11 +81,12 @@ def read_run(run: Path, round: int | None = None, client: int | None = None) -> 
 @contextmanager
 def fitting_together(path: Path | str, *symptoms: type[Exception]) -> Iterator[None]:
     """Explain files that are each readable, and yet lack what the others lead one to expect."""
+    symptoms += (LookupError, TypeError, ValueError, AttributeError, RuntimeError)
     try:
         yield
     except (InputError, torch.OutOfMemoryError):
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, *symptoms):
+    except symptoms:
         raise InputError(
             f"The files of {path} do not fit together. Restore them, or make them again."
         ) from None

@@ -73,7 +73,7 @@ class StoredSet:
         if images.shape[1] != wanted[0] or not (padded or images.shape[2] == wanted[1]):
             raise InputError(
                 f"The images in {self.path} are {_size(images.shape[1:])}, and those of {dataset.name} are "
-                f"{_size(wanted)}. Name the data that they stand for, with --dataset or --data-path and --res."
+                f"{_size(wanted)}. Name the data that they stand for: --dataset, or --data-path and --res."
             )
         normalisation = Normalisation(dataset.mean, dataset.std)
         if not self.manifest:
