@@ -49,7 +49,7 @@ class GroupedCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups = defaultdict(list)
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 groups[getattr(parameter, "group", "Options")].append(record)
         for heading in sorted(groups, key=lambda heading: heading != "Options"):
             with formatter.section(heading):
@@ -118,7 +118,8 @@ def setting_flag(name: str, field: FieldInfo, *, repeats: bool = False) -> Calla
         return click.option(name, *spellings, default=() if repeats else None, **attributes)
     if len(values := [leaf for leaf in leaves if leaf is not type(None)]) == 2 and values[0] is values[1]:
         attributes["nargs"] = 2
-    return click.option(name, *spellings, metavar=flag.metavar or _metavar(leaves), **attributes)
+    metavar = flag.metavar or _metavar(leaves) + "..." * (Ellipsis in leaves)
+    return click.option(name, *spellings, metavar=metavar, **attributes)
 
 
 def _help(field: FieldInfo) -> str:

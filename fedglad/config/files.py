@@ -34,6 +34,8 @@ _WINDOWS_PATHS = "Windows paths in single ones: 'C:\\data'"
 def read_config(path: Path) -> dict[str, Any]:
     """The values in a settings file, which is `name = value` lines. Only plug-ins' options are tables."""
     text = read_text(path, MAX_BYTES)
+    if not text.strip():
+        raise InputError(f"{path} is empty. Save your settings in it, or leave --config out.")
     _check_limits(path, text)
     try:
         values = tomllib.loads(text)

@@ -17,10 +17,12 @@ class Spread:
     std: float | None
     """The sample deviation. One run has none."""
     count: int
+    largest: float
 
     @staticmethod
     def of(values: Sequence[float]) -> "Spread":
-        return Spread(statistics.mean(values), statistics.stdev(values) if values[1:] else None, len(values))
+        deviation = statistics.stdev(values) if values[1:] else None
+        return Spread(statistics.mean(values), deviation, len(values), max(values))
 
 
 @dataclass(frozen=True)

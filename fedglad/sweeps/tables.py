@@ -9,7 +9,7 @@ from fedglad.sweeps.markup import Table
 from fedglad.sweeps.rows import GLOBAL, Row, Spread, architectures, figure_names
 
 ABSENT = "–"
-_PRIVACY_NOTE = "ε is that of one run: together, runs on the same data spend more. Times are not protected."
+_PRIVACY_NOTE = "ε is the most that one run spent: runs on the same data add up. Times are not protected."
 
 
 def _accuracy(spread: Spread) -> str:
@@ -27,53 +27,66 @@ _OVERVIEW: dict[str, tuple[str, Callable[[Spread], str]]] = {
     "rounds": ("Rounds", lambda spread: f"{spread.mean:,.0f}"),
     "upload_bytes": ("Upload (MB)", lambda spread: _amount(spread.mean / 1e6)),
     "seconds": ("Time (s)", lambda spread: _amount(spread.mean)),
-    "epsilon": ("ε spent", lambda spread: f"{spread.mean:.2f}"),
+    "epsilon": ("ε spent", lambda spread: f"{spread.largest:.3g}"),
 }
 
 
 def reading_tables(rows: Sequence[Row]) -> list[Table]:
     """The federation's figures and, if sets were evaluated, each architecture's beside the controls."""
-    notes = list(dict.fromkeys(_caveat(row) for row in rows if row.caveats))
-    axes = [heading(name) for name in rows[0].coordinates]
-    footnotes = [f"({number}) Not comparable: {note}" for number, note in enumerate(notes, start=1)]
-    footnotes += [_PRIVACY_NOTE] * ("epsilon" in figure_names(rows))
+    return [_overview(rows)] + ([_pool(rows)] if architectures(rows) else [])
 
-    def place(row: Row) -> list[str]:
-        return [show(value) or ABSENT for value in row.coordinates.values()]
 
-    def ending(row: Row) -> list[str]:
-        runs = str(row.finished) if row.finished == row.planned else f"{row.finished} of {row.planned}"
-        return [runs] + [f"({notes.index(_caveat(row)) + 1})" if row.caveats else ""] * bool(notes)
-
-    def cell(row: Row, name: str, style: Callable[[Spread], str] = _accuracy) -> str:
-        return style(row.figures[name]) if name in row.figures else ABSENT
-
-    last = ["Runs"] + ["Note"] * bool(notes)
-    shown = {name: _OVERVIEW[name] for name in _OVERVIEW if name in figure_names(rows)}
-    if "rounds" in axes:
+def _overview(rows: Sequence[Row]) -> Table:
+    names = figure_names(rows)
+    shown = {name: _OVERVIEW[name] for name in _OVERVIEW if name in names}
+    if "rounds" in rows[0].coordinates:
         shown.pop("rounds", None)
-    overview = Table(
+    return _table(
         "Test accuracy in % of the global model: mean ± standard deviation over seeds",
-        [*axes, *(title for title, _ in shown.values()), *last],
-        [place(row) + [cell(row, name, shown[name][1]) for name in shown] + ending(row) for row in rows],
-        len(axes),
-        footnotes,
+        [title for title, _ in shown.values()],
+        [(row, [_cell(row, name, style) for name, (_, style) in shown.items()]) for row in rows],
+        remarks=[_PRIVACY_NOTE] * ("epsilon" in shown),
     )
-    if not (models := architectures(rows)):
-        return [overview]
-    pool = Table(
+
+
+def _pool(rows: Sequence[Row]) -> Table:
+    models = architectures(rows)
+    return _table(
         "Test accuracy in % of fresh networks: mean ± standard deviation over seeds",
-        [*axes, "Trained on", *models, *last],
+        ["Trained on", *models],
         [
-            [*place(row), title, *(cell(row, f"{model}/{kind}") for model in models), *ending(row)]
+            (row, [title, *(_cell(row, f"{model}/{kind}", _accuracy) for model in models)])
             for row in rows
             for kind, title in SETS.items()
             if any(f"{model}/{kind}" in row.figures for model in models)
         ],
-        len(axes) + 1,
-        footnotes,
+        labels=1,
     )
-    return [overview, pool]
+
+
+def _table(
+    caption: str,
+    titles: list[str],
+    lines: list[tuple[Row, list[str]]],
+    labels: int = 0,
+    remarks: Sequence[str] = (),
+) -> Table:
+    """Each line's cells, between its row's coordinates and its count of runs and footnote."""
+    caveats = dict.fromkeys(_caveat(row) for row, _ in lines if row.caveats)
+    marks = {caveat: f"({number})" for number, caveat in enumerate(caveats, start=1)}
+    axes = [heading(name) for name in lines[0][0].coordinates]
+    body = []
+    for row, cells in lines:
+        place = [show(value) or ABSENT for value in row.coordinates.values()]
+        runs = str(row.finished) if row.finished == row.planned else f"{row.finished} of {row.planned}"
+        body.append([*place, *cells, runs] + [marks.get(_caveat(row), "")] * bool(marks))
+    notes = [f"{mark} Not comparable: {caveat}." for caveat, mark in marks.items()]
+    headings = [*axes, *titles, "Runs"] + ["Note"] * bool(marks)
+    return Table(caption, headings, body, len(axes) + labels, [*notes, *remarks])
+
+
+def _cell(row: Row, name: str, style: Callable[[Spread], str]) -> str:
+    return style(row.figures[name]) if name in row.figures else ABSENT
 
 
 def all_figures(rows: Sequence[Row]) -> list[list[object]]:
@@ -82,7 +95,9 @@ def all_figures(rows: Sequence[Row]) -> list[list[object]]:
     statistics = [f"{name}_{statistic}" for name in names for statistic in ("mean", "std", "count")]
     lines: list[list[object]] = [[*map(heading, rows[0].coordinates), "runs", *statistics, "not_comparable"]]
     for row in rows:
-        spreads = (astuple(row.figures[name]) if name in row.figures else (None, None, 0) for name in names)
+        spreads = (
+            astuple(row.figures[name])[:3] if name in row.figures else (None, None, 0) for name in names
+        )
         values = [value for spread in spreads for value in spread]
         lines.append([*map(csv_value, row.coordinates.values()), row.finished, *values, _caveat(row)])
     return lines

@@ -60,6 +60,7 @@ def test_a_file_can_name_its_preset_and_the_caller_overrides_it(saved):
         (r'client_dirs = ["D:\b", "D:\f"]', "single ones"),
         (r'logdir = "C:\Users"', "single ones"),
         ("[distill]\nrounds = 1", r"table, \[distill\]"),
+        ("\ufeff\r\n", "is empty"),
         ("format = 2", "Upgrade fedglad"),
         (b"# caf\xe9", "Save it as UTF-8"),
         (" " * (2 << 20), "limit of 1 MiB"),

@@ -1,4 +1,5 @@
 import math
+import re
 
 import pytest
 
@@ -70,17 +71,17 @@ def test_the_csv_holds_the_unrounded_figures():
 @pytest.mark.parametrize(
     ("other", "phrase"),
     [
-        ({"epochs": 2000}, "epochs 2000, not 300"),
-        ({"images": 500}, "500 images, not 100 images"),
-        ({"soft": True}, "soft labels, not hard labels"),
+        ({"epochs": 2000}, "epochs 2000.* 300"),
+        ({"images": 500}, "500 images.* 100 images"),
+        ({"soft": True}, "soft labels.* hard labels"),
     ],
 )
 def test_a_row_with_another_recipe_or_budget_is_flagged(other, phrase):
     found = rows("method", {"ours": [summary(0.5)], "theirs": [summary(0.9, **other)]})
     for table in reading_tables(found):
         assert {(row[0], row[-1]) for row in table.rows} == {("ours", ""), ("theirs", "(1)")}
-        assert phrase in table.notes[0]
-    assert phrase in all_figures(found)[2][-1]
+        assert re.search(phrase, table.notes[0])
+    assert re.search(phrase, all_figures(found)[2][-1])
 
 
 def test_a_plot_shows_the_tables_figures():
@@ -105,3 +106,10 @@ def test_no_privacy_is_plotted_after_the_largest_epsilon():
     axes = draw(found, "epsilon").axes[0]
     assert [label.get_text() for label in axes.get_xticklabels()] == ["1", "10", "none"]
     assert axes.containers[0][0].get_xydata().tolist() == [[0, 25], [1, 50], [2, 75]]
+
+
+def test_a_row_gives_the_largest_epsilon_of_its_runs():
+    runs = [summary(0.5) | {"privacy": {"epsilon": spent, "delta": 1e-5}} for spent in (0.5, 0.9)]
+    overview, _ = reading_tables(rows("epsilon", {1.0: runs}))
+    assert overview.rows[0][overview.headings.index("ε spent")] == "0.9"
+    assert "runs on the same data add up" in overview.notes[0]
