@@ -38,3 +38,5 @@ class Dataset:
     """The official generator's class for each label, where the two differ."""
     client_indices: tuple[np.ndarray, ...] | None = None
     """Each client's places in `train`, if the data came divided."""
+    left_out: int = 0
+    """How many images could not be read, and are in no split."""

@@ -106,6 +106,7 @@ def _decode(
         official_generator=source.official_generator if decoded.form.side == source.side else None,
         generator_classes=source.generator_classes,
         client_indices=_client_indices(source, settings, places[Role.TRAIN]),
+        left_out=int((~decoded.readable).sum()),
     )
 
 

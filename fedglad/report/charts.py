@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 WIDTH, HEIGHT = 480, 280
-LEFT, RIGHT, TOP, BOTTOM = 52, 462, 12, 236
+LEFT, RIGHT, TOP, BOTTOM = 58, 462, 12, 236
 MOST_INTERVALS = 6
 
 

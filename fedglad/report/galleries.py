@@ -16,7 +16,8 @@ from fedglad.training.examples import Normalisation
 
 MOST_CLASSES, MOST_IN_CLASS = 30, 16
 MOST_CLIENTS, MOST_ROUNDS, MOST_IN_ROW = 20, 5, 20
-LARGEST_SIDE = 64
+LARGEST_SIDE = 128
+"""Larger images are reduced to this. From this size on, half as many fill a strip."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ def _some_rounds(rounds: list[int], best: int) -> list[int]:
 
 
 def _strip(images: Tensor, normalisation: Normalisation, most: int) -> Strip:
+    most //= 2 if images.shape[2] >= LARGEST_SIDE else 1
     pixels = normalisation.undo(images[spread_evenly(len(images), most)])
     if pixels.shape[2] > LARGEST_SIDE:
         pixels = F.interpolate(pixels, size=LARGEST_SIDE, mode="area")

@@ -19,7 +19,7 @@ from fedglad.runs.reading import fitting_together
 
 KIND = "fedglad report"
 MOST_IN_FULL = 8
-"""A comparison holds the whole report of its first few runs, at about half a megabyte each."""
+"""A comparison holds the whole report of its first few runs only, since pictures are heavy."""
 
 
 def report_run(folder: RunFolder, summary: dict[str, Any], listener: Listener) -> None:

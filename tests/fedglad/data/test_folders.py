@@ -53,6 +53,7 @@ def test_a_hundred_untidy_images_are_converted_and_the_rest_named(tmp_path):
     for _ in ("decoded", "cached"):
         dataset, notices = load(tmp_path)
         assert len(dataset.train) + len(dataset.validation) + len(dataset.test) == 99
+        assert dataset.left_out == 5
         assert dataset.train.images.shape[1:] == (3, 64, 64)
         assert "rare" in class_names(dataset, dataset.train)
         assert all(name in notices for name in [*bad, "big/gone.png", "80,000,000 pixels", "64×64"])
