@@ -13,6 +13,7 @@ import torch
 Result = TypeVar("Result")
 
 POLL_SECONDS = 0.1
+PARTING_SECONDS = 1
 _this_thread = threading.local()
 
 
@@ -73,7 +74,8 @@ class Compute:
             except BaseException as error:
                 future.set_exception(error)
 
-        threading.Thread(target=work, daemon=True).start()
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
         try:
             while not wait([future], POLL_SECONDS).done:
                 self.stop_if_abandoned()
@@ -82,6 +84,7 @@ class Compute:
             return future.result()
         finally:
             given_up.set()
+            thread.join(PARTING_SECONDS)  # Python may abort if it exits while a thread is in PyTorch
 
     def stop_if_abandoned(self) -> None:
         """Long loops call this each step, so that Ctrl-C, a deadline or another job's failure ends them."""

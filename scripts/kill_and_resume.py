@@ -5,6 +5,7 @@
 A plain run must end with an unbroken run's bits. In a private one, no ledger may ever fall.
 """
 
+import contextlib
 import json
 import random
 import signal
@@ -18,12 +19,24 @@ from pathlib import Path
 import click
 
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
-KILLS_PER_RUN = 12
-"""On average. A run that ends is checked, and another is begun."""
+KILLS_PER_RUN = 30
+"""The mean wait for a kill is the unbroken run's time over this. Runs follow each other as needed."""
+EARLY_SHARE = 0.2
+"""These kills come as a run starts or is restored. The rest wait for it to do new work."""
 
 
-def sit(flags: list[str], out: Path, seconds: float | None, how: int = signal.SIGKILL) -> tuple[str, float]:
-    """Start or resume a run, and signal it `seconds` after its plan is made. Returns its fate and its time."""
+def newest(run: Path) -> str:
+    """The checkpoint that was written last."""
+    with contextlib.suppress(OSError, ValueError):
+        return max(run.glob("checkpoints/[!.]*"), key=lambda path: path.stat().st_mtime_ns).stem[:30]
+    return "nothing"
+
+
+def sit(
+    flags: list[str], out: Path, seconds: float | None, how: int = signal.SIGKILL, early: bool = True
+) -> tuple[str, float]:
+    """Start or resume a run, and signal it after `seconds`. Returns its fate and its time."""
+    restored = newest(out)
     command = [sys.executable, "-m", "fedglad", "distill", *flags, "--out", str(out), "--resume"]
     with (
         tempfile.TemporaryFile("w+") as errors,
@@ -31,6 +44,8 @@ def sit(flags: list[str], out: Path, seconds: float | None, how: int = signal.SI
     ):
         assert run.stdout is not None
         run.stdout.readline()
+        while not early and run.poll() is None and newest(out) == restored:
+            time.sleep(0.02)
         began, signalled = time.monotonic(), False
         try:
             run.communicate(timeout=seconds)
@@ -77,13 +92,12 @@ def main(kills: int, moments: int, extra: tuple[str, ...]) -> None:
             while fate == "killed":
                 before, how = charges(run), draws.choice(SIGNALS)
                 wait = draws.uniform(0, longest_wait) if done < kills else None
-                fate = sit(flags, run, wait, how)[0]
+                fate = sit(flags, run, wait, how, early=draws.random() < EARLY_SHARE)[0]
                 if fallen := before - charges(run):
                     raise click.ClickException(f"Spent budget fell: {fallen}")
                 if fate == "killed":
                     done += 1
-                    newest = max(run.glob("checkpoints/[cs]*"), key=lambda p: p.stat().st_mtime, default=None)
-                    click.echo(f"{done:3}  {how.name:8}after {newest.stem if newest else 'the start'}")
+                    click.echo(f"{done:3}  {how.name:8}after {newest(run)}")
             if charges(whole):
                 click.echo(f"     {fate}; no ledger fell")
             elif wrong := [name for name, value in result(whole).items() if result(run).get(name) != value]:

@@ -1,4 +1,4 @@
-"""A run under torchrun. Rank 0 plans it and writes it; the other ranks take its settings, and then its jobs."""
+"""A run under torchrun. Rank 0 plans it and writes it; the others take its settings, then its jobs."""
 
 import atexit
 import os

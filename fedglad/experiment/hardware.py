@@ -20,7 +20,10 @@ CPU_CHUNK_BYTES = 48e6
 """Beyond this, a larger chunk is no quicker on a CPU."""
 LARGEST_CHUNK = 256
 SMALLEST_JOB_BYTES = 0.5 * GB
-MEMORY_REMEDY = "Lower --sg-batch first, then --jobs, --batch-train and --batch-real. --dry-run estimates what a run needs."
+MEMORY_REMEDY = (
+    "Lower --sg-batch first, then --jobs, --batch-train and --batch-real. "
+    "--dry-run estimates what a run needs."
+)
 
 
 def choose_device(name: str) -> torch.device:

@@ -30,11 +30,15 @@ def fingerprints(dataset: Dataset, settings: DistillSettings) -> dict[str, str]:
     division = [np.asarray(indices).tolist() for indices in dataset.client_indices or ()]
     for name, value in (("list of classes", dataset.classes), ("division among clients", division)):
         found[name] = hashlib.sha256(repr(value).encode()).hexdigest()
-    found["generator"] = generator = settings.generator or ""
-    if Path(generator).is_absolute() and Path(generator).is_file():
-        with Path(generator).open("rb") as file:
-            found["generator"] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
+    return found | {"generator": generator_digest(settings.generator)}
+
+
+def generator_digest(source: str | None) -> str:
+    """That of its file, or else its name."""
+    if source is None or not (Path(source).is_absolute() and Path(source).is_file()):
+        return source or ""
+    with Path(source).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def split_digest(split: Split) -> str:

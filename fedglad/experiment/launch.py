@@ -3,6 +3,7 @@
 import os
 import pkgutil
 from collections.abc import Callable
+from importlib.util import find_spec
 
 from fedglad.config.distill import DistillSettings
 from fedglad.data.readers.python import TorchDatasets
@@ -54,6 +55,10 @@ def engine_name(settings: DistillSettings) -> str:
         raise InputError(
             "--engine torchrun needs torchrun to start it: torchrun --nproc-per-node N -m fedglad distill ..."
         )
+    if settings.engine == "flower" and not (find_spec("flwr") and find_spec("cryptography")):
+        raise InputError("--engine flower needs its extra. Run: pip install 'fedglad[flower]'")
+    if settings.engine != "flower" and settings.keys is not None:
+        raise InputError("--keys is for a run with silos. Add --engine flower, or leave it out.")
     if settings.engine == "auto":
         return "torchrun" if started else "local"
     return settings.engine

@@ -80,10 +80,18 @@ class Plan:
         space = generator_space(
             self.settings, self.dataset, renderer.space.canvas, self.context.compute, listener
         )
-        context = replace(self.context, renderer=replace(renderer, space=space))
         return replace(
-            self, method=type(self.method)(context, **self.settings.method_options), stand_in=False
+            self._within(replace(self.context, renderer=replace(renderer, space=space))), stand_in=False
         )
+
+    def with_sizes(self, sizes: list[int]) -> "Plan":
+        """For clients whose sizes were not known when the plan was made."""
+        settings = self.settings.model_copy(update={"nworkers": len(sizes)})
+        return self._within(replace(self.context, settings=settings, client_sizes=sizes))
+
+    def _within(self, context: Context) -> "Plan":
+        method = type(self.method)(context, **self.settings.method_options)
+        return replace(self, method=method, judge=replace(self.judge, context=context))
 
 
 def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None = None) -> Plan:

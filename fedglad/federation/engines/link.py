@@ -35,7 +35,7 @@ class Link:
         self._outbox.put((channel, bytearray(record.encode())))
 
     def receive(self, channel: int, while_waiting: Callable[[], None] = lambda: None) -> Record:
-        """The channel's next record. `while_waiting` is called now and then, and may raise to end the wait."""
+        """The channel's next record. `while_waiting` is called now and then, and may raise to give up."""
         while True:
             closed = self._closed.is_set()
             try:

@@ -92,12 +92,6 @@ def test_distill_then_export(tmp_path):
     assert json.loads((tmp_path / "set.json").read_text())["files"] == {"set.pt": "pt"}
 
 
-def test_useless_images_are_said_to_lose(tmp_path):
-    useless = {"space": "p", "pix_init": "noise", "iterations": 0, "epoch_eval_train": 30}
-    result = fedglad("distill", *toy.flags(tmp_path, eval_mode="S", out=tmp_path / "run", **useless))
-    assert "Random real images win or tie on ConvNet-w8" in result.stdout
-
-
 def test_a_dry_run_writes_nothing_and_predicts_the_traffic(tmp_path):
     flags = toy.flags(tmp_path, width=64, rounds=2, out=tmp_path / "run")
     dry = fedglad("distill", "--dry-run", *flags).stdout

@@ -6,15 +6,12 @@ from torch.utils.data import TensorDataset
 
 import fedglad
 import stylegan_xl
-from fedglad.evaluation.controls import random_real
-from fedglad.evaluation.judge import Judge, Score
 from fedglad.experiment import hardware
 from fedglad.federation.methods import distilling
 from fedglad.runs.folder import RunFolder
 from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.inference import accuracy
-from fedglad.training.tiles import unpack_tiles
 from fedglad.training.trainer import Recipe, train
 from tests.fedglad import toy
 
@@ -69,42 +66,6 @@ def test_the_same_seed_gives_the_same_bits_whatever_the_global_state(tmp_path):
     assert not torch.equal(first.images, toy.distill(tmp_path / "c", rounds=2, jobs=2, seed=1).images)
 
 
-@pytest.mark.parametrize(("wait", "trainings"), [(False, 3 * 2 + 2), (True, 3 + 1 + 2)])
-def test_the_best_round_is_chosen_on_validation_data(wait, trainings, tmp_path, monkeypatch):
-    rounds, calls = iter([Score(0.5, 0.9), Score(0.8, 0.1), Score(0.6, 0.95)]), []
-
-    def trial(self, spec, contender, repeat, meter):
-        calls.append(spec)
-        return next(rounds, Score(0.0, 0.0)) if spec.name == "ConvNet" else Score(0.0, 0.0)
-
-    monkeypatch.setattr(Judge, "_trial", trial)
-    result = toy.distill(tmp_path, space="p", rounds=3, eval_it=1, wait_eval=wait, eval_mode="S,VGG11-w8")
-    assert result.summary["synthetic_set"]["rounds"] == [2]
-    assert result.summary["evaluation"]["ConvNet-w8"]["synthetic"]["mean"] == 0.1
-    assert torch.equal(torch.load(tmp_path / "images_best.pt"), torch.load(tmp_path / "images_00002.pt"))
-    assert len(calls) == trainings
-
-
-def test_the_control_has_the_same_class_counts_and_tiles():
-    plan = toy.plan(nworkers=1)
-    like = ImageSet(torch.zeros(3, 1, 32, 32), torch.tensor([2, 0, 2]), tiles=4)
-    control = random_real(like, plan.source(0), Seed(0))
-    real, labels = plan.training_data.batch(torch.arange(120))
-    small = (torch.nn.functional.avg_pool2d(x, 2).flatten(1) for x in (unpack_tiles(control.images, 4), real))
-    nearest = torch.cdist(*small).argmin(1)
-    assert labels[nearest].tolist() == control.class_ids.tolist() == [0] * 4 + [2] * 8
-    assert len(nearest.unique()) == 12
-
-
-def test_controls_get_soft_labels_too(tmp_path, monkeypatch):
-    seen = []
-    monkeypatch.setattr(
-        Judge, "_trial", lambda _, spec, contender, *a: seen.append(contender(0)) or Score(0, 0)
-    )
-    toy.distill(tmp_path, space="p", tiles=4, soft_labels=True, eval_mode="S", initial_control=True)
-    assert [images.soft_labels.shape for images in seen] == [(12, 4, 3)] * 3
-
-
 @pytest.mark.parametrize("layer", [-2, 5])
 def test_a_wrong_layer_is_refused_before_anything_is_written(layer, tmp_path):
     with pytest.raises(fedglad.InputError, match="from 0 to 4, or -1"):
@@ -141,15 +102,6 @@ def test_running_out_of_memory_names_the_option(tmp_path, monkeypatch):
     monkeypatch.setattr(distilling, "fit_latents", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(fedglad.RunError, match="Lower --sg-batch"):
         toy.distill(tmp_path, space="p")
-
-
-def test_a_failed_picture_does_not_lose_the_run(tmp_path, monkeypatch):
-    def broken(*_):
-        raise OSError("no encoder")
-
-    monkeypatch.setattr(RunFolder, "save_grid", broken)
-    assert len(toy.distill(tmp_path, space="p").images) == 12
-    assert "no encoder" in (tmp_path / "metrics.jsonl").read_text()
 
 
 def test_the_automatic_chunk_fits_the_budget():

@@ -1,0 +1,67 @@
+"""`fedglad silo`."""
+
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fedglad.cli.console import Console, stopping_gently
+from fedglad.cli.options import GroupedCommand, settings_options
+from fedglad.config.silo import SiloSettings
+
+if TYPE_CHECKING:
+    from fedglad.silos.site import Site
+
+
+class _GroupedGroup(GroupedCommand, click.Group):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_options(ctx, formatter)
+        self.format_commands(ctx, formatter)
+
+
+@click.group(cls=_GroupedGroup, invoke_without_command=True, subcommand_metavar="[keys ...]")
+@settings_options(SiloSettings)
+def silo(settings: SiloSettings, plugins: tuple[str, ...]) -> None:
+    """Serve this site's data to `fedglad distill --engine flower`, until stopped.
+
+    The site connects out to the server, opens no port to others, and runs only its own fedglad.
+    """
+    from fedglad.silos.processes import require_flower
+
+    require_flower()
+    if click.get_current_context().invoked_subcommand is None:
+        from fedglad.silos.node import serve
+
+        with Console() as console, stopping_gently(), suppress(KeyboardInterrupt):
+            serve(settings, console, plugins, lambda site: click.echo(_introduction(site)))
+
+
+@silo.command()
+@click.argument("names", nargs=-1, required=True)
+@click.option("--address", required=True, metavar="HOST:PORT", help="Where the sites will reach the server.")
+@click.option("--out", type=click.Path(path_type=Path), default="keys", show_default=True, metavar="DIR")
+def keys(names: tuple[str, ...], address: str, out: Path) -> None:
+    """Make the certificates and keys for a server, and for the sites with these NAMES."""
+    from fedglad.silos.keys import SERVER, Address, make_keys
+
+    make_keys(out, Address.parse(address), names)
+    click.echo(
+        f"Wrote a folder for the server and for each site in {out}. Send each its own, and keep no copy.\n\n"
+        f"Server  fedglad distill --engine flower --keys {shlex.quote(str(out / SERVER))} --data-path TEST\n"
+        f"A site  fedglad silo --keys {shlex.quote(str(out / names[0]))} --data-path DATA"
+    )
+
+
+def _introduction(site: "Site") -> str:
+    settings, data = site.settings, site.dataset
+    privacy = "nothing is protected: the server decides, and what it gets can reveal examples"
+    if settings.epsilon is not None:
+        spent = site.state.ledger.epsilon(settings.delta)
+        privacy = f"ceiling ε = {settings.epsilon:g} at δ = {settings.delta:g}; runs so far: ε = {spent:.3g}"
+    return (
+        f"Privacy    {privacy}\n"
+        f"Data       {len(data.train):,} images, {len(data.classes)} classes. {data.preprocessing}\n"
+        f"State      {site.state.folder}"
+    )

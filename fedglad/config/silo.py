@@ -1,0 +1,93 @@
+"""What a site's operator decides. The server can change none of it."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import platformdirs
+from pydantic import PositiveInt, field_validator, model_validator
+
+from fedglad.config.base import Settings, option
+from fedglad.config.compute import ComputeSettings
+from fedglad.config.data import DataSettings, Fit
+from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
+from fedglad.config.private_run import PrivateRunSettings
+from fedglad.config.synthesis import SynthesisSettings
+from stylegan_xl.catalogue import OFFICIAL_NAMES
+
+MOST_EXAMPLES = 10**9
+RUN_SETTINGS = {"device", "memory", "sg_batch", "generator", "generator_is_public"}
+"""Those of a run's settings that each site gives for itself."""
+
+
+def _like(settings: type[Settings], name: str) -> Any:
+    return settings.model_fields[name]
+
+
+class SiloSettings(Settings):
+    keys: Path | None = option(
+        None, "This site's folder from `fedglad silo keys`.", group="Site", metavar="DIR"
+    )
+    state: Path | None = option(
+        None,
+        "Where the ledger and stored replies live. Keep one for each dataset, for ever.  "
+        "[default: in the user's state folder]",
+        group="Site",
+        metavar="DIR",
+    )
+
+    data_path: Path | None = option(None, "The site's images, in any form that distill reads.", group="Data")
+    res: int | None = _like(DataSettings, "res")
+    fit: Fit = _like(DataSettings, "fit")
+    window: tuple[float, float] | None = _like(DataSettings, "window")
+
+    epsilon: float | None = option(
+        None,
+        "The ceiling on all runs together.  [default: none, and nothing is protected]",
+        group="Privacy",
+        ge=MIN_EPSILON,
+        le=MAX_EPSILON,
+    )
+    delta: float = option(1e-5, "The ceiling's δ.", group="Privacy", gt=0, lt=1)
+    examples: int | None = option(
+        None,
+        "The size to state in public: a round number near the true one.",
+        group="Privacy",
+        ge=1,
+        le=MOST_EXAMPLES,
+    )
+    classes: tuple[str, ...] = option(
+        (), "The classes that the data might hold, stated in public.", group="Privacy"
+    )
+    generator_is_public: bool = _like(PrivateRunSettings, "generator_is_public")
+
+    generator: str | None = option(
+        None, "The trained generator that runs may use: an official name or a file.", group="Compute"
+    )
+    device: str = _like(ComputeSettings, "device")
+    memory: float | None = _like(ComputeSettings, "memory")
+    sg_batch: PositiveInt | Literal["auto"] = _like(SynthesisSettings, "sg_batch")
+
+    @property
+    def state_folder(self) -> Path:
+        """It does not follow the keys or the data's path, so that changing those renews no budget."""
+        return (self.state or platformdirs.user_state_path("fedglad") / "silo").expanduser().absolute()
+
+    @property
+    def undeclared(self) -> str:
+        """The flags that a private run needs, since reading these from the files would tell of them."""
+        return ", ".join(f"--{name}" for name in ("examples", "classes", "res") if not getattr(self, name))
+
+    @field_validator("generator")
+    @classmethod
+    def _find_generator(cls, source: str | None) -> str | None:
+        if source is None or source.lower() in OFFICIAL_NAMES:
+            return source and source.lower()
+        if not (path := Path(source).expanduser().absolute()).is_file():
+            raise ValueError(f"--generator {source} is neither a file nor an official name.")
+        return str(path)
+
+    @model_validator(mode="after")
+    def _check_declared(self) -> Self:
+        if self.epsilon is not None and self.undeclared:
+            raise ValueError(f"With --epsilon, a silo must state what is public. Give {self.undeclared}.")
+        return self

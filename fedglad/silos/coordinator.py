@@ -1,0 +1,134 @@
+"""The server of a run whose clients are silos. It holds test data, and no training data."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from fedglad.config.distill import DistillSettings
+from fedglad.data.loading import load_test_data
+from fedglad.data.readers.python import TorchDatasets
+from fedglad.errors import InputError, RunError
+from fedglad.events import Listener, Notice
+from fedglad.experiment.books import Books
+from fedglad.experiment.identity import generator_digest
+from fedglad.experiment.launch import Announce
+from fedglad.experiment.plan import Plan, check_settings, plan_for
+from fedglad.experiment.run import Result, Run
+from fedglad.federation.engines.base import Engine
+from fedglad.federation.loop import quorum
+from fedglad.federation.validation import LeftOut
+from fedglad.files import read_json, write_json
+from fedglad.runs.folder import FORMAT
+from fedglad.silos.engine import RECONNECT_SECONDS, FlowerEngine, read_reply
+from fedglad.silos.hub import Hub, open_hub
+from fedglad.silos.keys import ServerKeys
+from fedglad.silos.processes import require_flower
+from fedglad.silos.protocol import SHARED_SETTINGS, Size, Terms, printable
+from fedglad.silos.proxy import find_nginx
+
+DEFAULT_DEADLINE = 3600.0
+ROSTER = "silos.json"
+
+
+class Roster(BaseModel):
+    """Who takes part. It is settled when the run begins."""
+
+    run: str
+    """The name that silos keep the run under."""
+    sizes: dict[str, Size]
+    absent: dict[str, str]
+
+
+def run_with_silos(
+    settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None, announce: Announce
+) -> Result:
+    if settings.client_dirs or datasets is not None:
+        raise InputError("With --engine flower, silos hold the training data. Give only --data-path TEST.")
+    require_flower()
+    keys = ServerKeys.read(settings.keys)
+    check_settings(settings, listener)
+    find_nginx()
+    dataset = load_test_data(settings, listener)
+    if len(dataset.classes) < 2:
+        raise InputError("The server's test data names the run's classes, and has only one. Add the others.")
+    settings = settings.model_copy(
+        update={"deadline": settings.deadline or DEFAULT_DEADLINE, "keys": keys.folder}
+    )
+    plan = plan_for(settings, dataset, [], [], listener).with_real_generator(listener)
+
+    with ExitStack() as stack:
+        hub, roster = None, _stored_roster(settings.out, keys)
+        if roster is None:
+            hub = stack.enter_context(open_hub(keys))
+            listener(Notice(f"Listening on {keys.listen}. Waiting for {', '.join(keys.silos)}."))
+            roster = invite(hub, plan, list(keys.silos), listener)
+
+        @contextmanager
+        def start_engine(plan: Plan, books: Books) -> Iterator[Engine]:
+            write_json(books.folder.path / ROSTER, {"format": FORMAT} | roster.model_dump())
+            terms, patience = terms_of(plan, roster.run), 0 if hub else RECONNECT_SECONDS
+            yield FlowerEngine(
+                hub or stack.enter_context(open_hub(keys)),
+                terms,
+                list(roster.sizes),
+                books.accounts,
+                patience,
+            )
+
+        announce(plan := plan.with_sizes(list(roster.sizes.values())))
+        return Run(plan, listener, start_engine).execute()
+
+
+def terms_of(plan: Plan, run: str) -> Terms:
+    dataset, generates = plan.dataset, plan.method.distils and plan.settings.space == "wp"
+    return Terms(
+        run=run,
+        settings=plan.settings.model_dump(mode="json", include=set(SHARED_SETTINGS)),
+        generator=generator_digest(plan.settings.generator) if generates else "compact",
+        data=dataset.name,
+        classes=list(dataset.classes),
+        side=plan.context.shape[1],
+        mean=list(dataset.mean),
+        std=list(dataset.std),
+        flip=dataset.flip,
+        generator_classes=list(dataset.generator_classes) if dataset.generator_classes else None,
+        sizes=plan.context.client_sizes,
+    )
+
+
+def invite(hub: Hub, plan: Plan, silos: list[str], listener: Listener) -> Roster:
+    """Each silo weighs the terms and states its size. No privacy is spent."""
+    settings, terms = plan.settings, terms_of(plan, secrets.token_hex(16))
+    sizes, absent, seconds = {}, {}, settings.deadline or DEFAULT_DEADLINE
+    for silo, message in hub.ask(dict.fromkeys(silos, terms.record().encode()), seconds, seconds):
+        try:
+            reply, _ = read_reply(message, settings.max_upload)
+            if reply.absence is not None or reply.examples is None:
+                raise LeftOut(printable(reply.absence or "it stated no size"))
+        except LeftOut as reason:
+            absent[silo] = str(reason)
+            listener(Notice(f"Left out silo {silo} for the whole run: {reason}."))
+        else:
+            sizes[silo] = reply.examples
+            listener(Notice(f"Silo {silo} joins with {reply.examples:,} examples."))
+    if len(sizes) < (needed := quorum(settings.quorum, len(silos))):
+        named = "".join(f"\n  silo {silo}: {reason}" for silo, reason in absent.items())
+        raise RunError(
+            f"The run did not start: {len(sizes)} silos joined, and --quorum needs {needed}.{named}"
+        )
+    return Roster(run=terms.run, sizes=dict(sorted(sizes.items())), absent=absent)
+
+
+def _stored_roster(out: Path | None, keys: ServerKeys) -> Roster | None:
+    if out is None or not (out / ROSTER).is_file():
+        return None
+    try:
+        roster = Roster.model_validate(read_json(out / ROSTER, FORMAT))
+    except ValidationError:
+        raise InputError(f"{out / ROSTER} is damaged. Restore it, or start a new run.") from None
+    if missing := sorted(roster.sizes.keys() - keys.silos.keys()):
+        raise InputError(f"{keys.folder} lacks the keys of {', '.join(missing)}, which the run began with.")
+    return roster

@@ -1,0 +1,81 @@
+"""Clients that are silos."""
+
+import time
+from collections.abc import Sequence
+
+from fedglad.errors import InputError
+from fedglad.federation.engines.base import Answer, Engine
+from fedglad.federation.messages import MAX_HEADER_BYTES, Record, Request
+from fedglad.federation.validation import MB, LeftOut, check_size
+from fedglad.meter import Meter
+from fedglad.privacy.ledger import Account
+from fedglad.silos.hub import Hub
+from fedglad.silos.protocol import Reply, Terms, printable
+
+RECONNECT_SECONDS = 120
+"""After the server starts, silos have this long to find it. Later, none that is offline is waited for."""
+
+
+class FlowerEngine(Engine):
+    """A silo stores its reply, so a resumed run asks again at no cost."""
+
+    kind = "flower"
+
+    def __init__(
+        self, hub: Hub, terms: Terms, silos: Sequence[str], accounts: Sequence[Account], patience: float = 0
+    ) -> None:
+        self.hub, self.terms, self.silos, self.accounts = hub, terms, silos, accounts
+        self._patient_until = time.monotonic() + patience
+
+    def name(self, client: int) -> str:
+        return f"silo {self.silos[client]}"
+
+    def exchange(self, request: Request, clients: list[int], meter: Meter) -> list[Answer]:
+        settings, asked, tick = (
+            self.terms.settings,
+            request.record().under("request"),
+            meter.ticker(len(clients)),
+        )
+        messages = {
+            self.silos[client]: (self.terms.model_copy(update={"client": client}).record() | asked).encode()
+            for client in clients
+        }
+        answers: dict[str, Answer] = {}
+        for silo, reply in self.hub.ask(
+            messages, settings["deadline"], self._patient_until - time.monotonic()
+        ):
+            try:
+                answers[silo] = self._upload(self.silos.index(silo), reply)
+            except LeftOut as absence:
+                answers[silo] = absence
+            tick()
+        return [answers[silo] for silo in messages]
+
+    def _upload(self, client: int, message: bytes | LeftOut) -> Record:
+        reply, upload = read_reply(message, self.terms.settings["max_upload"])
+        if self.accounts:
+            _mirror(self.accounts[client], reply.spent)
+        if reply.absence is not None or upload is None:
+            raise LeftOut(printable(reply.absence or "it sent no upload"))
+        return upload
+
+
+def read_reply(message: bytes | LeftOut, max_upload: float) -> tuple[Reply, Record | None]:
+    if isinstance(message, LeftOut):
+        raise message
+    if len(message) > max_upload * MB + MAX_HEADER_BYTES:  # the inspector weighs the content exactly
+        check_size(len(message), max_upload)
+    try:
+        record = Record.decode(message)
+        upload = record.section("upload") if isinstance(record.values.get("upload"), dict) else None
+        return Reply.model_validate(record.values["reply"]), upload
+    except (InputError, LookupError, ValueError):
+        raise LeftOut("its reply is damaged, or is not one of this fedglad's") from None
+
+
+def _mirror(account: Account, reported: dict[str, int]) -> None:
+    """Bring the server's copy of a silo's account up to date. It never falls, nor passes the run's budget."""
+    declared = account.declared()
+    for name, spent in account.spent().items():
+        if (more := min(reported.get(name, 0), declared[name].count) - spent.count) > 0:
+            account.charge(name, more)

@@ -1,0 +1,68 @@
+"""What the server and a silo say to each other. Neither trusts the other's words."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
+
+from fedglad.config.base import leaf_types
+from fedglad.config.data import DataSettings
+from fedglad.config.distill import DistillSettings
+from fedglad.config.silo import MOST_EXAMPLES, RUN_SETTINGS
+from fedglad.federation.messages import Record
+
+VERSION = 1
+LONGEST_TEXT = 400
+
+SHARED_SETTINGS = frozenset(
+    name
+    for name, field in DistillSettings.model_fields.items()
+    if Path not in leaf_types(field.annotation) and not field.exclude
+) - {*DataSettings.model_fields, *RUN_SETTINGS, "engine", "jobs", "tensorboard", "force_save", "eval_mode"}
+"""The server decides these. None names a file or a device."""
+
+Size = Annotated[int, Field(ge=1, le=MOST_EXAMPLES)]
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Terms(_Message):
+    """A run, as a silo needs to know it. Every message repeats them, so a silo can restart at any time."""
+
+    run: str = Field(pattern="^[0-9a-f]{32}$")
+    settings: dict[str, Any]
+    generator: str
+    """Its name, or its file's digest."""
+    data: str
+    classes: list[str] = Field(min_length=2, max_length=100_000)
+    side: int
+    mean: list[float] = Field(min_length=1, max_length=3)
+    """For each channel."""
+    std: list[PositiveFloat] = Field(min_length=1, max_length=3)
+    flip: bool
+    generator_classes: list[NonNegativeInt] | None
+    sizes: list[Size] = []
+    """Of every silo in the run. An invitation has none yet."""
+    client: NonNegativeInt = 0
+
+    def record(self) -> Record:
+        return Record(values={"protocol": VERSION, "terms": self.model_dump()})
+
+
+class Reply(_Message):
+    """It comes with an upload, if one was asked for and there is no `absence`."""
+
+    examples: Size | None = None
+    absence: str | None = None
+    spent: dict[str, NonNegativeInt] = {}
+    """The releases of each mechanism that the silo's ledger has charged to this run."""
+
+    def record(self) -> Record:
+        return Record(values={"reply": self.model_dump()})
+
+
+def printable(text: str) -> str:
+    """The other party's text, made safe for a terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text[:LONGEST_TEXT])

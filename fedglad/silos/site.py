@@ -1,0 +1,190 @@
+"""A silo: it weighs each message against its own rules, and answers with its own code and data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from fedglad.config.base import named_code
+from fedglad.config.data import DataSettings
+from fedglad.config.distill import DistillSettings
+from fedglad.config.silo import RUN_SETTINGS, SiloSettings
+from fedglad.data.dataset import Dataset, Split
+from fedglad.data.loading import load_training_data
+from fedglad.errors import InputError
+from fedglad.events import Listener, Notice
+from fedglad.experiment import hardware
+from fedglad.experiment.identity import generator_digest
+from fedglad.experiment.plan import Plan, check_settings, plan_for
+from fedglad.federation import private
+from fedglad.federation.clients import ClientHalf, discreetly
+from fedglad.federation.messages import Record, Request
+from fedglad.federation.validation import LeftOut
+from fedglad.meter import UNWATCHED
+from fedglad.privacy.ledger import Account, BudgetExhausted
+from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Reply, Terms, printable
+from fedglad.silos.state import SiteState
+from stylegan_xl.catalogue import fresh_layout
+
+MOST_EXCHANGES = 100
+
+
+class Refusal(LeftOut):
+    """Its text depends only on the message and on what the silo declares, so the server may hear it."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"it refuses {reason}", discreet=True)
+
+
+@dataclass(frozen=True)
+class _Session:
+    terms: Terms
+    plan: Plan
+    account: Account | None
+
+
+class Site:
+    def __init__(self, settings: SiloSettings, listener: Listener, plugins: Sequence[str] = ()) -> None:
+        self.settings, self.listener, self.plugins = settings, listener, plugins
+        hardware.choose_device(settings.device)
+        self.dataset = _read_data(settings, listener)
+        self.size = settings.examples or len(self.dataset.train)
+        self.state = SiteState(settings, listener)
+        self._session: _Session | None = None
+
+    def answer(self, message: bytes) -> bytes:
+        """No error's text leaves the site."""
+        session, upload = None, Record()
+        try:
+            record = Record.decode(message)
+            if record.values.get("protocol") != VERSION:
+                raise Refusal("another release's messages: install the same fedglad everywhere")
+            session = self._join(Terms.model_validate(record.values["terms"]))
+            if "request" in record.values:
+                upload = self._take_turn(session, record.section("request")).under("upload")
+            return (Reply(examples=self.size, spent=_spent(session)).record() | upload).encode()
+        except LeftOut as error:
+            absence = error
+        except Exception as error:
+            absence = LeftOut(f"{type(error).__name__}: {error}")
+        if absence.discreet:
+            self.listener(Notice(f"Told the server that {printable(str(absence))}."))
+        told = str(discreetly(absence, "Could not answer", self._confide))
+        return Reply(absence=told, spent=_spent(session)).record().encode()
+
+    def _confide(self, text: str) -> str:
+        self.listener(Notice(printable(text)))
+        return "its operator can see why"
+
+    def _join(self, terms: Terms) -> _Session:
+        if self._session is None or self._session.terms != terms:
+            self._session = None
+            settings, sizes = self._run_settings(terms), terms.sizes or [self.size]
+            if sizes[terms.client] != self.size:
+                raise Refusal("to go on with another size than it began with")
+            plan = plan_for(settings, self._as_run_sees_it(terms), [], sizes, self.listener)
+            plan = plan.with_real_generator(self.listener)
+            self._session = _Session(terms, plan, self._declare(terms, plan))
+            privacy = "no privacy" if settings.epsilon is None else f"ε = {settings.epsilon:g}"
+            if not terms.sizes:
+                self.listener(Notice(f"Joined run {terms.run[:8]}: {settings.method}, with {privacy}."))
+        return self._session
+
+    def _run_settings(self, terms: Terms) -> DistillSettings:
+        own, given = self.settings, terms.settings
+        if not given.keys() <= SHARED_SETTINGS:
+            raise Refusal("settings that it does not know: install the same fedglad everywhere")
+        if not set(named_code(given)) <= set(self.plugins):
+            raise Refusal("plug-ins that its operator has not allowed with --plugin")
+        local = own.model_dump(include=RUN_SETTINGS) | {"generator": self._generator(terms.generator)}
+        settings = DistillSettings.resolve(
+            given, local | {"jobs": 1, "eval_mode": "none"}, plugins=self.plugins
+        )
+        if settings.pix_init == "real":
+            raise Refusal("to start from real images")
+        if settings.epsilon is None and own.epsilon is not None:
+            raise Refusal("runs without --epsilon")
+        if settings.epsilon is not None and own.undeclared:
+            raise Refusal(f"private runs until its operator declares {own.undeclared}")
+        check_settings(settings, self.listener)
+        return settings
+
+    def _generator(self, wanted: str) -> str:
+        """The server can name a layout to build, but no file to read or to fetch."""
+        if fresh_layout(wanted):
+            return wanted
+        if self.settings.generator is None or generator_digest(self.settings.generator) != wanted:
+            raise Refusal("a trained generator that its operator has not given with --generator")
+        return self.settings.generator
+
+    def _as_run_sees_it(self, terms: Terms) -> Dataset:
+        images = self.dataset.train.images
+        if images.shape[2] != terms.side:
+            raise Refusal(f"images of {terms.side} px: its own --res is {images.shape[2]}")
+        labels = torch.tensor(self._places_in(terms.classes))[self.dataset.train.labels]
+        if images.shape[1] > len(terms.mean):
+            images = torch.cat(
+                [part.float().mean(1, keepdim=True).round().byte() for part in images.split(256)]
+            )
+        images = images.expand(-1, len(terms.mean), -1, -1)
+        return replace(
+            self.dataset,
+            name=terms.data,
+            classes=tuple(terms.classes),
+            train=Split(images, labels),
+            mean=tuple(terms.mean),
+            std=tuple(terms.std),
+            flip=terms.flip,
+            generator_classes=tuple(terms.generator_classes) if terms.generator_classes else None,
+        )
+
+    def _places_in(self, classes: list[str]) -> list[int]:
+        """Letter case counts only where it tells classes apart."""
+        own = self.dataset.classes
+        by_case = any(len({name.casefold() for name in names}) < len(names) for names in (own, classes))
+        spell = str if by_case else str.casefold
+        places = {spell(name): place for place, name in enumerate(classes)}
+        if strangers := [name for name in own if spell(name) not in places]:
+            self.listener(Notice(f"The server's test data lacks the class {strangers[0]!r}."))
+            raise Refusal("a list of classes that lacks some of its own")
+        return [places[spell(name)] for name in own]
+
+    def _declare(self, terms: Terms, plan: Plan) -> Account | None:
+        """The silo sets the noise itself."""
+        if plan.settings.epsilon is None:
+            return None
+        try:
+            return self.state.ledger.declare(terms.run, private.client_mechanisms(plan.context, terms.client))
+        except BudgetExhausted as error:
+            self.listener(Notice(str(error)))
+            raise Refusal("a run that would pass its privacy ceiling") from None
+
+    def _take_turn(self, session: _Session, asked: Record) -> Record:
+        plan, client = session.plan, session.terms.client
+        request = Request.of(asked.to(plan.context.compute.device))
+        if not (1 <= request.round <= plan.settings.rounds and 1 <= request.turn <= MOST_EXCHANGES):
+            raise Refusal("a round that the run does not have")
+        data = private.client_source(plan.context, plan.training_data, client, session.account)
+        work = partial(ClientHalf(plan.method).take_turn, request, client, data, UNWATCHED)
+        checkpoints = self.state.checkpoints(session.terms.run, private=session.account is not None)
+        upload = checkpoints.answer(request, asked.digest(), client, work)
+        checkpoints.prune(request.round)
+        self.listener(Notice(f"Round {request.round}: answered with {upload.nbytes / 1e3:,.0f} kB."))
+        return upload
+
+
+def _read_data(settings: SiloSettings, listener: Listener) -> Dataset:
+    if settings.data_path is None:
+        raise InputError("A silo needs its data. Give --data-path PATH.")
+    reading = DataSettings.resolve(settings.model_dump(include=set(DataSettings.model_fields)))
+    dataset = load_training_data(reading, listener, settings.classes)
+    if not settings.undeclared and settings.window is None and "as black" in dataset.preprocessing:
+        raise InputError("These images' range was judged from them all, which is not private. Give --window.")
+    return dataset
+
+
+def _spent(session: _Session | None) -> dict[str, int]:
+    if session is None or session.account is None:
+        return {}
+    return {name: mechanism.count for name, mechanism in session.account.spent().items()}

@@ -1,0 +1,191 @@
+"""The server and the silos in one process, with their messages handed over in place of Flower."""
+
+import contextlib
+import pickle
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+import fedglad
+from fedglad.cli.main import main
+from fedglad.config.silo import SiloSettings
+from fedglad.events import Notice
+from fedglad.federation.clients import ClientHalf
+from fedglad.federation.messages import Record
+from fedglad.federation.methods.fedavg import FedAvg
+from tests.fedglad.silos import sites
+
+pytest.importorskip("flwr", reason="needs the flower extra")
+
+from fedglad.silos import coordinator
+from fedglad.silos.keys import Address, ServerKeys, make_keys
+from fedglad.silos.protocol import Reply
+from fedglad.silos.site import Site
+
+DECLARED = {"examples": 60, "classes": ["0", "1", "2"], "res": 32}
+PRIVATE = {"method": "fedavg", "epsilon": 2, "lot_size": 60}
+
+
+class Federation:
+    def __init__(self, folder):
+        self.folder, self.local = folder, sites.write_data(folder)
+        self.sites, self.heard, self.said = {}, [], []
+        self.tamper_request = self.tamper_reply = lambda message: message
+        make_keys(folder / "keys", Address("127.0.0.1", 1), ["north", "south"])
+
+    def open(self, **options):
+        """Start both silos, or start them again."""
+        for name in ("north", "south"):
+            own = {"data_path": self.folder / f"{name}.npz", "state": self.folder / name, "device": "cpu"}
+            self.sites[name] = Site(SiloSettings.resolve(own, options), self.listen)
+        return self
+
+    def listen(self, event):
+        self.said += [event.text] if isinstance(event, Notice) else []
+
+    def ask(self, messages, seconds, patience):
+        for name, message in messages.items():
+            self.heard.append(reply := self.sites[name].answer(self.tamper_request(message)))
+            yield name, self.tamper_reply(reply) if name == "south" else reply
+
+    def run(self, out="run", **options):
+        server = {
+            "engine": "flower",
+            "keys": self.folder / "keys/server",
+            "data_path": self.folder / "test.npz",
+        }
+        return fedglad.distill(out=self.folder / out, **sites.OPTIONS | server | options)
+
+
+@pytest.fixture
+def federation(tmp_path, monkeypatch):
+    federation = Federation(tmp_path)
+    monkeypatch.setattr(coordinator, "open_hub", lambda keys: contextlib.nullcontext(federation))
+    monkeypatch.setattr(coordinator, "find_nginx", str)
+    return federation
+
+
+def test_a_resumed_run_with_restarted_silos_equals_the_local_one(federation, monkeypatch):
+    options = {"method": "fedaf", "rounds": 2, "keep_latents": True}
+    local = fedglad.distill(out=federation.folder / "local", **federation.local, **sites.OPTIONS | options)
+    turns, take_turn = [], ClientHalf.take_turn
+    monkeypatch.setattr(ClientHalf, "take_turn", lambda *turn: turns.append(1) or take_turn(*turn))
+
+    def interrupt(reply):
+        if len(turns) == 6:
+            raise KeyboardInterrupt
+        return reply
+
+    federation.tamper_reply = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        federation.open().run(**options)
+    federation.open().tamper_reply = lambda reply: reply
+    resumed = fedglad.distill(out=federation.folder / "run", resume=True)
+    assert len(turns) == 8
+    torch.testing.assert_close(*map(sites.models_and_images, (resumed.folder, local.folder)), rtol=0, atol=0)
+
+
+def test_a_ceiling_covers_every_run(federation):
+    first = federation.open(epsilon=3, **DECLARED).run(**PRIVATE | {"epsilon": 2.4})
+    spent = federation.sites["north"].state.ledger.epsilon(1e-5)
+    assert 2.3 < spent == first.summary["privacy"]["epsilon"] <= 2.4
+    with pytest.raises(
+        fedglad.RunError, match="silo south: it refuses a run that would pass its privacy ceiling"
+    ):
+        federation.open(epsilon=3, **DECLARED).run("second", **PRIVATE)
+    assert federation.sites["north"].state.ledger.epsilon(1e-5) == spent
+    assert not (federation.folder / "second").exists()
+    for options, message in (({}, "cannot be lifted"), ({"epsilon": 30, **DECLARED}, "cannot change")):
+        with pytest.raises(fedglad.InputError, match=message):
+            federation.open(**options)
+    (federation.folder / "north/ledger.json").unlink()
+    with pytest.raises(fedglad.InputError, match="is missing"):
+        federation.open(epsilon=3, **DECLARED)
+
+
+@pytest.mark.parametrize(
+    ("own", "asked", "refusal"),
+    [
+        ({"epsilon": 3, **DECLARED}, {}, "runs without --epsilon"),
+        ({"epsilon": 1, **DECLARED}, PRIVATE, "a run that would pass its privacy ceiling"),
+        ({}, {"pix_init": "real"}, "to start from real images"),
+        ({"res": 32}, PRIVATE, "private runs until its operator declares --examples, --classes"),
+        ({"res": 64}, {}, "images of 32 px"),
+        ({"classes": ["0", "1", "2", "rare"]}, {}, "a list of classes"),
+    ],
+)
+def test_refusals(own, asked, refusal, federation):
+    with pytest.raises(fedglad.RunError, match=f"silo north: it refuses {refusal}"):
+        federation.open(**own).run(**asked)
+
+
+@pytest.mark.parametrize(
+    ("terms", "settings", "refusal"),
+    [
+        ({}, {"method": "os:system"}, "plug-ins"),
+        ({}, {"data_path": "other.npz"}, "settings that it does not know"),
+        ({}, {"OUT": "elsewhere"}, "settings that it does not know"),
+        ({"generator": "cifar10"}, {}, "a trained generator"),
+        ({"run": "../elsewhere"}, {}, "its operator can see why"),
+    ],
+)
+def test_a_server_cannot_name_code_or_files(terms, settings, refusal, federation):
+    def tamper(message):
+        values = Record.decode(message).values
+        values["terms"] |= terms | {"settings": values["terms"]["settings"] | settings}
+        return Record(values=values).encode()
+
+    federation.tamper_request = tamper
+    with pytest.raises(fedglad.RunError, match=refusal):
+        federation.open().run(space="p")
+
+
+def test_an_errors_text_stays_at_its_site(federation, monkeypatch):
+    honest = FedAvg.client
+    monkeypatch.setattr(
+        FedAvg, "client", lambda self, turn: {}["patient 17"] if turn.client else honest(self, turn)
+    )
+    (absence,) = federation.open().run(method="fedavg").summary["left_out"]
+    assert absence["reason"] == "it failed; its operator can see why"
+    assert not any(b"patient 17" in reply for reply in federation.heard)
+    assert any("patient 17" in text for text in federation.said)
+
+
+def with_upload(change):
+    return lambda record: (record | change(record.section("upload")).under("upload")).encode()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda record: pickle.dumps(record.values), "damaged"),
+        (lambda record: Reply().record().encode(), "no upload"),
+        (lambda record: Reply(absence="\x1b[2Jgone").record().encode(), "?[2Jgone"),
+        (lambda record: bytes(40_000_000), "exceeds --max-upload"),
+        (with_upload(lambda upload: upload._map(lambda x: x / 0)), "NaN or infinite"),
+        (with_upload(lambda upload: upload | Record(values={"labels": [9]})), "unknown labels"),
+    ],
+)
+def test_the_server_checks_what_a_silo_sends(spoil, reason, federation):
+    federation.tamper_reply = lambda reply: spoil(record) if (record := Record.decode(reply)).parts else reply
+    (absence,) = federation.open().run(space="p", max_upload=1).summary["left_out"]
+    assert absence["name"] == "silo south"
+    assert reason in absence["reason"]
+
+
+def test_keys_are_private_and_never_overwritten(tmp_path):
+    def keys(*words):
+        return CliRunner().invoke(main, ["silo", "keys", "--out", str(tmp_path / "keys"), *words])
+
+    for words in (["a", "--address=no port"], ["a", "A", "--address=h:1"], ["../a", "--address=h:1"]):
+        assert keys(*words).exit_code == 2
+    assert keys("b", "a", "--address", "localhost:8443").exit_code == 0
+    assert "never overwritten" in keys("c", "--address", "localhost:8443").stderr
+    server = ServerKeys.read(tmp_path / "keys/server")
+    assert (list(server.silos), str(server.listen)) == (["a", "b"], "127.0.0.1:8443")
+    secrets = sorted(path.relative_to(tmp_path / "keys").as_posix() for path in tmp_path.rglob("*.key"))
+    assert secrets == ["a/silo.key", "b/silo.key", "server/server.key"]
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*.key")} == {0o600}
+    with pytest.raises(fedglad.InputError, match=r"has no server\.toml"):
+        ServerKeys.read(tmp_path / "keys/a")
