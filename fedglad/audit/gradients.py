@@ -112,4 +112,10 @@ class GradientAudit:
 def _spread(values: Tensor) -> dict[str, float] | None:
     if not len(values := values[values.isfinite()]):
         return None
-    return {"min": float(values.min()), "median": float(values.quantile(0.5)), "max": float(values.max())}
+    figures = {
+        "min": values.min(),
+        "median": values.quantile(0.5),
+        "mean": values.mean(),
+        "max": values.max(),
+    }
+    return {name: float(figure) for name, figure in figures.items()}

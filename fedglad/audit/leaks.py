@@ -74,7 +74,7 @@ def _attack(
 ) -> dict[str, Any] | None:
     scores, classes = torch.cat([inside, outside]), torch.cat([inside_classes, outside_classes])
     result = attack(scores.numpy(), (torch.arange(len(scores)) < len(inside)).numpy(), classes.numpy())
-    return result and asdict(result)
+    return None if result is None else asdict(result)
 
 
 def _save_pairs(path: Path, pictures: Tensor, members: RealExamples, nearest: Tensor) -> None:

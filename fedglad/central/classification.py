@@ -35,13 +35,15 @@ class Classification:
             augmentation=settings.dsa_strategy,
             flip=plan.dataset.flip,
         )
-        self._privacy = mechanism and DpSgd(
-            mechanism,
-            len(plan.batches.rows),
-            settings.max_grad_norm,
-            settings.max_physical_batch_size,
-            reduction=settings.reduction,
-        )
+        self._privacy = None
+        if mechanism:
+            self._privacy = DpSgd(
+                mechanism,
+                len(plan.batches.rows),
+                settings.max_grad_norm,
+                settings.max_physical_batch_size,
+                reduction=settings.reduction,
+            )
         self.network = plan.network(listener)
         self._trainer = Trainer(
             self.network,

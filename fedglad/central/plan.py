@@ -21,6 +21,7 @@ from fedglad.experiment.plan import examples
 from fedglad.models.build import build_model
 from fedglad.models.network import Network, Shape
 from fedglad.privacy.accounting import Demand, calibrate
+from fedglad.privacy.data import check_whole
 from fedglad.privacy.layers import repair
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs.manifest import digest
@@ -94,6 +95,8 @@ def make_plan(settings: TrainSettings, listener: Listener) -> TrainingPlan:
     device = choose_device(settings.device)
     settings, synthetic = _with_synthetic(settings.model_copy(update={"device": str(device)}), listener)
     dataset = load_dataset(settings.undivided(), listener)
+    if settings.epsilon is not None:
+        check_whole(dataset)
     training = (
         synthetic.for_dataset(dataset, device, listener)
         if synthetic

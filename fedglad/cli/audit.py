@@ -65,12 +65,13 @@ def _gradient_lines(gradients: dict[str, Any]) -> Iterator[str]:
     checkpoints = gradients["checkpoints"]
     assumed = "" if gradients["noise_is_the_runs"] else " (not the run's)"
     yield (
-        f"Gradients of {gradients['examples']:,} examples, as median (largest), at α = {gradients['order']}, "
+        f"Gradients of {gradients['examples']:,} examples, as mean (worst), at α = {gradients['order']}, "
         f"q = {gradients['rate']:.3g}, σ = {gradients['noise_multiplier']:.3g}{assumed}:"
     )
     rows = [["", *(f"{gradients['unit']} {one['at']}" for one in checkpoints), "Worst case"]]
     for name, title in _FIGURES.items():
-        cells = [f"{x['median']:.3g} ({x['max']:.3g})" if (x := one[name]) else "-" for one in checkpoints]
+        worst = "min" if name.startswith("renyi") else "max"
+        cells = [f"{x['mean']:.3g} ({x[worst]:.3g})" if (x := one[name]) else "-" for one in checkpoints]
         bound = gradients["worst_case"].get(name)
         rows.append([title, *cells, "-" if bound is None else f"{bound:.3g}"])
     yield from (*aligned(rows), "")

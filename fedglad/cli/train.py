@@ -80,4 +80,4 @@ def _results(summary: dict[str, Any]) -> Iterator[str]:
     else:
         yield f"Privacy   ε = {at_most(privacy['epsilon'])} at δ = {privacy['delta']:g}"
         for block in privacy["blocks"]:
-            yield f"Block {block['block']:<3} ε = {at_most(block['epsilon'])} over all jobs in {block['ledger']}"
+            yield f"Block {block['block']:<3} ε = {at_most(block['epsilon'])}, all jobs in {block['ledger']}"

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def parts_of(layer: nn.Module, inputs: Tensor, backprops: Tensor) -> Iterator[tu
 def _filter_gradients(conv: nn.Conv2d, inputs: Tensor, backprops: Tensor) -> Tensor:
     """One grouped convolution, with the examples as its groups, so that no patches are copied out."""
     count, (outputs, *kernel) = len(inputs), conv.weight.shape
-    return F.grad.conv2d_weight(
+    return conv2d_weight(
         inputs.flatten(0, 1)[None],
         (count * outputs, *kernel),
         backprops.flatten(0, 1)[None],

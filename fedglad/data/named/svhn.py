@@ -37,7 +37,7 @@ def _read(path: Path, role: Role) -> Part:
     try:
         content = loadmat(path, variable_names=("X", "y"))
         images, labels = content["X"].transpose(3, 0, 1, 2), content["y"].ravel()
-        valid = np.isin(labels, range(11)).all()
+        valid = bool(np.isin(labels, range(11)).all())
     except MemoryError:
         raise
     except Exception:  # a damaged file fails in many ways

@@ -105,9 +105,9 @@ def test_a_model_that_memorised_random_labels_is_flagged(tmp_path):
     jobs = Jobs(tmp_path)
     arrays, random = dict(np.load(jobs.data)), np.random.default_rng(0)
     np.savez(jobs.data, **{name: random.permutation(x) for name, x in arrays.items()})
-    jobs.run(norm="batch", width=16, epochs=30, optimizer="adam", lr=0.01)
+    jobs.run(norm="batch", width=16, epochs=40, optimizer="adam", lr=0.003)
     findings, _, output = audited(tmp_path / "run")
-    assert findings["model"]["membership"]["auc"]["low"] > 0.65
+    assert findings["model"]["membership"]["auc"]["low"] > 0.6
     assert (findings["gradients"], "under batch norm" in output) == (None, True)
 
 

@@ -1,0 +1,13 @@
+"""What data must satisfy before any budget is spent on it."""
+
+from fedglad.data.dataset import Dataset
+from fedglad.errors import InputError
+
+
+def check_whole(dataset: Dataset) -> None:
+    """Other runs go on without a bad image. A private one cannot be repeated for free."""
+    if dataset.left_out:
+        raise InputError(
+            f"{dataset.name} has images that are unreadable or hold NaN pixels ({dataset.left_out:,}), "
+            "and a privacy budget cannot be spent twice. Mend or remove them first."
+        )
