@@ -41,7 +41,14 @@ def silo(settings: SiloSettings, plugins: tuple[str, ...]) -> None:
 @silo.command()
 @click.argument("names", nargs=-1, required=True)
 @click.option("--address", required=True, metavar="HOST:PORT", help="Where the sites will reach the server.")
-@click.option("--out", type=click.Path(path_type=Path), default="keys", show_default=True, metavar="DIR")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    default="keys",
+    show_default=True,
+    metavar="DIR",
+    help="A new folder for them.",
+)
 def keys(names: tuple[str, ...], address: str, out: Path) -> None:
     """Make the certificates and keys for a server, and for the sites with these NAMES."""
     from fedglad.silos.keys import SERVER, Address, make_keys

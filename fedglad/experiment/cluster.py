@@ -59,8 +59,9 @@ def _links() -> Iterator[list[Link]]:
     """
     if not dist.is_initialized():
         dist.init_process_group("gloo")
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
     group = dist.new_group(backend="gloo", timeout=LONGEST_SILENCE)
+    assert isinstance(group, dist.ProcessGroup)
     links = [Link(group, rank) for rank in ([0] if dist.get_rank() else range(1, dist.get_world_size()))]
     with ExitStack() as closing:
         for link in links:
@@ -79,7 +80,7 @@ def _on_own_device(settings: DistillSettings) -> DistillSettings:
 
 def _identity(plan: Plan) -> dict[str, object]:
     own = {"fedglad version": version("fedglad"), "client sizes": plan.context.client_sizes}
-    return fingerprints(plan.dataset, plan.settings) | own
+    return {**fingerprints(plan.dataset, plan.settings), **own}
 
 
 def _enlist(links: list[Link], plan: Plan) -> None:

@@ -44,7 +44,7 @@ def generator_digest(source: str | None) -> str:
 def split_digest(split: Split) -> str:
     digest = hashlib.sha256(repr(tuple(split.images.shape)).encode())
     for tensor in (split.labels, *split.images.split(_ROWS_AT_ONCE)):
-        digest.update(tensor.contiguous().numpy())
+        digest.update(tensor.contiguous().numpy().data)
     return digest.hexdigest()
 
 
@@ -67,7 +67,9 @@ def check_continuation(config: Path, settings: DistillSettings, listener: Listen
     now = settings.model_dump(mode="json")
     defaults = DistillSettings.model_construct().model_dump(mode="json")  # for settings newer than the run
     stored = DistillSettings.respell(read_config(config))
-    then = {name: None if now[name] is None else value for name, value in defaults.items()} | stored
+    then: dict[str, Any] = {
+        name: None if now[name] is None else value for name, value in defaults.items()
+    } | stored
     if now["rounds"] > then["rounds"]:
         then["schedule_rounds"] = then["schedule_rounds"] or then["rounds"]
     changed = [name for name in differences(then, now) if name not in FREE | PLACES]

@@ -41,7 +41,7 @@ class Inspector:
             names = ascii(", ".join(sorted(undeclared))[:60])[1:-1]
             raise LeftOut(f"it sent {names}, which the exchange {exchange.name!r} does not declare")
         for name in exchange.numbers:
-            if type(number := upload.values.get(name)) not in (int, float) or not 0 <= number < 1e18:
+            if type(number := upload.values.get(name, -1)) not in (int, float) or not 0 <= number < 1e18:
                 raise LeftOut(f"it sent no valid number of {name}")
         for part, forms in self._expected(request, upload).items():
             if _forms(upload.parts.get(part, {})) != forms:

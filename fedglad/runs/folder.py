@@ -38,7 +38,8 @@ class RunFolder:
     def create(out: Path | None, logdir: Path, name: str, resume: bool = False) -> "RunFolder":
         """Claim `out`, or else a new folder in `logdir`. Two processes never hold the same one."""
         if out is None:
-            out = _new_folder(logdir, f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+            plain = name.rpartition(":")[2]  # a plug-in's colon is illegal on Windows
+            out = _new_folder(logdir, f"{plain}-{time.strftime('%Y%m%d-%H%M%S')}")
         folder = RunFolder(out)
         folder.check(resume)
         out.mkdir(parents=True, exist_ok=True)

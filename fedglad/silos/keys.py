@@ -24,6 +24,7 @@ SERVER = "server"
 VALID_DAYS = 825
 MOST_SILOS = 500
 _MAX_KEY_BYTES = 1 << 20
+_SIGNING_CERTIFICATES = 5  # its bit among a key's nine uses (RFC 5280, 4.2.1.3)
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:]+)\]|([A-Za-z0-9][A-Za-z0-9.-]{0,252})):([0-9]{1,5})")
 
@@ -154,7 +155,7 @@ def _certificates(address: Address) -> tuple[bytes, bytes, bytes]:
             builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
         return builder.sign(signer, hashes.SHA384()).public_bytes(Encoding.PEM)
 
-    signs_certificates = x509.KeyUsage(*[False] * 5, True, False, False, False)
+    signs_certificates = x509.KeyUsage(*(use == _SIGNING_CERTIFICATES for use in range(9)))
     public = x509.IPAddress(address.ip) if address.ip else x509.DNSName(address.host)
     hosts = [public, x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
     serves = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])

@@ -130,7 +130,7 @@ class Worker:
     def serve(self) -> None:
         """Until rank 0 closes the link. Waiting on a silent channel notices that even in mid-job."""
         watch = partial(self._link.receive, _SILENT, self._compute.stop_if_abandoned)
-        tasks = [watch, *[self._take_jobs] * self._compute.jobs]
+        tasks: list[Callable[[], Record]] = [watch, *[self._take_jobs] * self._compute.jobs]
         with suppress(Closed):
             self._compute.run(tasks, [1] * len(tasks), processes=2)
 

@@ -109,7 +109,7 @@ def test_a_ceiling_covers_every_run(federation):
     [
         ({"epsilon": 3, **DECLARED}, {}, "runs without --epsilon"),
         ({"epsilon": 1, **DECLARED}, PRIVATE, "a run that would pass its privacy ceiling"),
-        ({}, {"pix_init": "real"}, "to start from real images"),
+        ({}, {"pix_init": "real", "space": "p"}, "to start from real images"),
         ({"res": 32}, PRIVATE, "private runs until its operator declares --examples, --classes"),
         ({"res": 64}, {}, "images of 32 px"),
         ({"classes": ["0", "1", "2", "rare"]}, {}, "a list of classes"),
