@@ -8,6 +8,8 @@ from scipy.stats import beta, binom, norm, rankdata
 
 FALSE_POSITIVES = 0.01
 CONFIDENCE = 0.95
+SPLIT_ALLOWANCE = 0.01
+"""Published test splits differ a little from their training splits, and that alone lifts the AUC."""
 FEWEST = 10
 """With fewer members or non-members, there is no test."""
 
@@ -29,7 +31,7 @@ class Attack:
     true_positives: Estimate | None
     """At 1% false positives. None if there are too few non-members to set that threshold."""
     flagged: bool
-    """Whether either interval lies wholly above chance."""
+    """Whether either interval lies wholly above chance and its allowance."""
 
 
 def attack(scores: Scores, member: NDArray[np.bool_], classes: NDArray[np.integer]) -> Attack | None:
@@ -42,7 +44,7 @@ def attack(scores: Scores, member: NDArray[np.bool_], classes: NDArray[np.intege
     if min(len(inside), len(outside)) < FEWEST:
         return None
     auc, found = _auc(inside, outside), _true_positives(inside, outside)
-    flagged = auc.low > 0.5 or (found is not None and found.low > FALSE_POSITIVES)
+    flagged = auc.low > 0.5 + SPLIT_ALLOWANCE or (found is not None and found.low > FALSE_POSITIVES)
     return Attack(len(inside), len(outside), auc, found, flagged)
 
 

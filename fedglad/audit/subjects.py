@@ -104,7 +104,13 @@ def _training(
     members = real if plan.synthetic else real.subset(plan.batches.members)
     privacy = summary["synthetic_set"]["privacy"] if plan.synthetic else privacy
     return Subject(
-        folder.outside / "audit", plan.dataset, members, [*plan.held_out.values()], privacy, None, history
+        folder.outside / "audit",
+        plan.dataset,
+        members,
+        _non_members(plan.dataset, audit, plan.compute.device),
+        privacy,
+        None,
+        history,
     )
 
 
@@ -160,7 +166,13 @@ def _distillation(
         noise_multiplier=spent and spent["noise_multiplier"],
     )
     return Subject(
-        folder.outside / "audit", dataset, members, _held_out(dataset, device), privacy, synthetic, history
+        folder.outside / "audit",
+        dataset,
+        members,
+        _non_members(dataset, audit, device),
+        privacy,
+        synthetic,
+        history,
     )
 
 
@@ -177,11 +189,19 @@ def _stored_set(path: Path, audit: AuditSettings, listener: Listener) -> Subject
         real_examples(dataset, dataset.train, device),
         stored.for_dataset(dataset, device, listener),
     )
-    return Subject(out, dataset, members, _held_out(dataset, device), stored.manifest.get("privacy"), images)
+    return Subject(
+        out, dataset, members, _non_members(dataset, audit, device), stored.manifest.get("privacy"), images
+    )
 
 
-def _held_out(dataset: Dataset, device: torch.device) -> list[RealExamples]:
-    return [real_examples(dataset, split, device) for split in (dataset.validation, dataset.test) if split]
+def _non_members(dataset: Dataset, audit: AuditSettings, device: torch.device) -> list[RealExamples]:
+    splits = {"validation": dataset.validation, "test": dataset.test}
+    chosen = [split for name, split in splits.items() if split and audit.non_members in (name, "both")]
+    if not chosen:
+        raise InputError(
+            "There is no validation data. Use --non-members test, or repeat the run with --holdout N."
+        )
+    return [real_examples(dataset, split, device) for split in chosen]
 
 
 def _check_fingerprint(folder: RunFolder, dataset: Dataset, private: bool) -> None:

@@ -81,7 +81,7 @@ def _attack_lines(source: str, attack: dict[str, Any] | None, copies: bool) -> I
     if attack is None:
         yield from (f"Membership from {source}: there are too few images to test.", "")
         return
-    verdict = "FLAGGED" if attack["flagged"] else "not told from chance"
+    verdict = "FLAGGED" if attack["flagged"] else "not flagged"
     verdict += ", but the copies are FLAGGED" * (copies and not attack["flagged"])
     counts = "{members:,} members, {non_members:,} others".format(**attack)
     yield f"Membership from {source} ({counts}): {verdict}"

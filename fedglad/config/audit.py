@@ -1,6 +1,7 @@
 """The settings of `fedglad audit`."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import NonNegativeInt
 
@@ -35,7 +36,10 @@ class AuditSettings(SourceSettings):
     )
     save_gradients: bool = option(False, "Also write the clipped gradients themselves.", group=_GRADIENTS)
     round: int | None = option(
-        None, "The round whose set is audited.  [default: the best]", group="Set", ge=1
+        None, "The round whose set is audited.  [default: the best]", group="Membership", ge=1
+    )
+    non_members: Literal["both", "validation", "test"] = option(
+        "both", "The held-out data that members are compared with.", group="Membership"
     )
     seed: int = option(0, "Seed of the measured batches.", group="Compute", ge=0, lt=2**63)
     device: str = option("auto", "cpu, cuda, cuda:N, mps or auto.", group="Compute")

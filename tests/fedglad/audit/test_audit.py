@@ -96,7 +96,8 @@ def test_a_training_is_measured_with_its_own_noise_and_left_as_it_was(trained):
     assert saved.norm(dim=1).tolist() == pytest.approx(
         [float(row["clipped_norm"]) for row in table[32:]], rel=1e-4
     )
-    audited(run, "--examples", 1)
+    again, _, _ = audited(run, "--examples", 1, "--non-members", "validation")
+    assert [one["model"]["membership"]["non_members"] for one in (findings, again)] == [120, 60]
     assert {path.name for path in folder.iterdir()} == {"audit.json", "gradients.csv", "gradients.png"}
     assert contents(run) == before
 
@@ -124,6 +125,7 @@ def test_a_distillation_has_its_set_and_a_clients_gradients_audited(tmp_path, ep
     assert contents(run) == before
     assert "no client 2" in command("audit", run, "--client", 2).output
     assert "not the data" in command("audit", run, "--holdout", 9).output
+    assert "no validation data" in command("audit", run, "--non-members", "validation").output
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,11 @@ def test_a_different_mix_of_classes_is_not_taken_for_a_leak():
     assert attack(values + 5 * classes, member, classes).auc.value == pytest.approx(0.5, abs=0.03)
 
 
+def test_a_slight_difference_between_large_splits_is_shown_but_not_flagged():
+    result = attack(*scores(np.random.default_rng(0), 0.03, members=60_000, others=30_000))
+    assert (result.auc.low > 0.5, result.flagged) == (True, False)
+
+
 def test_too_few_images_give_no_figure():
     random = np.random.default_rng(3)
     assert attack(*scores(random, 3, others=50)).true_positives is None
