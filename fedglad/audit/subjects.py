@@ -67,9 +67,12 @@ class Subject:
 
 
 def open_subject(path: Path, settings: AuditSettings, plugins: Iterable[str], listener: Listener) -> Subject:
-    if run_of(path) != path:
+    if (run := run_of(path)) is None:
         return _stored_set(path, settings, listener)
-    folder = RunFolder(path)
+    if run != path:  # one of the run's tensors, which names a round
+        number = read_synthetic(path, settings.round).manifest["provenance"]["round"]
+        settings = settings.model_copy(update={"round": number})
+    folder = RunFolder(run)
     summary = folder.read_summary()
     opened = _training if summary.get("kind") == KIND else _distillation
     return opened(folder, summary, settings, plugins, listener)
@@ -184,6 +187,8 @@ def _stored_set(path: Path, audit: AuditSettings, listener: Listener) -> Subject
             Notice("No --dataset or --data-path was given, so the set is compared with the bundled sample.")
         )
     dataset = load_dataset(source.undivided(), listener)
+    if stored.manifest and (origin := stored.manifest["provenance"]["data"]) != dataset.name:
+        listener(Notice(f"The set was made from {origin}. It is compared with {dataset.name}, as you asked."))
     out = RunFolder(path.parent).outside / f"audit-{path.name}"
     members, images = (
         real_examples(dataset, dataset.train, device),

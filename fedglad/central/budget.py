@@ -85,7 +85,7 @@ def _block_ledgers(plan: TrainingPlan) -> dict[int, Ledger]:
         return {}
     # Not the cache, which people delete, nor the working folder, which differs from job to job.
     root = settings.ledgers or Path(platformdirs.user_data_dir("fedglad")) / "ledgers"
-    folder = root / re.sub(r"\W+", "-", plan.dataset.name.lower())[:60]
+    folder = root / (re.sub(r"\W+", "-", plan.dataset.name.lower())[:60].strip("-") or "data")
     blocks, count = settings.blocks or 1, len(plan.training)
     for match in filter(None, (_BLOCK.fullmatch(path.name) for path in folder.glob("*.json"))):
         if tuple(map(int, match.groups())) != (blocks, count):

@@ -123,6 +123,9 @@ def test_a_distillation_has_its_set_and_a_clients_gradients_audited(tmp_path, ep
     assert findings["gradients"]["noise_is_the_runs"] == bool(findings["guarantee"]) == bool(epsilon)
     assert (findings["synthetic_set"] is None) == (summary["synthetic_images"] == 0)
     assert contents(run) == before
+    if not epsilon:
+        of_tensor, _, _ = audited(run / "images_best.pt", "--examples", 2, "--order", 2, folder=folder)
+        assert of_tensor["synthetic_set"] == findings["synthetic_set"]
     assert "no client 2" in command("audit", run, "--client", 2).output
     assert "not the data" in command("audit", run, "--holdout", 9).output
     assert "no validation data" in command("audit", run, "--non-members", "validation").output

@@ -26,7 +26,8 @@ def charged(run):
     return spent.count
 
 
-def test_a_private_run_learns_spends_its_budget_and_keeps_its_loss(jobs, tmp_path):
+def test_a_private_run_learns_spends_its_budget_and_keeps_its_loss(jobs, tmp_path, monkeypatch):
+    monkeypatch.setattr("secrets.randbits", lambda bits: 0)
     summary = jobs.run(epsilon=30, epochs=5, lr=0.3, momentum=0.5, norm="batch")
     assert "Replaced 3 batch norms" in jobs.notices
     assert summary["accuracy"] > 0.6
