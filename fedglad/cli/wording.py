@@ -21,6 +21,8 @@ def introduction(plan: "Plan") -> str:
     size = f"{sum(context.client_sizes):,} training images, {context.classes} classes, {context.shape[1]} px"
     data = f"{dataset.name}: {size}"
     federation = f"clients: {len(context.client_sizes)}, rounds: {settings.rounds}"
+    if not plan.clients:
+        data = f"silos that state {size}; test data: {dataset.name}"
     if plan.bundled:
         data += "\nFor other data, give --dataset NAME or --data-path PATH."
     lines = {

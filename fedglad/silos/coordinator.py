@@ -60,7 +60,7 @@ def run_with_silos(
     plan = plan_for(settings, dataset, [], [], listener).with_real_generator(listener)
 
     with ExitStack() as stack:
-        hub, roster = None, _stored_roster(settings.out, keys)
+        hub, roster = None, _stored_roster(settings.out)
         if roster is None:
             hub = stack.enter_context(open_hub(keys))
             listener(Notice(f"Listening on {keys.listen}. Waiting for {', '.join(keys.silos)}."))
@@ -122,13 +122,10 @@ def invite(hub: Hub, plan: Plan, silos: list[str], listener: Listener) -> Roster
     return Roster(run=terms.run, sizes=dict(sorted(sizes.items())), absent=absent)
 
 
-def _stored_roster(out: Path | None, keys: ServerKeys) -> Roster | None:
+def _stored_roster(out: Path | None) -> Roster | None:
     if out is None or not (out / ROSTER).is_file():
         return None
     try:
-        roster = Roster.model_validate(read_json(out / ROSTER, FORMAT))
+        return Roster.model_validate(read_json(out / ROSTER, FORMAT))
     except ValidationError:
         raise InputError(f"{out / ROSTER} is damaged. Restore it, or start a new run.") from None
-    if missing := sorted(roster.sizes.keys() - keys.silos.keys()):
-        raise InputError(f"{keys.folder} lacks the keys of {', '.join(missing)}, which the run began with.")
-    return roster

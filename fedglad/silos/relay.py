@@ -59,15 +59,19 @@ def serve(grid: Grid, context: Context) -> None:
 def _carry(grid: Grid, nodes: dict[str, int], hub: Connection) -> None:
     with hub, contextlib.suppress(EOFError, BrokenPipeError):
         order, payload = json.loads(hub.recv_bytes()), hub.recv_bytes()
-        fate, reply = _deliver(grid, nodes[order["silo"]], payload, order["patience"], order["seconds"], hub)
+        fate, reply = _deliver(
+            grid, nodes.get(order["silo"]), payload, order["patience"], order["seconds"], hub
+        )
         hub.send_bytes(fate)
         hub.send_bytes(reply)
 
 
 def _deliver(
-    grid: Grid, node: int, payload: bytes, patience: float, seconds: float, hub: Connection
+    grid: Grid, node: int | None, payload: bytes, patience: float, seconds: float, hub: Connection
 ) -> tuple[bytes, bytes]:
     """The hub sends nothing more, so its connection becomes readable only when it gives up."""
+    if node is None:  # its key was withdrawn since the run began
+        return wire.OFFLINE, b""
     end = time.monotonic() + patience
     while node not in grid.get_node_ids():
         if time.monotonic() >= end or hub.poll(POLL_SECONDS):
