@@ -20,9 +20,6 @@ COMMANDS = (
     "sweep",
     "train",
 )
-COMMANDS = tuple(
-    name for name in COMMANDS if __import__("importlib.util").util.find_spec(f"fedglad.cli.{name}")
-)  # type: ignore
 
 
 class _BadInput(click.ClickException):

@@ -41,7 +41,7 @@ class EvaluationSettings(Settings):
     )
     wait_eval: bool = option(False, "Until the end, evaluate the matching model only.", group="Evaluation")
     eval_recipe: Literal["quick", "reference"] = option(
-        "quick", "Adam for a few hundred steps, or GLaD's SGD with weight averaging.", group="Evaluation"
+        "quick", "Adam for about 1,000 steps, or GLaD's SGD with weight averaging.", group="Evaluation"
     )
     epoch_eval_train: int | None = option(
         None, "Epochs of each evaluation.  [default: follows the recipe]", group="Evaluation", ge=1

@@ -15,7 +15,7 @@ Norm = Literal["instance", "batch", "layer", "group", "none"]
 class FederationSettings(Settings):
     method: str = option("fedglad", f"One of {', '.join(METHODS.entries)}.", group="Federation")
     rounds: int = option(
-        5, "Rounds of communication.", group="Federation", aliases=("round",), ge=1, le=99_999
+        10, "Rounds of communication.", group="Federation", aliases=("round",), ge=1, le=99_999
     )
     frac: float = option(1.0, "The fraction of clients asked in a round.", group="Federation", gt=0, le=1)
     schedule_rounds: int | None = option(
@@ -26,7 +26,7 @@ class FederationSettings(Settings):
         le=99_999,
     )
     server_momentum: float = option(
-        0.0, "Momentum of the averaged weights, from round to round.", group="Federation", ge=0, lt=1
+        0.5, "Momentum of the averaged weights, from round to round.", group="Federation", ge=0, lt=1
     )
     pool: Literal["last", "all"] = option(
         "last", "Which rounds' images the server trains on, and exports.", group="Federation"
@@ -45,9 +45,9 @@ class FederationSettings(Settings):
     local_epochs: int = option(
         2, "A client's epochs in a round.", group="Training", aliases=("Iteration_g",), ge=0
     )
-    lr_net: float = option(0.05, "A client's SGD rate.", group="Training", gt=0)
+    lr_net: float = option(0.03, "A client's SGD rate.", group="Training", gt=0)
     prior_shift: float = option(
-        0.0,
+        1.0,
         "The share of its own class imbalance that a client keeps out of its update.",
         group="Training",
         ge=0,
@@ -62,9 +62,9 @@ class FederationSettings(Settings):
     server_epochs: int = option(
         10, "The server's epochs on the pool in a round.", group="Training", aliases=("inner_loop",), ge=0
     )
-    lr_server: float = option(0.01, "The server's SGD rate.", group="Training", gt=0)
+    lr_server: float = option(0.002, "The server's SGD rate.", group="Training", gt=0)
     final_rate: float = option(
-        1.0, "Both rates fall along a cosine to this share of themselves.", group="Training", gt=0, le=1
+        0.3, "Both rates fall along a cosine to this share of themselves.", group="Training", gt=0, le=1
     )
 
     @property

@@ -29,9 +29,11 @@ METHODS = Registry(
     plugin_type="fedglad.federation.methods.base:Method",
 )
 
+_IMAGES_ONLY: dict[str, Any] = {"distil_every": 1, "growth": 1.0, "server_epochs": 30, "lr_server": 0.02}
 METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
-    "feddm": {"objective": "dm", "networks": "perturbed", "reference": "global"},
-    "fedaf": {"objective": "dm", "networks": "blend", "blend": (0.9, 0.9), "reference": "global"},
-    "feddg": {"objective": "mtt", "pix_init": "noise"},
+    "feddm": _IMAGES_ONLY | {"objective": "dm", "networks": "perturbed", "reference": "global"},
+    "fedaf": _IMAGES_ONLY
+    | {"objective": "dm", "networks": "blend", "blend": (0.9, 0.9), "reference": "global"},
+    "feddg": _IMAGES_ONLY | {"objective": "mtt", "pix_init": "noise"},
 }
 """Where a method's own defaults differ from the general ones."""

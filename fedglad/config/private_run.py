@@ -6,18 +6,29 @@ from fedglad.config.base import option
 from fedglad.config.privacy import PrivacySettings
 
 PRIVATE_DEFAULTS: dict[str, Any] = {
-    "distil_every": 99_999,
+    "local_epochs": 1,
+    "lr_net": 1.3,
+    "momentum": 0.5,
+    "server_momentum": 0.6,
+    "final_rate": 0.2,
+    "distil_every": 0,
     "focus": 0.0,
     "stretch": 0.0,
-    "lr_net": 0.5,
+    "iterations": 90,
+    "targets": 30,
+    "batch_real": 100,
+    "augment_matching": True,
+    "blend": (0.0, 1.0),
+    "margin": 2.5,
+    "margin_weight": 0.002,
 }
 """Where the defaults differ under --epsilon."""
 
 
 class PrivateRunSettings(PrivacySettings):
-    lot_size: int = option(256, "The expected number of examples in a step of DP-SGD.", group="Privacy", ge=1)
+    lot_size: int = option(384, "The expected number of examples in a step of DP-SGD.", group="Privacy", ge=1)
     weight_share: float = option(
-        0.3, "The share of the budget for weights, if clients send images too.", group="Privacy", gt=0, lt=1
+        0.65, "The share of the budget for weights, if clients send images too.", group="Privacy", gt=0, lt=1
     )
     target_clip: float = option(
         0.5,

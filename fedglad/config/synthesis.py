@@ -8,7 +8,7 @@ from fedglad.config.base import Rivals, flag_name, option
 from fedglad.config.federation import FederationSettings
 from fedglad.config.names import OBJECTIVES
 
-DEFAULT_BUDGET = 1000
+DEFAULT_BUDGET = 300
 GENERATOR_CHOICES = ("generator", "special_gan", "rand_gan_con", "rand_gan_un")
 
 _SET, _SPACE, _FITTING = "Synthetic set", "Space", "Fitting"
@@ -27,10 +27,13 @@ class SynthesisSettings(FederationSettings):
         ge=1,
     )
     growth: float = option(
-        3.0, "With --budget, each set's size over that of the one before.", group=_SET, ge=1, le=100
+        2.0, "With --budget, each set's size over that of the one before.", group=_SET, ge=1, le=100
     )
     distil_every: int = option(
-        1, "Clients distil every N rounds, counting back from the last.", group=_SET, ge=1
+        3,
+        "Clients distil every N rounds, counting back from the last; 0 for the last alone.",
+        group=_SET,
+        ge=0,
     )
     focus: float = option(
         0.85, "How far images move to the examples that the global model finds hard.", group=_SET, ge=0, lt=1
@@ -66,6 +69,9 @@ class SynthesisSettings(FederationSettings):
         "Start from the means of groups of five or more, at random, or from real images.",
         group=_SPACE,
     )
+    start_members: int | None = option(
+        None, "Average only this many of a group, for a sharper start.  [default: all]", group=_SPACE, ge=5
+    )
     start_steps: int = option(6, "Steps that fit latents to those means.", group=_SPACE, ge=1)
     clamp: bool = option(True, "Keep images between black and white.", group=_SPACE)
     learn_g: bool = option(
@@ -75,7 +81,7 @@ class SynthesisSettings(FederationSettings):
 
     objective: str = option("groups", f"One of {', '.join(OBJECTIVES.entries)}.", group=_FITTING)
     iterations: int = option(
-        20, "Steps on the objective in a round.", group=_FITTING, aliases=("Iteration",), ge=0
+        40, "Steps on the objective in a round.", group=_FITTING, aliases=("Iteration",), ge=0
     )
     targets: int = option(
         3, "Measurements of real data that the steps cycle through; 0 for one a step.", group=_FITTING, ge=0
@@ -95,7 +101,7 @@ class SynthesisSettings(FederationSettings):
         0.5, "Push each group's target this much further from its class's centre.", group=_FITTING, ge=0
     )
     margin: float = option(
-        1.0, "The lead in log-odds that an image's class should have under the reference.", group=_FITTING
+        1.8, "The lead in log-odds that an image's class should have under the reference.", group=_FITTING
     )
     margin_weight: float = option(
         0.003, "That term's weight, against the mean squared feature error.", group=_FITTING, ge=0
@@ -126,7 +132,8 @@ class SynthesisSettings(FederationSettings):
     lr_g: float = option(1e-4, "Rate of the generator.", group=_FITTING, gt=0)
 
     def distils_in(self, number: int) -> bool:
-        return (self.planned_rounds - number) % self.distil_every == 0
+        left = self.planned_rounds - number
+        return left % self.distil_every == 0 if self.distil_every else left <= 0
 
     @property
     def learns_generator(self) -> bool:

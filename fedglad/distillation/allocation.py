@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from fedglad.config.distill import DistillSettings
-from fedglad.distillation.client_data import Census
+from fedglad.distillation.client_data import SMALLEST_GROUP, Census
 
 SMALLEST_CLASS = 10
 """A client distils only the classes of which it has this many examples."""
@@ -16,9 +16,9 @@ def per_class(counts: Sequence[int], ipc: int) -> dict[int, int]:
 
 
 def by_share(census: Census, quota: int, tiles: int) -> dict[int, int]:
-    """Share out `quota` images in proportion to mass (Sainte-Laguë), but none beyond a class's groups."""
+    """Share out `quota` images in proportion to mass (Sainte-Laguë), at most one to five examples."""
     counts, masses = census.counts, census.masses
-    room = {label: max(counts[label] // (census.smallest_group * tiles), 1) for label in per_class(counts, 1)}
+    room = {label: max(counts[label] // (SMALLEST_GROUP * tiles), 1) for label in per_class(counts, 1)}
     images = dict.fromkeys(room, 0)
     claims = [(-masses[label], label) for label in room]
     heapq.heapify(claims)
@@ -35,7 +35,7 @@ def round_budget(settings: DistillSettings, number: int) -> int:
     assert settings.budget is not None
     planned, growth = settings.planned_rounds, 1 if settings.keep_latents else settings.growth
     sizes = [
-        growth ** ((n - planned) / settings.distil_every) * settings.distils_in(n)
+        growth ** ((n - planned) / (settings.distil_every or 1)) * settings.distils_in(n)
         for n in range(1, planned + 1)
     ]
     share = sizes[min(number, planned) - 1] / (sum(sizes) if settings.pool == "all" else 1)

@@ -56,7 +56,7 @@ class ClientData(Protocol):
     def groups(self, sizes: dict[int, int], network: Network, census: Census, seed: Seed) -> Cells:
         """Cut each class into `sizes[label]` groups of similar examples."""
 
-    def mean_images(self, cells: Cells) -> Tensor: ...
+    def mean_images(self, cells: Cells, limit: int | None, seed: Seed) -> Tensor: ...
 
     def means(self, cells: Cells, statistic: Statistic, limit: int | None, seed: Seed) -> Tensor:
         """Each cell's mean of a statistic, over about `limit` of its members at most."""

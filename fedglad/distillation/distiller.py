@@ -39,7 +39,8 @@ def start_latents(problem: Problem, renderer: Renderer, meter: Meter = UNWATCHED
         return {"pixels": pack_tiles(problem.data.reveal(problem.pictures_per_class, seed), settings.tiles)}
 
     pairing = problem.by_group
-    images = pack_tiles(problem.data.mean_images(pairing.cells)[pairing.owners], settings.tiles)
+    means = problem.data.mean_images(pairing.cells, settings.start_members, seed.at("members"))
+    images = pack_tiles(means[pairing.owners], settings.tiles)
     if settings.space == "p":
         return {"pixels": images}
     latents = random_latents(renderer, problem.image_labels, seed)

@@ -28,8 +28,9 @@ from fedglad.seeds import Seed
 from fedglad.training.examples import Examples
 from fedglad.training.trainer import Penalty, Recipe, train
 
-WEIGHTS, COUNTS, CENTRES, IMAGES, TARGETS = "weights", "counts", "centres", "images", "targets"
-"""The mechanisms, as the ledger names them."""
+WEIGHTS, PRIORS = "weights", "priors"
+COUNTS, CENTRES, IMAGES, TARGETS = "counts", "centres", "images", "targets"
+"""The mechanisms of training and of distillation, as the ledger names them."""
 
 LLOYD_STEPS = 3
 CENTRE_SIDE, IMAGE_SIDE = 8, 16
@@ -38,8 +39,8 @@ CLASS_REACH, GROUP_REACH = 0.8, 0.45
 """The clip bounds: a normalised pixel's typical distance from grey, and from its group's centre."""
 TALLY = 0.25
 """An example adds this share of the clip bound to its cell's count, in the same release."""
-GROUP_PER_NOISE = 50
-"""A group needs this many examples for each unit of the noise multiplier on its mean image."""
+CLASS_PER_NOISE, GROUP_PER_NOISE = 20, 50
+"""The examples that a class, and each group of a divided one, needs for a unit of noise on mean images."""
 
 
 @dataclass(frozen=True)
@@ -91,18 +92,14 @@ class PrivateSource(ClientData):
               rate_flag="--lr-net", penalty=penalty, privacy=privacy, meter=meter)  # fmt: skip
 
     def class_counts(self) -> list[int]:
-        paid = self._account.charge(COUNTS)
-        labels = self._examples.class_ids[self._secret.lot(len(self._examples), paid.rate)]
-        counts = torch.bincount(labels, minlength=self._classes).double()
-        noised = self._secret.noised(counts, paid.noise_multiplier) / paid.rate
-        return noised.clamp(0, len(self)).round().long().tolist()
+        return self._counts(PRIORS)
 
     def census(self, judge: Network | None, focus: float) -> Census:
         """Classes too small for their mean to rise above the noise count as absent."""
         declared = self._account.declared()
         noise = declared[IMAGES].noise_multiplier if declared[IMAGES].count else 0
         smallest = max(round(GROUP_PER_NOISE * noise), SMALLEST_GROUP)
-        counts = [count * (count >= smallest) for count in self.class_counts()]
+        counts = [count * (count >= CLASS_PER_NOISE * noise) for count in self._counts(COUNTS)]
         return Census(counts, [float(count) for count in counts], smallest)
 
     def classes(self, labels: Sequence[int]) -> Centres:
@@ -120,7 +117,7 @@ class PrivateSource(ClientData):
             cells = self._moved(cells, CENTRES, CENTRE_SIDE, GROUP_REACH)
         return self._moved(cells, IMAGES, IMAGE_SIDE, GROUP_REACH)
 
-    def mean_images(self, cells: Cells) -> Tensor:
+    def mean_images(self, cells: Cells, limit: int | None, seed: Seed) -> Tensor:
         assert isinstance(cells, Centres)
         return cells.images
 
@@ -163,6 +160,13 @@ class PrivateSource(ClientData):
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
         raise InputError("A private client never shows real images. Use --pix-init groups or noise.")
 
+    def _counts(self, mechanism: str) -> list[int]:
+        paid = self._account.charge(mechanism)
+        labels = self._examples.class_ids[self._secret.lot(len(self._examples), paid.rate)]
+        counts = torch.bincount(labels, minlength=self._classes).double()
+        noised = self._secret.noised(counts, paid.noise_multiplier) / paid.rate
+        return noised.clamp(0, len(self)).round().long().tolist()
+
     def _class_centres(self, labels: Sequence[int]) -> Centres:
         grey = torch.zeros(len(labels), *self._shape, device=self._compute.device)
         start = Centres(list(labels), _thumbnails(grey, CENTRE_SIDE), grey, grey.new_zeros(len(labels)))
@@ -204,7 +208,7 @@ class PrivateSource(ClientData):
         width: int,
         bound: float,
     ) -> Tensor:
-        """Each cell's sum of its members' rows, estimated from a lot. Clean sums never leave this function."""
+        """Each cell's sum of its members' rows, estimated from a lot. Clean sums never leave here."""
         paid = self._account.charge(mechanism)
         totals = torch.zeros(len(cells.labels), width, device=self._compute.device)
         for images, owners in self._lot(cells, paid.rate):

@@ -82,9 +82,9 @@ class Source(ClientData):
             cells.members.extend(rows[groups == group] for group in range(sizes[label]))
         return cells
 
-    def mean_images(self, cells: Cells) -> Tensor:
+    def mean_images(self, cells: Cells, limit: int | None, seed: Seed) -> Tensor:
         shape = self._examples.batch(torch.tensor([0]))[0].shape[1:]
-        return self.means(cells, lambda images, _: images.flatten(1), None, Seed(0)).unflatten(1, shape)
+        return self.means(cells, lambda images, _: images.flatten(1), limit, seed).unflatten(1, shape)
 
     @torch.no_grad()
     def means(self, cells: Cells, statistic: Statistic, limit: int | None, seed: Seed) -> Tensor:

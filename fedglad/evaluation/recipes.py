@@ -7,9 +7,9 @@ from fedglad.config.distill import DistillSettings
 from fedglad.models.names import ModelSpec
 from fedglad.training.trainer import Recipe
 
-QUICK = {"ConvNet": (600, 5e-3), "AlexNet": (400, 2e-3), "VGG11": (400, 5e-3), "ViT": (400, 3e-3)}
+QUICK = {"ConvNet": (1500, 5e-3), "AlexNet": (1000, 2e-3), "VGG11": (1000, 5e-3), "ViT": (1400, 5e-3)}
 """The quick recipe's steps, and Adam's rate for a network of width 32 or less. Wider ones take less."""
-QUICK_OTHERS = (200, 1e-2)
+QUICK_OTHERS = (500, 1e-2)
 QUICK_FEWEST_EPOCHS = 10
 REFERENCE_EPOCHS = 1000
 

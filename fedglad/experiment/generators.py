@@ -33,8 +33,8 @@ def _check_public(source: str, dataset: Dataset, vouched: bool) -> None:
     own = dataset.official_generator
     if own and source in OFFICIAL_NAMES and source.rstrip(digits) == own.rstrip(digits):
         raise InputError(
-            f"--epsilon cannot give its guarantee: the generator {source} was trained on the clients' images. "
-            "Use --generator compact, which is random."
+            f"--epsilon cannot give its guarantee: the generator {source} was trained on the clients' "
+            "images. Use --generator compact, which is random."
         )
     if not vouched:
         raise InputError(

@@ -31,6 +31,7 @@ from fedglad.federation import private
 from fedglad.federation.context import Context
 from fedglad.federation.methods.base import Method
 from fedglad.models.build import build_model
+from fedglad.privacy.data import check_whole
 from fedglad.privacy.ledger import Account
 from fedglad.runs.folder import RunFolder
 from fedglad.seeds import Seed
@@ -97,6 +98,8 @@ class Plan:
 def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None = None) -> Plan:
     check_settings(settings, listener)
     dataset = load_dataset(settings, listener, datasets)
+    if settings.epsilon is not None:
+        check_whole(dataset)
     clients = partition(dataset, settings, listener)
     if METHODS.load(settings.method).distils and settings.epsilon is None:  # class counts are private
         _check_classes(dataset, clients)

@@ -12,6 +12,7 @@ from fedglad.distillation.private_source import (
     COUNTS,
     IMAGES,
     LLOYD_STEPS,
+    PRIORS,
     TARGETS,
     WEIGHTS,
     PrivateSource,
@@ -28,6 +29,8 @@ from fedglad.trust import names_code
 
 SHARES = {COUNTS: 0.03, CENTRES: 0.15, IMAGES: 0.2, TARGETS: 0.62}
 """Of the budget that is not spent on weights."""
+PRIORS_PER_WEIGHTS = 0.05
+"""The share of the class counts behind --prior-shift, over that of the weights."""
 
 
 def check(settings: DistillSettings) -> None:
@@ -59,7 +62,7 @@ def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:
     by_group = settings.pix_init == "groups" or (settings.objective == "groups" and measurements > 0)
     by_class = settings.objective in ("dm", "dc") and measurements > 0
     queries = {
-        COUNTS: sets + trainings * bool(settings.prior_shift),
+        COUNTS: sets,
         CENTRES: sets * (by_group * (1 + LLOYD_STEPS) + by_class),
         IMAGES: sets * (by_group + by_class),
         TARGETS: sets * measurements,
@@ -71,6 +74,8 @@ def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:
     }
     epochs = trainings * settings.local_epochs
     demands[WEIGHTS] = Demand.epochs(epochs, settings.lot_size, size, settings.weight_share)
+    shifts = trainings * bool(settings.prior_shift)
+    demands[PRIORS] = Demand(1.0, shifts, PRIORS_PER_WEIGHTS * settings.weight_share)
     return calibrate(demands, settings.epsilon, settings.delta)
 
 

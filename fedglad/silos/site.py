@@ -22,6 +22,7 @@ from fedglad.federation.clients import ClientHalf, discreetly
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.validation import LeftOut
 from fedglad.meter import UNWATCHED
+from fedglad.privacy.data import check_whole
 from fedglad.privacy.ledger import Account, BudgetExhausted
 from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Reply, Terms, printable
 from fedglad.silos.state import SiteState
@@ -181,6 +182,8 @@ def _read_data(settings: SiloSettings, listener: Listener) -> Dataset:
     dataset = load_training_data(reading, listener, settings.classes)
     if not settings.undeclared and settings.window is None and "as black" in dataset.preprocessing:
         raise InputError("These images' range was judged from them all, which is not private. Give --window.")
+    if not settings.undeclared:  # it can then join private runs
+        check_whole(dataset)
     return dataset
 
 

@@ -28,6 +28,8 @@ SMALL = {
     "batch_train": 16,
     "ipc": 2,
     "distil_every": 1,
+    "server_momentum": 0.0,
+    "prior_shift": 0.0,
     "iterations": 2,
     "start_steps": 2,
     "syn_steps": 2,

@@ -69,6 +69,7 @@ def test_allocation_by_hand():
         ({"rounds": 3}, [7, 14, 28]),
         ({"rounds": 3, "pool": "all"}, [4, 8, 16]),
         ({"rounds": 4, "distil_every": 2}, [0, 14, 0, 28]),
+        ({"rounds": 3, "distil_every": 0, "pool": "all"}, [0, 0, 28]),
         ({"rounds": 4, "schedule_rounds": 2}, [14, 28, 28, 28]),
     ],
 )
