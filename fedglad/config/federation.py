@@ -20,7 +20,7 @@ class FederationSettings(Settings):
     frac: float = option(1.0, "The fraction of clients asked in a round.", group="Federation", gt=0, le=1)
     schedule_rounds: int | None = option(
         None,
-        "The round in which rates and sizes reach their final values.  [default: the last]",
+        "The round that rates, sizes and --distil-every take as the last.  [default: --rounds]",
         group="Federation",
         ge=1,
         le=99_999,

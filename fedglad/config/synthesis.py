@@ -136,6 +136,10 @@ class SynthesisSettings(FederationSettings):
         return left % self.distil_every == 0 if self.distil_every else left <= 0
 
     @property
+    def distilling_rounds(self) -> list[int]:
+        return [number for number in range(1, self.rounds + 1) if self.distils_in(number)]
+
+    @property
     def learns_generator(self) -> bool:
         return self.learn_g or self.learn_g_after
 

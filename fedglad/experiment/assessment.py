@@ -16,6 +16,7 @@ from fedglad.evaluation.tables import without_real_data
 from fedglad.events import Listener, Notice
 from fedglad.experiment.plan import Plan
 from fedglad.federation.loop import Outcome
+from fedglad.federation.state import Origin
 from fedglad.files import write_json
 from fedglad.runs.folder import BEST, FORMAT, RunFolder, round_tag
 from fedglad.runs.grids import save_class_grid
@@ -60,7 +61,7 @@ class Assessment:
         self._keep_generator()
         self.store.save(kept)
         self._draw(kept.images, round_tag(kept.round))
-        if self._is_due(kept.round):
+        if self._is_due(kept.round) and not self._was_judged(kept):
             specs = self.specs[:1] if self.settings.wait_eval else self.specs
             scores = self.panel.scores(Candidate(kept.images, kept.round), specs)
             self.store.save_description(replace(kept, scores=scores))
@@ -70,10 +71,13 @@ class Assessment:
         rounds = [number for number in self.store.rounds() if number <= self._latest]
         return max(rounds, key=lambda number: (self._merit(number), number), default=None)
 
+    def best_origins(self) -> list[Origin]:
+        return [] if (number := self.best_round()) is None else self.store.origins(number)
+
     def conclude(self) -> Verdict:
         self._latest = self.settings.rounds
         if (number := self.best_round()) is None:
-            if self.plan.method.distils:
+            if self.plan.method.distils and self.settings.distilling_rounds:
                 remedy = "--epsilon, --frac or --budget" if self.panel.private else "--frac or --budget"
                 self.listener(Notice(f"No client that was asked had a class to distil. Raise {remedy}."))
             return Verdict(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}})
@@ -113,6 +117,10 @@ class Assessment:
     def _is_due(self, number: int) -> bool:
         interval, last = self.settings.evaluation_interval, self.settings.rounds
         return bool(self.specs) and 0 < interval < last and (number % interval == 0 or number == last)
+
+    def _was_judged(self, kept: RoundSet) -> bool:
+        """Between rounds that distil, a set stays the same, unless the global model labels it anew."""
+        return not kept.teacher and any(map(self._is_due, range(max(kept.sizes).round, kept.round)))
 
     def _merit(self, number: int) -> float:
         repeats = self.store.scores(number).get(self.specs[0].label, []) if self._is_due(number) else []

@@ -19,6 +19,7 @@ from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import Confide
 from fedglad.federation.loop import Outcome
 from fedglad.federation.messages import Record
+from fedglad.federation.state import Origin
 from fedglad.files import read_json, write_json
 from fedglad.privacy.ledger import Account, Ledger
 from fedglad.runs.folder import FORMAT, RunFolder
@@ -60,10 +61,10 @@ class Books:
         """An error's text can tell of a client's data, so a private run keeps it apart."""
         return self._note_error if self.private else None
 
-    def pin(self, latest: Outcome, best_round: int | None) -> None:
-        """Keep the checkpoints that hold the latents of the best set and, if they are few, of the latest."""
-        origins = latest.state.origins if self.settings.pool == "last" else []
-        self.checkpoints.pinned = {origin.round for origin in origins} | {best_round or latest.number}
+    def pin(self, latest: Outcome, best: list[Origin]) -> None:
+        """Keep the checkpoints that hold the latents of the best set and the latest, if they are few."""
+        origins = best + latest.state.origins if self.settings.pool == "last" else best[-1:]
+        self.checkpoints.pinned = {origin.round for origin in origins}
 
     def evaluation(self, job: Record, work: Callable[[], Record]) -> Record:
         return (self._controls if job.values["real"] else self.checkpoints).evaluation(job.digest(), work)

@@ -14,9 +14,10 @@ from fedglad.distillation.distiller import Copies, random_latents
 from fedglad.distillation.latents import MAX_RESIDENT_BYTES
 from fedglad.distillation.objectives.base import Trajectory
 from fedglad.distillation.source import Source
+from fedglad.distillation.spaces import GeneratorSpace
 from fedglad.experiment.hardware import peak_bytes
 from fedglad.experiment.plan import Plan
-from fedglad.experiment.workload import images_in_round
+from fedglad.experiment.workload import earlier_evaluations, examples_measured, images_in_round
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.models.names import ModelSpec
 from fedglad.training.trainer import Recipe, train
@@ -58,21 +59,28 @@ def estimate(plan: Plan) -> Estimate:
     if isinstance(plan.method, DistillingMethod):
         cost = probe.distillation(plan.method)
         starts = settings.start_steps * (settings.pix_init == "groups" and settings.space == "wp")
+        started = next(filter(None, images), 0) if settings.keep_latents else sum(images)
+        fitting = (starts * started + sum(images)) * cost.start_step
+        fitting += settings.iterations * sum(images) * cost.step
         targets = min(settings.targets or settings.iterations, settings.iterations)
-        examples *= sum(map(bool, images)) / settings.rounds  # only rounds that distil measure
-        measured = examples
-        if settings.ipc and settings.objective != "groups":
-            measured = min(examples, sum(images) / settings.ipc * settings.batch_real)
-        fitting = sum(images) * ((starts + 1) * cost.start_step + settings.iterations * cost.step)
-        seconds["distillation"] = (
-            fitting + targets * measured * cost.measure + examples * local
-        ) / probe.jobs
+        measuring = targets * examples_measured(plan) * cost.measure + len(plan.training_data) * local
+        turns = settings.frac * sum(map(bool, images))  # of each client, in rounds that distil
+        seconds["distillation"] = (fitting + turns * measuring) / probe.jobs
         pools = accumulate(images, add if settings.pool == "all" else lambda kept, new: new or kept)
         seconds |= _server_seconds(plan, probe, [int(count) * settings.tiles for count in pools])
-        upload += sum(images) * cost.upload_bytes * plan.method.clients_distil
+        if plan.method.clients_distil:
+            upload += sum(images) * cost.upload_bytes + turns * len(plan.clients) * _generator_bytes(plan)
         per_client = max(images) / settings.frac * max(context.client_sizes) / len(plan.training_data)
         latents = 3 * probe.jobs * min(per_client * cost.latent_bytes, MAX_RESIDENT_BYTES)
     return Estimate(seconds, probe.peak_bytes + latents + weights * len(plan.clients), upload)
+
+
+def _generator_bytes(plan: Plan) -> int:
+    """What a client sends of a generator that it learns."""
+    space = plan.context.renderer and plan.context.renderer.space
+    if not (plan.settings.learns_generator and isinstance(space, GeneratorSpace)):
+        return 0
+    return sum(tensor.nbytes for tensor in space.generator.state_dict().values())
 
 
 def _server_seconds(plan: Plan, probe: "_Probe", pools: list[int]) -> dict[str, float]:
@@ -88,12 +96,9 @@ def _server_seconds(plan: Plan, probe: "_Probe", pools: list[int]) -> dict[str, 
         seen = recipe.epochs * examples + len(plan.judge.test) / 2
         return settings.num_eval * rates[spec] * seen / probe.jobs
 
-    interval = settings.evaluation_interval
-    along_the_way = (settings.rounds - 1) // interval if interval else 0
     seconds = sum(evaluation(spec, pools[-1]) for spec in specs) * (2 + settings.initial_control)
-    seconds += along_the_way * sum(
-        evaluation(spec, pools[-1]) for spec in specs[: 1 if settings.wait_eval else None]
-    )
+    early = specs[: 1 if settings.wait_eval else None]
+    seconds += earlier_evaluations(settings) * sum(evaluation(spec, pools[-1]) for spec in early)
     if settings.full_control:
         whole = len(plan.training_data)
         seconds += sum(
@@ -144,15 +149,14 @@ class _Probe:
         images, target = renderer.render(latents), objective.measure(context.seed, 0.5)
         whole = replace(renderer, tiles=1)
         latent_bytes = sum(tensor.nbytes for tensor in latents.values()) / count
+        sends_latents = method.sends_latents(latents, images)
         return _Images(
             start_step=self._seconds(lambda: lambda: whole.backward(latents, Copies(images), _discard))
             / count,
             step=self._seconds(lambda: lambda: renderer.backward(latents, target, _discard)) / count,
             measure=self._seconds(lambda: lambda: objective.measure(context.seed, 0.5)) / len(examples),
             latent_bytes=latent_bytes,
-            upload_bytes=latent_bytes
-            if context.settings.learn_g_after
-            else min(latent_bytes, images.nbytes / count),
+            upload_bytes=latent_bytes if sends_latents else images.nbytes / count,
         )
 
     def _seconds(self, prepare: Callable[[], Callable[[], object]]) -> float:

@@ -108,13 +108,17 @@ def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchData
 
 def check_settings(settings: DistillSettings, listener: Listener) -> None:
     """All that can be refused before any data is read."""
-    METHODS.load(settings.method).check(settings)
+    (method_class := METHODS.load(settings.method)).check(settings)
     private.check(settings)
     if settings.out is not None:
         RunFolder(settings.out).check(settings.resume)
     elif settings.resume:
         raise InputError("--resume needs the run's folder. Add --out DIR.")
-    Augmentation.parse(settings.dsa_strategy, flip=True)
+    for strategy in (settings.dsa_strategy, settings.local_augmentation):
+        Augmentation.parse(strategy, flip=True)
+    if method_class.distils and not settings.distilling_rounds:
+        cause = f"--distil-every counts back from round {settings.planned_rounds}"
+        listener(Notice(f"No round will make images: {cause}. Raise --rounds, or lower --schedule-rounds."))
     device = hardware.choose_device(settings.device)
     if settings.precision == "bf16" and not hardware.has_bfloat16(device):
         listener(Notice(f"This {device.type} has no bfloat16 arithmetic, so --precision bf16 will be slow."))

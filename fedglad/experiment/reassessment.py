@@ -76,7 +76,8 @@ def reassess(
         return Candidate(images, number, context.network(one.teacher, spec))
 
     if settings.best_by:
-        rounds = SetStore(stored.path).rounds()
+        store, relabelled = SetStore(stored.path), stored.teacher and not hard_labels
+        rounds = store.rounds() if relabelled else store.making_rounds()
         chosen = _best(panel, dataset, rounds, lambda n: candidate_of(read_synthetic(stored.path, n, client)))
         stored = read_synthetic(stored.path, chosen.round, client)
     else:

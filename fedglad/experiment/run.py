@@ -85,7 +85,7 @@ class Run:
         for outcome in self._rounds(engine):
             scores = self._record(outcome, assessment)
             assessment.consider(outcome)
-            books.pin(outcome, assessment.best_round())
+            books.pin(outcome, assessment.best_origins())
         self._clock("rounds")
         verdict = assessment.conclude()
         self._clock("evaluation")

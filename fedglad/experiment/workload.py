@@ -1,5 +1,8 @@
 """How much a plan asks for, counted before anything runs."""
 
+from bisect import bisect
+
+from fedglad.config.distill import DistillSettings
 from fedglad.data.partition import class_counts
 from fedglad.distillation.allocation import SMALLEST_CLASS, round_budget
 from fedglad.distillation.client_data import SMALLEST_GROUP
@@ -17,3 +20,23 @@ def images_in_round(plan: Plan, number: int) -> float:
         return settings.frac * settings.ipc * float(classes)
     wanted = round_budget(settings, number)
     return settings.frac * min(wanted, len(plan.training_data) / SMALLEST_GROUP / settings.tiles)
+
+
+def examples_measured(plan: Plan) -> int:
+    """The real examples, of all clients, that one measurement of the objective reads."""
+    if plan.settings.objective == "groups":
+        return len(plan.training_data)
+    counts = class_counts(plan.dataset.train.labels, plan.clients, plan.dataset.classes)
+    return int(counts[counts >= SMALLEST_CLASS].clip(max=plan.settings.batch_real).sum())
+
+
+def earlier_evaluations(settings: DistillSettings) -> int:
+    """The sets that --eval-it judges besides the last. One that stands for several rounds counts once."""
+    if not (interval := settings.evaluation_interval) or not (made := settings.distilling_rounds):
+        return 0
+    due = [
+        number
+        for number in (*range(interval, settings.rounds, interval), settings.rounds)
+        if number >= made[0]
+    ]
+    return len({number if settings.soft_labels else bisect(made, number) for number in due}) - 1

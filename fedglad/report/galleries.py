@@ -52,7 +52,8 @@ class Galleries:
             label: _strip(images.images[images.labels == label], normalisation, MOST_IN_CLASS)
             for label in labels[:MOST_CLASSES]
         }
-        rounds = _some_rounds([number for number in store.rounds() if number <= run.summary["rounds"]], best)
+        making = [number for number in store.making_rounds() if number <= run.summary["rounds"]]
+        rounds = _some_rounds(making, run.summary["synthetic_set"]["rounds"][-1])
         cells: dict[int, dict[int, Strip]] = {}
         for number in rounds:
             for origin, part in store.load(number).parts.items():

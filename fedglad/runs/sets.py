@@ -62,11 +62,19 @@ class SetStore:
         """A generator that was built from the seed, and so exists nowhere else."""
 
     def rounds(self) -> list[int]:
-        """Those that made a set."""
+        """Those that ended with a set."""
         tags = (
             path.stem.removeprefix("round_") for path in self.generator.parent.glob("round_*.safetensors")
         )
         return sorted(int(tag) for tag in tags if tag.isdecimal())
+
+    def origins(self, number: int) -> list[Origin]:
+        sizes = Record.load(self._description(number)).values["sizes"]
+        return [Origin(made, client) for made, client, _ in sizes]
+
+    def making_rounds(self) -> list[int]:
+        """Those that made images. The rounds between them hold the same ones again."""
+        return [number for number in self.rounds() if max(self.origins(number)).round == number]
 
     def picture(self, tag: str) -> Path:
         return self.run / f"images_{tag}.png"

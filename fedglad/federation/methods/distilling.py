@@ -148,6 +148,11 @@ class DistillingMethod(Method):
         require_finite(images, problem)
         return ImageSet(images, problem.image_labels, self.settings.tiles)
 
+    def sends_latents(self, latents: Latents, images: torch.Tensor) -> bool:
+        """Whichever of images and latents is smaller travels, unless the choice of generator decides it."""
+        smaller = sum(tensor.nbytes for tensor in latents.values()) < images.nbytes
+        return self.settings.learn_g_after or (smaller and not self.settings.learn_g)
+
     def _local_problem(self, turn: Turn, trained: Network | None) -> Problem:
         settings, number = self.settings, turn.request.round
         received = self.context.network(turn.request.content.parts["weights"])
@@ -166,12 +171,10 @@ class DistillingMethod(Method):
         return replace(problem, source=turn.data, census=census, trajectory=trajectory)
 
     def _upload(self, problem: Problem, renderer: Renderer, latents: Latents) -> Record:
-        """Whichever of images and latents is smaller, unless the choice of generator decides it."""
         images = self.finished(problem, renderer, latents).images
-        parts = {"images": {"images": images}}
-        smaller = sum(tensor.nbytes for tensor in latents.values()) < images.nbytes
-        if self.settings.learn_g_after or (smaller and not self.settings.learn_g):
-            parts = {"latents": latents}
+        parts = (
+            {"latents": latents} if self.sends_latents(latents, images) else {"images": {"images": images}}
+        )
         if self.settings.learns_generator:
             assert isinstance(renderer.space, GeneratorSpace)
             parts["generator"] = renderer.space.generator.state_dict()

@@ -13,6 +13,8 @@ from fedglad.cli.distill import distill
 from fedglad.cli.main import main
 from fedglad.config.presets import PRESETS
 from fedglad.experiment import launch
+from fedglad.experiment.estimate import estimate
+from fedglad.experiment.workload import examples_measured
 from stylegan_xl.catalogue import LAYOUTS
 from tests.fedglad import toy
 
@@ -106,6 +108,18 @@ def test_a_dry_run_writes_nothing_and_predicts_the_traffic(tmp_path):
     )
 
 
+def test_the_estimate_counts_a_learned_generator_in_the_rounds_that_distil(tmp_path):
+    options = {"rounds": 2, "distil_every": 2, "learn_g": True, "layer": -1, "ipc": 1}
+    uploaded = toy.distill(tmp_path, **options).summary["upload_bytes"]
+    assert estimate(toy.plan(**options)).upload_bytes == pytest.approx(uploaded)
+
+
+def test_a_class_is_measured_on_at_most_a_batch_however_the_set_is_sized():
+    sizes = ({"budget": 12}, {"ipc": 2})
+    assert [examples_measured(toy.plan(objective="dm", batch_real=5, **size)) for size in sizes] == [30, 30]
+    assert examples_measured(toy.plan(batch_real=5)) == 120
+
+
 def test_an_official_generator_is_timed_before_it_is_fetched(tmp_path, monkeypatch):
     monkeypatch.setitem(LAYOUTS, "cifar10", {"channels": 8, "w_dim": 16})
     monkeypatch.setenv("FEDGLAD_CACHE", str(tmp_path))
@@ -129,6 +143,7 @@ def test_an_official_generator_is_timed_before_it_is_fetched(tmp_path, monkeypat
         ("--device=cuda:99", "--device cpu"),
         ("--device=tpu", "no device called"),
         ("--dsa-strategy=colour", "Did you mean color"),
+        ("--local-augmentation=flipp", "Did you mean flip"),
         ("--depth=7", "shallower"),
         ("--eval-mode=imagenet", "ResNet18ImageNet"),
         ("--out=toy.npz/run", "is a file"),

@@ -6,10 +6,18 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import fedglad
+from fedglad.config.distill import DistillSettings
 from fedglad.errors import InputError
 from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.judge import Judge
+from fedglad.events import Measurement, Notice
+from fedglad.experiment.reassessment import reassess
+from fedglad.experiment.workload import earlier_evaluations
 from fedglad.federation.messages import Record
+from fedglad.report.galleries import Galleries
+from fedglad.report.records import RunRecord
+from fedglad.runs.export import export_run
 from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import unpack_tiles
@@ -56,6 +64,33 @@ def test_the_best_round_is_chosen_on_validation_data(options, best, trials, jobs
         torch.load(tmp_path / "images_best.pt"), torch.load(tmp_path / f"images_0000{best}.pt")
     )
     assert len(jobs) == trials
+
+
+def test_a_set_that_stands_for_several_rounds_counts_once_and_keeps_its_latents(jobs, tmp_path, made_from):
+    options = toy.options(rounds=11, distil_every=3, eval_it=2, eval_mode="S", nworkers=1, ipc=1)
+    described = fedglad.distill(data_path=made_from, out=tmp_path, **options).summary["synthetic_set"]
+    record = RunRecord.read(tmp_path, "run")
+    assert [event["round"] for event in record.evaluations] == [2, 6, 8, 11]
+    assert earlier_evaluations(DistillSettings.resolve(options)) == 3
+    assert (described["best_round"], described["rounds"]) == (6, [5])
+    assert Galleries.of(record).rounds == [2, 5, 8, 11]
+    assert export_run(tmp_path, latents=True)[2].is_file()
+
+    events = []
+    reassess(tmp_path, {"best_by": "accuracy"}, test_only=True, listener=events.append)
+    assert [event.values["round"] for event in events if isinstance(event, Measurement)] == [2, 5, 8, 11]
+
+
+def test_a_set_that_is_labelled_anew_is_judged_again(jobs, tmp_path):
+    options = {"rounds": 3, "distil_every": 2, "eval_it": 1, "eval_mode": "S", "soft_labels": True}
+    assert toy.distill(tmp_path, space="p", **options).summary["synthetic_set"]["best_round"] == 2
+
+
+def test_a_schedule_that_makes_no_images_is_named_as_the_cause(tmp_path):
+    events = []
+    toy.distill(tmp_path, space="p", schedule_rounds=2, distil_every=0, listener=events.append)
+    (said,) = [event.text for event in events if isinstance(event, Notice)]
+    assert "--schedule-rounds" in said
 
 
 @pytest.mark.parametrize(
