@@ -68,3 +68,18 @@ def test_settings_survive_their_file(name, tmp_path):
     settings = resolve(preset_values(name))
     write_config(tmp_path / "config.toml", settings)
     assert resolve(read_config(tmp_path / "config.toml")) == settings
+
+
+@pytest.mark.parametrize("name", [name for name in PRESETS if name.startswith(("fed", "glad"))])
+def test_published_presets_have_none_of_our_aids(name):
+    settings = resolve(preset_values(name))
+    aids = ("prior_shift", "server_momentum", "focus", "margin_weight", "pixel_weight", "targets", "clamp")
+    aids += ("keep_latents", "soft_labels", "match_logits", "holdout")
+    assert [aid for aid in aids if getattr(settings, aid)] == []
+    assert {settings.rate_scale(number) for number in range(1, settings.rounds + 1)} == {1}
+    assert settings.distilling_rounds == list(range(1, settings.rounds + 1))
+    assert (settings.latent_optimizer, settings.pix_init, settings.local_augmentation) == (
+        "sgd",
+        "noise",
+        "none",
+    )
