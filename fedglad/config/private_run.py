@@ -34,7 +34,8 @@ class PrivateRunSettings(PrivacySettings):
         0.5,
         "Embeddings are clipped this far from their centre's, as a share of its norm.",
         group="Privacy",
-        gt=0,
+        ge=1e-6,
+        le=1e6,
     )
     generator_is_public: bool = option(
         False, "Vouch that a trained generator never saw the clients' data.", group="Privacy"

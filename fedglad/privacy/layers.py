@@ -2,9 +2,11 @@
 
 import math
 
+import torch
 from torch import nn
 
 from fedglad.errors import InputError
+from fedglad.models.network import Shape
 
 _MAX_GROUPS = 32
 
@@ -18,8 +20,26 @@ def check_layers(network: nn.Module) -> None:
     if (name := mixing_layer(network)) is not None:
         raise InputError(
             f"The layer {name}, a {type(network.get_submodule(name)).__name__}, keeps statistics of whole "
-            "batches, which clipping does not bound. Use --norm instance, group, layer or none."
+            "batches, which clipping does not bound. Choose a --model and --norm that have no such layer."
         )
+
+
+@torch.no_grad()
+def check_apart(network: nn.Module, shape: Shape) -> None:
+    """Refuse a network in which an example reaches another's output, or a buffer. It spoils the network.
+
+    Plug-ins can do either with no telltale layer, so a NaN image is sent through to see where it spreads.
+    """
+    check_layers(network)
+    images = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0))
+    images[1] = torch.nan
+    for training in (False, True):
+        others = network.cpu().train(training)(images.clone())[::2]
+        if any(tensor.isnan().any() for tensor in (others, *network.state_dict().values())):
+            raise InputError(
+                "--epsilon cannot give its guarantee: the model mixes a batch's examples, or keeps "
+                "statistics of them, which clipping does not bound. Choose another --model."
+            )
 
 
 def repair(network: nn.Module) -> int:

@@ -1,8 +1,10 @@
 """A layer's per-example gradients, from its inputs and the gradients at its outputs."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
 
@@ -34,7 +36,7 @@ class Outer:
     right: Tensor
 
     def norms(self) -> Tensor:
-        return self.left.norm(dim=1) * self.right.norm(dim=1)
+        return _norms_at_most(self.left) * _norms_at_most(self.right)
 
     def rows(self) -> Tensor:
         return (self.left[:, :, None] * self.right[:, None]).flatten(1).nan_to_num_(0, 0, 0)
@@ -47,6 +49,11 @@ class Outer:
 
 
 Part = Dense | Outer
+
+
+def _norms_at_most(rows: Tensor) -> Tensor:
+    """With room for squares that underflow: beside a huge factor, they would escape the clipping."""
+    return rows.norm(dim=1) + math.sqrt(rows.shape[1] * torch.finfo(torch.float32).tiny)
 
 
 def has_rule(layer: nn.Module) -> bool:

@@ -9,8 +9,9 @@ from fedglad.models.adapter import Adapted
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.privacy.clipping import clip
-from fedglad.privacy.gradients import ExampleGradients
-from fedglad.privacy.layers import repair
+from fedglad.privacy.gradients import ExampleGradients, Gradients
+from fedglad.privacy.layers import check_apart, repair
+from fedglad.privacy.rules import Outer
 from tests.fedglad.privacy.reference import clipped, gradient_rows
 
 SHAPE = (3, 32, 32)
@@ -111,3 +112,34 @@ def test_batch_norm_is_refused_until_it_is_repaired():
         ExampleGradients(network, SHAPE)
     assert (repair(network), repair(network)) == (3, 0)
     assert assert_as_a_loop(network).batched
+
+
+def test_a_tiny_factor_beside_a_huge_one_is_clipped_too():
+    gradients = Gradients([Outer(torch.full((1, 10), 1e-23), torch.full((1, 4), 1e18))])
+    assert gradients.clipped_sum(1e-6)[0].double().norm() <= 1e-6
+
+
+class MixingInTraining(Reused):
+    def forward(self, x):
+        return super().forward(x - x.detach().mean(0) if self.training else x)
+
+
+class Remembering(Reused):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("brightest", torch.zeros(()))
+
+    def forward(self, x):
+        self.brightest.copy_(x.max())
+        return super().forward(x)
+
+
+@pytest.mark.parametrize("module", [Mixing, MixingInTraining, Remembering])
+def test_a_network_that_lets_examples_out_with_no_telltale_layer_is_refused(module):
+    with pytest.raises(InputError, match="mixes a batch's examples"):
+        check_apart(Adapted(module()), SHAPE)
+
+
+@pytest.mark.parametrize("label", LABELS)
+def test_our_networks_keep_examples_apart(label):
+    check_apart(network_of(label), SHAPE)
