@@ -61,6 +61,9 @@ class Accounts:
                 f"The ledger {self._all[counts.index(min(counts))].ledger.path} has {min(counts)} steps, "
                 f"and the run has taken {taken}. It is an older copy: restore the latest."
             )
+        for account, count in zip(self._all, counts, strict=True):
+            if behind := max(counts) - count:  # the run died between one ledger and the next
+                account.charge(WEIGHTS, behind)
         return max(counts)
 
     def describe_blocks(self, delta: float) -> list[dict[str, Any]]:

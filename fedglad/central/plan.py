@@ -14,15 +14,15 @@ from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_dataset
 from fedglad.distillation.spaces import Canvas
 from fedglad.errors import InputError
-from fedglad.events import Listener, Notice
+from fedglad.events import Listener, Notice, ignore
 from fedglad.experiment.hardware import choose_device
 from fedglad.experiment.identity import split_digest
 from fedglad.experiment.plan import examples
 from fedglad.models.build import build_model
 from fedglad.models.network import Network, Shape
 from fedglad.privacy.accounting import Demand, calibrate
-from fedglad.privacy.data import check_whole
-from fedglad.privacy.layers import repair
+from fedglad.privacy.data import check_whole, check_window
+from fedglad.privacy.layers import check_apart, repair
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs.manifest import digest
 from fedglad.runs.reading import is_synthetic, read_synthetic
@@ -97,6 +97,7 @@ def make_plan(settings: TrainSettings, listener: Listener) -> TrainingPlan:
     dataset = load_dataset(settings.undivided(), listener)
     if settings.epsilon is not None:
         check_whole(dataset)
+        check_window(dataset, settings.window)
     training = (
         synthetic.for_dataset(dataset, device, listener)
         if synthetic
@@ -119,6 +120,8 @@ def make_plan(settings: TrainSettings, listener: Listener) -> TrainingPlan:
     )
     with torch.device("meta"):  # a model that cannot take these images is refused now
         build_model(settings.model_spec(plan.shape[1]), plan.shape, len(dataset.classes), Seed(0).generator())
+    if settings.epsilon is not None:
+        check_apart(plan.network(ignore), plan.shape)
     return plan
 
 

@@ -22,7 +22,7 @@ from fedglad.federation.clients import ClientHalf, discreetly
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.validation import LeftOut
 from fedglad.meter import UNWATCHED
-from fedglad.privacy.data import check_whole
+from fedglad.privacy.data import check_whole, check_window
 from fedglad.privacy.ledger import Account, BudgetExhausted
 from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Reply, Terms, printable
 from fedglad.silos.state import SiteState
@@ -180,10 +180,9 @@ def _read_data(settings: SiloSettings, listener: Listener) -> Dataset:
         raise InputError("A silo needs its data. Give --data-path PATH.")
     reading = DataSettings.resolve(settings.model_dump(include=set(DataSettings.model_fields)))
     dataset = load_training_data(reading, listener, settings.classes)
-    if not settings.undeclared and settings.window is None and "as black" in dataset.preprocessing:
-        raise InputError("These images' range was judged from them all, which is not private. Give --window.")
     if not settings.undeclared:  # it can then join private runs
         check_whole(dataset)
+        check_window(dataset, settings.window)
     return dataset
 
 

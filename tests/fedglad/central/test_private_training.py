@@ -3,7 +3,7 @@ import pytest
 
 from fedglad.central.checkpoints import StepCheckpoints
 from fedglad.errors import InputError, RunError
-from fedglad.privacy.ledger import BudgetExhausted, Ledger
+from fedglad.privacy.ledger import Account, BudgetExhausted, Ledger
 from fedglad.privacy.secret import Secret
 from tests.fedglad.central.jobs import Jobs, Killed
 from tests.fedglad.privacy.reference import independent_epsilon
@@ -116,3 +116,28 @@ def test_nan_pixels_are_refused_before_any_budget_is_spent(jobs, tmp_path):
     with pytest.raises(InputError, match="NaN"):
         jobs.run(epsilon=3)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_range_that_follows_the_data_must_be_stated(jobs):
+    np.savez(jobs.data, **{name: x - 7.5 if name[0] == "x" else x for name, x in np.load(jobs.data).items()})
+    with pytest.raises(InputError, match="--window"):
+        jobs.run(epsilon=3)
+    assert "-10 as black" in jobs.run(epsilon=3, window=(-10, 250))["data"]["preprocessing"]
+
+
+def test_a_death_between_two_ledgers_does_not_bar_later_resumes(jobs, tmp_path, monkeypatch):
+    charge = Account.charge
+
+    def dying(account, *given):
+        if account.ledger.path.name == "run.json":
+            raise Killed
+        return charge(account, *given)
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Account, "charge", dying)
+        jobs.run(epsilon=3, blocks=2)
+    with pytest.raises(RunError, match="Stopped after step 3"):
+        jobs.run(resume=True, stop_at=3)
+    privacy = jobs.run(resume=True)["privacy"]
+    assert (privacy["lost_steps"], charged(tmp_path / "run")) == (1, 8)
+    assert {block["epsilon"] for block in privacy["blocks"]} == {privacy["epsilon"]}
