@@ -21,6 +21,7 @@ from fedglad.distillation.source import Source
 from fedglad.errors import InputError
 from fedglad.federation.context import Context
 from fedglad.privacy.accounting import Demand, calibrate
+from fedglad.privacy.layers import check_apart
 from fedglad.privacy.ledger import Account
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.privacy.secret import Secret
@@ -39,15 +40,27 @@ def check(settings: DistillSettings) -> None:
         return
     outside = [name for name in (settings.method, settings.objective) if names_code(name)]
     measures = not outside and METHODS.load(settings.method).clients_distil
+    tested_on_clients = settings.client_dirs and (settings.holdout or settings.data_path is None)
     for refused, reason in (
         (outside, f"the queries of {' and '.join(outside)} cannot be counted in advance. Use a built-in one"),
         (settings.method == "fedaf", "FedAF's class-mean logits have no share of it. Use --method feddm"),
         (settings.norm == "batch", "batch normalisation mixes examples. Use --norm instance or group"),
         (measures and settings.pix_init == "real", "real images would be sent. Use --pix-init groups"),
         (measures and settings.focus, "--focus weighs classes by their clean losses. Use --focus 0"),
+        (
+            tested_on_clients,
+            "scores on images from --client-dirs would be published without noise. Give public test and "
+            "validation data with --data-path, and no --holdout",
+        ),
     ):
         if refused:
             raise InputError(f"--epsilon cannot give its guarantee: {reason}.")
+
+
+def check_model(context: Context) -> None:
+    """torchvision's models and plug-ins ignore --norm, so the network itself is examined."""
+    if context.settings.epsilon is not None:
+        check_apart(context.fresh_network(context.seed), context.shape)
 
 
 def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:

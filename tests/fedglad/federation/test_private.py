@@ -201,3 +201,25 @@ def test_nan_pixels_are_refused_before_any_budget_is_spent(tmp_path):
     with pytest.raises(InputError, match="NaN"):
         fedglad.distill(data_path=tmp_path / "x.npz", out=tmp_path / "run", **toy.options(**PRIVATE))
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("options", [{}, {"data_path": "test.npz", "holdout": 10}], ids=str)
+def test_clients_images_are_never_taken_for_scoring(options):
+    given = {"epsilon": 1, "client_dirs": ["north", "south"]}
+    private.check(DistillSettings.resolve(given | {"data_path": "test.npz"}))
+    with pytest.raises(InputError, match="without noise"):
+        private.check(DistillSettings.resolve(given | options))
+
+
+def test_a_model_that_keeps_its_batch_norms_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(InputError, match="BatchNorm2d"):
+        toy.distill(tmp_path / "run", **PRIVATE, model="shufflenet_v2_x0_5", width=None)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_range_that_follows_the_data_is_refused(tmp_path):
+    (x, y), _, _ = toy.arrays()
+    np.savez(tmp_path / "x.npz", images=x[:, 0] - 7.5, labels=y)
+    with pytest.raises(InputError, match="--window"):
+        fedglad.distill(data_path=tmp_path / "x.npz", out=tmp_path / "run", **toy.options(**PRIVATE))
+    assert not (tmp_path / "run").exists()
