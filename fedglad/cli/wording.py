@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from fedglad.evaluation.tables import evaluation_lines
+from fedglad.evaluation.tables import at_most, evaluation_lines
 
 if TYPE_CHECKING:
     from fedglad.config.distill import DistillSettings
@@ -72,7 +72,7 @@ def round_line(values: dict[str, Any]) -> str:
     label, score = next(iter(values["accuracy"].items()))
     split = "test" if score["validation"] is None else "validation"
     images = f", {values['synthetic_images']:,} synthetic images" if values["synthetic_images"] else ""
-    spent = f", ε = {values['epsilon']:.3g} so far" if "epsilon" in values else ""
+    spent = f", ε = {at_most(values['epsilon'])} so far" if "epsilon" in values else ""
     return f"Round {values['round']}: {label} {score[split]:.1%} on {split} data{images}{spent}"
 
 
@@ -86,7 +86,7 @@ def results(result: "Result") -> str:
     lines.append(f"Uploaded: {_size(summary['upload_bytes'])}")
     if privacy := summary["privacy"]:
         lines.append(
-            f"Spent: ε = {privacy['epsilon']:.3g} at δ = {privacy['delta']:g}, the most of any client"
+            f"Spent: ε = {at_most(privacy['epsilon'])} at δ = {privacy['delta']:g}, the most of any client"
         )
     if absences := Counter(absence["name"] for absence in summary["left_out"]):
         counted = (

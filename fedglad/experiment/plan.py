@@ -31,7 +31,7 @@ from fedglad.federation import private
 from fedglad.federation.context import Context
 from fedglad.federation.methods.base import Method
 from fedglad.models.build import build_model
-from fedglad.privacy.data import check_whole
+from fedglad.privacy.data import check_whole, check_window
 from fedglad.privacy.ledger import Account
 from fedglad.runs.folder import RunFolder
 from fedglad.seeds import Seed
@@ -100,6 +100,7 @@ def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchData
     dataset = load_dataset(settings, listener, datasets)
     if settings.epsilon is not None:
         check_whole(dataset)
+        check_window(dataset, settings.window)
     clients = partition(dataset, settings, listener)
     if METHODS.load(settings.method).distils and settings.epsilon is None:  # class counts are private
         _check_classes(dataset, clients)
@@ -158,6 +159,7 @@ def plan_for(
     drawing: Space = space or PixelSpace(canvas, compute)
     renderer = Renderer(drawing, device, chunk, settings.tiles) if method_class.distils else None
     context = Context(settings, compute, canvas.shape, len(dataset.classes), dataset.flip, sizes, renderer)
+    private.check_model(context)
     validation = examples(dataset.validation, canvas, device) if dataset.validation else None
     judge = Judge(context, validation, examples(dataset.test, canvas, device))
     method = method_class(context, **settings.method_options)

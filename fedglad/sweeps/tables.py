@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 
-from fedglad.evaluation.tables import SETS, percent
+from fedglad.evaluation.tables import SETS, at_most, percent
 from fedglad.sweeps.cells import heading, show
 from fedglad.sweeps.markup import Table
 from fedglad.sweeps.rows import GLOBAL, Row, Spread, architectures, figure_names
@@ -27,7 +27,7 @@ _OVERVIEW: dict[str, tuple[str, Callable[[Spread], str]]] = {
     "rounds": ("Rounds", lambda spread: f"{spread.mean:,.0f}"),
     "upload_bytes": ("Upload (MB)", lambda spread: _amount(spread.mean / 1e6)),
     "seconds": ("Time (s)", lambda spread: _amount(spread.mean)),
-    "epsilon": ("ε spent", lambda spread: f"{spread.largest:.3g}"),
+    "epsilon": ("ε spent", lambda spread: at_most(spread.largest)),
 }
 
 

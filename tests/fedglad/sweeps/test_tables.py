@@ -108,8 +108,8 @@ def test_no_privacy_is_plotted_after_the_largest_epsilon():
     assert axes.containers[0][0].get_xydata().tolist() == [[0, 25], [1, 50], [2, 75]]
 
 
-def test_a_row_gives_the_largest_epsilon_of_its_runs():
-    runs = [summary(0.5) | {"privacy": {"epsilon": spent, "delta": 1e-5}} for spent in (0.5, 0.9)]
+def test_a_row_gives_the_largest_epsilon_of_its_runs_rounded_up():
+    runs = [summary(0.5) | {"privacy": {"epsilon": spent, "delta": 1e-5}} for spent in (0.5, 0.9001)]
     overview, _ = reading_tables(rows("epsilon", {1.0: runs}))
-    assert overview.rows[0][overview.headings.index("ε spent")] == "0.9"
+    assert overview.rows[0][overview.headings.index("ε spent")] == "0.901"
     assert "runs on the same data add up" in overview.notes[0]
