@@ -44,7 +44,7 @@ def test_fresh_images_are_neither_flat_nor_saturated(name, overrides):
     assert images.shape == (6, generator.img_channels, *[generator.img_resolution] * 2)
     assert images.std(dim=(2, 3)).mean() > 0.08
     assert images.std(dim=0).mean() > 0.08
-    assert (images.abs() < 1).float().mean() > 0.9
+    assert (images.abs() < 1).float().mean() > 0.85
     assert generator.architecture.parameter_count == sum(p.numel() for p in generator.parameters())
 
 

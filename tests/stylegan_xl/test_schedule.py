@@ -81,7 +81,11 @@ def test_any_overrides_give_the_images_asked_for():
         ("compact", {"layers": 2}, "layers"),
         ("compact", {"img_channels": 2}, "img_channels"),
         ("compact", {"resolution": 64, "stem_resolution": 32}, "list them in heads"),
-        ("compact", {"channels": 8192, "channel_base": 10**9}, "limit is 1,000,000,000 parameters"),
+        (
+            "compact",
+            {"channels": 8192, "channel_base": 10**9, "kernel": 3},
+            "limit is 1,000,000,000 parameters",
+        ),
     ],
 )
 def test_bad_layouts(name, overrides, message):

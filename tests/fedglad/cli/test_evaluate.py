@@ -30,8 +30,8 @@ def bare(folder, images, labels):
 
 @pytest.mark.parametrize("kind", ["plain", "soft"])
 def test_a_run_replays_to_the_same_numbers_though_the_defaults_change(kind, made, tmp_path, monkeypatch):
-    monkeypatch.setitem(recipes.QUICK, "ConvNet", (1, 1e-9))
     run = made(kind)
+    monkeypatch.setitem(recipes.QUICK, "ConvNet", (1, 1e-9))
     printed = command("evaluate", run.folder, "--out", tmp_path / "new/again.json")
     assert json.loads((tmp_path / "new/again.json").read_text())["evaluation"] == run.summary["evaluation"]
     assert all(words in printed for words in ("IOR", "Balanced accuracy", "AUROC", "batches of 16", *CLASSES))

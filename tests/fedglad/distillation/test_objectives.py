@@ -57,7 +57,7 @@ def test_dm_equals_a_loop_over_classes(logits):
 
 
 def test_groups_equals_a_loop_over_groups():
-    _, problem, objective, pictures, real, _ = setting(stretch=0.5, margin_weight=0.01)
+    _, problem, objective, pictures, real, _ = setting(stretch=0.5, margin=1.0, margin_weight=0.01)
     target, cells = objective.measure(Seed(5), 0.5), problem.by_group.cells
     means = torch.stack([target.network.embed(real[rows]).mean(0) for rows in cells.members])
     centres = torch.stack([means[:2].mean(0)] * 2 + [means[2:].mean(0)] * 3)
