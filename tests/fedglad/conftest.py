@@ -5,7 +5,24 @@ import sys
 import pytest
 
 from fedglad import trust
+from fedglad.data import partition
 from tests.fedglad import finished
+
+
+@pytest.fixture(scope="session", autouse=True)
+def each_heat_map_drawn_once():
+    """Most miniature runs share a partition, whose picture would be much of their time."""
+    draw, drawn = partition.save_heat_map, {}
+
+    def save(path, counts, *texts):
+        if (key := repr((counts.tolist(), texts))) not in drawn:
+            draw(path, counts, *texts)
+            drawn[key] = path.read_bytes()
+        path.write_bytes(drawn[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(partition, "save_heat_map", save)
+        yield
 
 
 @pytest.fixture
