@@ -7,7 +7,8 @@ ITERATIONS = 8
 
 
 def cluster(points: Tensor, weights: Tensor, centres: Tensor, smallest: int) -> Tensor:
-    """Each point's group, starting from `centres`. There must be `smallest` points for each centre."""
+    """Each point's group, starting from `centres`. Several centres need `smallest` points each."""
+    smallest = min(smallest, len(points))
     for _ in range(ITERATIONS):
         groups = _assign(torch.cdist(points, centres), smallest)
         totals = torch.zeros(len(centres)).index_add_(0, groups, weights)

@@ -185,9 +185,8 @@ class DistillingMethod(Method):
         if self.settings.server_ipc is None or (images := state.images) is None:
             return state
         source = Source(images, self.context.classes, self.context.compute)
-        sizes = allocation.per_class(source.class_counts(), self.settings.server_ipc)
-        if not sizes:
-            return state
+        # These are nobody's examples, so a class with only a few of them is kept too.
+        sizes = dict.fromkeys(images.labels.unique().tolist(), self.settings.server_ipc)
         start, end = self.context.network(state.weights), self.context.network(state.weights)
         if OBJECTIVES.load(self.settings.objective).needs_trajectory:
             source.train(end, self.context.local_recipe(this.number), this.seed.at("expert"))

@@ -245,9 +245,10 @@ def test_kept_latents_continue(keep, tmp_path):
     assert torch.equal(first.state.images.images, second.state.images.images) == keep
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "feddg"}, {"objective": "mtt"}])
-def test_the_servers_own_set_stands_for_the_pool(options, tmp_path):
-    state = toy.rounds(toy.plan(space="p", ipc=5, server_ipc=2, rounds=2, **options), tmp_path)[-1].state
+@pytest.mark.parametrize("options", [{}, {"method": "feddg"}, {"objective": "mtt"}, {"ipc": 1}])
+def test_the_servers_own_set_stands_for_the_pool_however_small(options, tmp_path):
+    plan = toy.plan(space="p", server_ipc=2, rounds=2, **{"ipc": 5} | options)
+    state = toy.rounds(plan, tmp_path)[-1].state
     assert state.origins == list(state.latents) == [(2, SERVER)]
     assert state.images.labels.tolist() == [0, 0, 1, 1, 2, 2]
 
