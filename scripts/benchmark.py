@@ -98,7 +98,8 @@ def client_step(
     assert isinstance(plan.method, DistillingMethod)
     data, renderer = plan.training_data, plan.method.renderer()
     problem = plan.method.problem(dict.fromkeys(range(classes), ipc), None, Seed(0))
-    problem = replace(problem, source=Source(data, plan.context.classes, plan.context.compute))
+    source = Source(data, plan.context.classes, plan.context.compute)
+    problem = replace(problem, source=source)
     latents = random_latents(renderer, problem.image_labels, Seed(0))
     if contender != "textbook":
         return lambda: fit_latents(problem, renderer, latents)
@@ -106,8 +107,9 @@ def client_step(
     space = renderer.space
     assert isinstance(space, GeneratorSpace)
     w, f = latents["w"].requires_grad_(), latents["f"].permute(0, 3, 1, 2).contiguous().requires_grad_()
-    optimizer = torch.optim.SGD([{"params": [w], "lr": 1e-6}, {"params": [f]}], 1e-3, 0.5)
-    real = [data.batch(rows[:256])[0] for rows in problem.by_class.cells.members]
+    groups: list[dict[str, Any]] = [{"params": [w], "lr": 1e-6}, {"params": [f]}]
+    optimizer = torch.optim.SGD(groups, 1e-3, 0.5)
+    real = [data.batch(rows[:256])[0] for rows in source.classes(range(classes)).members]
 
     def step() -> None:
         seed = problem.seed.at("target", 0)  # the same augmentation family as ours draws
@@ -125,7 +127,7 @@ def one_round(options: dict[str, Any], contender: str, device: torch.device) -> 
             fedglad.distill(rounds=1, eval_mode="none", device=str(device), out=folder, **options | more)
 
     run(budget=10, iterations=1, local_epochs=0, nworkers=2)  # builds the kernels
-    return partial(run, budget=500)
+    return partial(run, budget=500, iterations=20)
 
 
 @dataclass(frozen=True)

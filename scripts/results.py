@@ -6,6 +6,7 @@ cores, start the script once for each, with different patterns.
 
 import json
 import statistics
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -17,7 +18,7 @@ import torch
 
 import fedglad
 from fedglad.config.names import METHODS
-from fedglad.runs.folder import RunFolder
+from fedglad.events import Event, Measurement
 
 BETAS = (0.5, 0.05)
 TUNED: dict[str, dict[str, Any]] = {
@@ -35,6 +36,10 @@ TUNED: dict[str, dict[str, Any]] = {
     | {"pool": "all", "budget": 1000, "server_epochs": 10, "lr_server": 0.01},
 }
 """What each baseline changes in its defaults, having done better with it on validation data."""
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "before-steps": {"iterations": 0},
+    "pixels": {"space": "p", "iterations": 120},  # a step on pixels costs about a third of one on latents
+}
 
 
 @dataclass(frozen=True)
@@ -53,13 +58,10 @@ class Experiment:
 def experiments() -> Iterator[Experiment]:
     for beta in BETAS:
         for method in METHODS.entries:
-            pool = "narrow" if (method, beta) == ("fedglad", 0.5) else "S"
+            pool = "none" if beta != 0.5 else "narrow" if method == "fedglad" else "S"
             options = {"method": method, "beta": beta, "eval_mode": pool} | TUNED.get(method, {})
             yield Experiment("sample", f"{method}-{beta}", options, seeds=3)
-    for name, change in {
-        "before-steps": {"iterations": 0},
-        "pixels": {"space": "p", "iterations": 120},
-    }.items():
+    for name, change in ABLATIONS.items():
         yield Experiment("ablation", name, {"eval_mode": "S", **change}, seeds=3)
     for beta in BETAS:
         for method in ("fedglad", "fedavg"):
@@ -75,17 +77,31 @@ def experiments() -> Iterator[Experiment]:
             yield Experiment("private", f"{data}-{epsilon}", options, data=data)
 
 
+def carry_out(folder: Path, options: dict[str, Any]) -> None:
+    """Also note the CPU time up to the last round, which other work on the machine does not lengthen."""
+    unbroken, times = not folder.exists(), [time.process_time()]
+
+    def watch(event: Event) -> None:
+        if isinstance(event, Measurement) and event.name == "round":
+            times.append(time.process_time())
+
+    fedglad.distill(**options, out=folder, resume=True, listener=watch)
+    if unbroken:
+        folder.with_name(f"{folder.name}.seconds").write_text(str(times[-1] - times[0]))
+
+
 def percent(fractions: Sequence[float]) -> str:
     spread = f" ± {100 * statistics.stdev(fractions):.1f}" if fractions[1:] else ""
     return f"{100 * statistics.mean(fractions):.1f}{spread}" if fractions else ""
 
 
 def read(folder: Path) -> dict[str, Any]:
-    """A run's summary, with the times and controls that a private run keeps apart."""
+    """A run's summary, with its time, and the controls that a private run keeps apart."""
     summary = json.loads((folder / "summary.json").read_text())
     if (controls := folder / "outside-guarantee/controls.json").exists():
         summary["evaluation"] = json.loads(controls.read_text())["evaluation"]
-    return summary | {"seconds": RunFolder(folder).read_seconds()}
+    timed = folder.with_name(f"{folder.name}.seconds")
+    return summary | {"seconds": float(timed.read_text()) if timed.exists() else None}
 
 
 def scores(runs: list[dict[str, Any]], network: str) -> list[str]:
@@ -99,6 +115,7 @@ def row(name: str, runs: list[dict[str, Any]]) -> list[str]:
     def mean(values: Iterator[float]) -> float:
         return statistics.mean(list(values))
 
+    times = [run["seconds"] for run in runs if run["seconds"]]
     network = next(iter(runs[0]["evaluation"]), None)
     return [
         name,
@@ -107,7 +124,7 @@ def row(name: str, runs: list[dict[str, Any]]) -> list[str]:
         f"{mean(run['synthetic_images'] for run in runs):.0f}",
         str(runs[0]["rounds"]),
         f"{mean(run['upload_bytes'] for run in runs) / 1e6:.1f}",
-        f"{mean(run['seconds']['rounds'] for run in runs):.0f}",
+        f"{statistics.mean(times):.0f}" if times else "",
         str(len(runs)),
     ]
 
@@ -131,7 +148,7 @@ def show_tables(out: Path) -> None:
         "Images",
         "Rounds",
         "Upload, MB",
-        "Time, s",
+        "CPU, s",
         "Runs",
     ]
     for title, table in tables.items():
@@ -153,8 +170,9 @@ def main(patterns: tuple[str, ...], out: Path, **paths: Path | None) -> None:
         for seed, folder in enumerate(experiment.folders(out)):
             if any(fnmatch(folder.name, pattern) for pattern in patterns or ["*"]):
                 click.echo(folder.name, err=True)
-                data_path = paths.get(experiment.data or "")
-                fedglad.distill(**experiment.options, data_path=data_path, seed=seed, out=folder, resume=True)
+                carry_out(
+                    folder, experiment.options | {"data_path": paths.get(experiment.data or ""), "seed": seed}
+                )
     show_tables(out)
 
 
