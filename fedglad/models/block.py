@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from fedglad.errors import InputError
 from fedglad.models.kernel.binding import Algorithm, NativeBlock, Pool, load_kernel
+from fedglad.models.sparse import sparse_pass
 
 _NORM_GROUPS = 4
 _MAX_DIRECT_INPUTS = 3
@@ -70,16 +71,19 @@ class ConvBlock(nn.Module):
 
     def _native(self, library: CDLL, x: Tensor, shortcut: Tensor | None) -> Tensor:
         conv, norm = self.conv, self.norm
-        algorithm = _choose_algorithm(conv)
+        # The kernel's own convolutions have no sparse backward pass, which covers the bias too.
+        sparse = sparse_pass() is not None
+        algorithm = Algorithm.GIVEN if sparse else _choose_algorithm(conv)
         weight: Tensor | None = conv.weight
+        early, late = (conv.bias, None) if sparse else (None, conv.bias)
         if algorithm is Algorithm.GIVEN:
             x = x.contiguous(memory_format=torch.channels_last)
-            x, weight = F.conv2d(x, conv.weight, None, conv.stride, conv.padding), None
+            x, weight = F.conv2d(x, conv.weight, early, conv.stride, conv.padding), None
         x, shortcut = x.float(), None if shortcut is None else shortcut.float()
         block = NativeBlock(library, algorithm, self.relu, self.pool, getattr(norm, "eps", 0.0))
         if isinstance(norm, nn.GroupNorm):
-            return block(x, weight, norm.weight, norm.bias, shortcut, idle_bias=conv.bias)
-        return block(x, weight, None, conv.bias, shortcut, idle_bias=None)
+            return block(x, weight, norm.weight, norm.bias, shortcut, idle_bias=late)
+        return block(x, weight, None, late, shortcut, idle_bias=None)
 
 
 def _choose_algorithm(conv: nn.Conv2d) -> Algorithm:

@@ -8,6 +8,7 @@ is asked only for the gradients at the layers' outputs, and a linear layer's are
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -22,6 +23,12 @@ from fedglad.privacy.tape import Tape
 Context = Callable[[], AbstractContextManager[object]]
 
 _PROBE_TOLERANCE = 0.02
+
+
+class Criterion(Protocol):
+    """A loss such as `F.cross_entropy`: the "mean" or "sum" over the examples of each one's own loss."""
+
+    def __call__(self, logits: Tensor, targets: Tensor, /, *, reduction: str) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -51,13 +58,19 @@ class Gradients:
 
 
 class ExampleGradients:
-    """Gradients of the cross-entropy under one network, which no other thread may use meanwhile.
+    """Gradients of a loss under one network, which no other thread may use meanwhile.
 
     The quick routes, fused and not, are first checked against autograd on random images. A network that fails
     both, having other layers or folding examples together, takes its examples one at a time.
     """
 
-    def __init__(self, network: Network, shape: Shape, autocast: Context = nullcontext) -> None:
+    def __init__(
+        self,
+        network: Network,
+        shape: Shape,
+        autocast: Context = nullcontext,
+        criterion: Criterion = F.cross_entropy,
+    ) -> None:
         check_layers(network)
         self.network = network
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
@@ -65,15 +78,16 @@ class ExampleGradients:
             layer for layer in network.modules() if any(p.requires_grad for p in layer.parameters(False))
         ]
         self._autocast: Context = nullcontext
+        self._criterion: Criterion = F.mse_loss  # the probe's, which has a gradient for any number of logits
         self.batched = self.fused = False
         if all(map(has_rule, self._layers)):
             self._probe(shape)
-        self._autocast = autocast
+        self._autocast, self._criterion = autocast, criterion
 
     def __call__(
         self, images: Tensor, targets: Tensor, draws: Generator | None = None, forward: Context = nullcontext
     ) -> Gradients:
-        """For one or more images. `draws` feeds dropout, and `forward` surrounds the forward pass."""
+        """For one or more images. `draws` feeds dropout, and `forward` surrounds each forward pass."""
         with torch.enable_grad():
             if self.batched:
                 return self._together(images.detach(), targets, draws, forward, self.fused)
@@ -84,7 +98,7 @@ class ExampleGradients:
     ) -> Tensor:
         with forward(), self._autocast():
             logits = self.network(images, fused=fused, generator=draws)
-            return F.cross_entropy(logits.float(), targets, reduction="sum")
+            return self._criterion(logits.float(), targets, reduction="sum")
 
     def _together(
         self, images: Tensor, targets: Tensor, draws: Generator | None, forward: Context, fused: bool
@@ -114,7 +128,7 @@ class ExampleGradients:
     def _probe(self, shape: Shape) -> None:
         """Choose the quickest route that is right for this network."""
         images = torch.randn(2, *shape, generator=Generator().manual_seed(0)).to(self.parameters[0])
-        probe = images, images.new_zeros(2, dtype=torch.int64), None, nullcontext
+        probe = images, images.new_ones(2, self.network.classifier.out_features), None, nullcontext
 
         def agrees(fused: bool) -> bool:
             try:

@@ -62,12 +62,16 @@ def has_rule(layer: nn.Module) -> bool:
     return type(layer) in GradSampleModule.GRAD_SAMPLERS
 
 
-def parts_of(layer: nn.Module, inputs: Tensor, backprops: Tensor) -> Iterator[tuple[Tensor, Part]]:
-    """Opacus's rule for the layer, unless there is a quicker one here."""
+def parts_of(
+    layer: nn.Module, inputs: Tensor, backprops: Tensor, channels: Tensor | None = None
+) -> Iterator[tuple[Tensor, Part]]:
+    """Opacus's rule for the layer, unless there is a quicker one here. Only `channels` get a gradient."""
     from opacus import GradSampleModule
 
     dtype = next(layer.parameters()).dtype
     inputs, backprops = inputs.to(dtype) if inputs.is_floating_point() else inputs, backprops.to(dtype)
+    if channels is not None:
+        backprops = torch.zeros_like(backprops).index_copy_(1, channels, backprops.index_select(1, channels))
     if isinstance(layer, nn.Linear) and inputs.ndim == 2:
         yield layer.weight, Outer(backprops, inputs)
         if layer.bias is not None:

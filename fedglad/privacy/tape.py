@@ -10,6 +10,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from fedglad.models.block import ConvBlock
 from fedglad.models.kernel.binding import Algorithm, keep_images_apart
+from fedglad.models.sparse import sparse_pass
 from fedglad.privacy.rules import Dense, Part, parts_of
 
 
@@ -18,7 +19,7 @@ class Tape:
 
     def __init__(self, network: nn.Module, layers: Sequence[nn.Module]) -> None:
         self._network, self._layers = network, layers
-        self._calls: list[tuple[nn.Module, Tensor, GradientEdge]] = []
+        self._calls: list[tuple[nn.Module, Tensor, Tensor | None, GradientEdge]] = []
         self._blocks: list[tuple[ConvBlock, dict[str, Tensor]]] = []
         self._operands: list[GradientEdge] = []
         self._hooks = ExitStack()
@@ -36,17 +37,22 @@ class Tape:
 
     def parts(self, loss: Tensor) -> Iterator[tuple[Tensor, Part]]:
         """Each parameter with its examples' gradients, once for every use of it."""
-        edges = [edge for _, _, edge in self._calls]
+        edges = [edge for *_, edge in self._calls]
         backprops = torch.autograd.grad(loss, edges + self._operands, allow_unused=True)
-        for (layer, inputs, _), backprop in zip(self._calls, backprops, strict=False):
+        for (layer, inputs, channels, _), backprop in zip(self._calls, backprops, strict=False):
             if backprop is not None:
-                yield from parts_of(layer, inputs, backprop)
+                yield from parts_of(layer, inputs, backprop, channels)
         for block, kept in self._blocks:
             yield from _native_parts(block, kept)
 
+    def _note_call(self, layer: nn.Module, inputs: Tensor, output: GradientEdge) -> None:
+        sparse, weight = sparse_pass(), getattr(layer, "weight", None)
+        channels = sparse.drawn.get(weight) if sparse and weight is not None else None
+        self._calls.append((layer, inputs.detach(), channels, output))
+
     def _note_layer(self, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         # An edge, unlike the output itself, is not moved on by a later in-place operation.
-        self._calls.append((layer, inputs[0].detach(), get_gradient_edge(output)))
+        self._note_call(layer, inputs[0], get_gradient_edge(output))
 
     def _note_block(self, block: ConvBlock, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         if (kept := keep_images_apart(output)) is None:
@@ -55,7 +61,7 @@ class Tape:
         node: Any = output.grad_fn
         operands = [GradientEdge(*edge) for edge in node.next_functions if edge[0] is not None]
         if node.block.algorithm is Algorithm.GIVEN:  # PyTorch convolved, without calling the layer
-            self._calls.append((block.conv, inputs[0].detach(), operands[0]))
+            self._note_call(block.conv, inputs[0], operands[0])
         else:
             self._operands.append(operands[-1])  # autograd runs only the nodes that lead to what it is asked
 

@@ -1,4 +1,4 @@
-"""Train a classifier by a recipe."""
+"""Train a network by a recipe."""
 
 import itertools
 import math
@@ -8,12 +8,15 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedglad.compute import Compute
+from fedglad.config.sparsity import DENSE, Sparsity
 from fedglad.errors import RunError
 from fedglad.meter import UNWATCHED, Meter
 from fedglad.models.network import Network
+from fedglad.models.sparse import Backward
+from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.sgd import DpSgd
 from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
@@ -27,6 +30,9 @@ Penalty = Callable[[Network, Tensor, Tensor], Tensor]
 A private training passes an empty batch: a term that saw the data would escape the clipping.
 """
 
+Loss = Callable[[Tensor, Tensor, torch.Generator], Tensor]
+"""A whole forward pass, for a network that is no classifier: from a batch's images, targets and draws."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -38,6 +44,7 @@ class Recipe:
     """`adam` decouples its weight decay, and takes `momentum` as β₁."""
     lr: float
     momentum: float = 0.0
+    beta2: float = 0.99
     weight_decay: float = 0.0
     warmup: float = 0.0
     """The fraction of the steps over which the rate rises from zero."""
@@ -47,6 +54,7 @@ class Recipe:
     """The decay, per step, of a moving average of the weights that replaces them at the end."""
     augmentation: str = "none"
     flip: bool = False
+    sparsity: Sparsity = DENSE
 
     def steps(self, examples: int) -> int:
         return self.epochs * math.ceil(examples / self.batch_size)
@@ -61,57 +69,76 @@ class Recipe:
 
 
 class Trainer:
-    """A network in training. The caller chooses each step's batch and rate."""
+    """A network in training. The caller chooses each step's batch, rate and kept fraction.
+
+    A classifier learns by `criterion` and `penalty`. Any other module needs a `loss`, which replaces both.
+    """
 
     def __init__(
         self,
-        network: Network,
+        network: nn.Module,
         examples: Examples,
         recipe: Recipe,
         compute: Compute,
         *,
+        criterion: Criterion = F.cross_entropy,
+        loss: Loss | None = None,
         penalty: Penalty | None = None,
         privacy: DpSgd | None = None,
         stopwatch: Stopwatch | None = None,
     ) -> None:
         self.network, self.examples, self.compute, self.penalty = network.train(), examples, compute, penalty
+        self.criterion, self.loss, self.sparsity = criterion, loss, recipe.sparsity
         self.parameters: list[Tensor] = list(network.parameters())
         self.optimizer = _optimizer(self.parameters, recipe)
         self.augmentation = Augmentation.parse(recipe.augmentation, flip=recipe.flip)
         self.stopwatch = stopwatch or Stopwatch()
         self._private = privacy and PrivateGradient(self, privacy)
 
-    def step(self, rows: Tensor, rate: float, draws: torch.Generator) -> Tensor | None:
+    def step(self, rows: Tensor, rate: float, draws: torch.Generator, keep: float = 1.0) -> Tensor | None:
         """Learn from these examples. It returns their loss, unless there are none or the loss is private."""
         loss = None
         if self._private:
-            self._private.accumulate(rows)
+            self._private.accumulate(rows, keep)
         elif len(rows):
-            loss = self._accumulate(rows, draws)
+            loss = self._accumulate(rows, draws, keep)
         self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.compute.stop_if_abandoned()
         return loss
 
+    def backward(self, keep: float, draws: torch.Generator) -> Backward:
+        """The recipe's kind of sparse backward pass, for one step."""
+        random = keep < 1 and self.sparsity.sparse_channels == "random"
+        seed = int(torch.randint(2**62, (), generator=draws)) if random else None
+        return Backward(keep, seed, self.sparsity.sparse_weights_only)
+
     def check_finite(self, rate_flag: str) -> None:
         """Call it seldom: a non-finite weight never recovers, and a check at each step would stall a GPU."""
         if not torch.stack([parameter.isfinite().all() for parameter in self.parameters]).all():
             raise RunError(f"Training diverged: the loss is no longer finite. Lower {rate_flag}.")
 
-    def _accumulate(self, rows: Tensor, draws: torch.Generator) -> Tensor:
+    def _accumulate(self, rows: Tensor, draws: torch.Generator, keep: float) -> Tensor:
         with self.stopwatch.phase("data"):
             images, targets = self.examples.batch(rows)
             images = self.augmentation(images, draws)
-        with self.stopwatch.phase("forward"):
-            with self.compute.autocast():
-                logits = self.network(images, fused=True, generator=draws).float()
-            loss = F.cross_entropy(logits, targets)
-            if self.penalty:
-                loss = loss + self.penalty(self.network, logits, targets)
+        with self.stopwatch.phase("forward"), self.backward(keep, draws).recording():
+            if self.loss:
+                with self.compute.autocast():
+                    loss = self.loss(images, targets, draws)
+            else:
+                loss = self._classify(images, targets, draws)
         with self.stopwatch.phase("backward"):
             loss.backward()
         return loss.detach()
+
+    def _classify(self, images: Tensor, targets: Tensor, draws: torch.Generator) -> Tensor:
+        assert isinstance(self.network, Network)
+        with self.compute.autocast():
+            logits = self.network(images, fused=True, generator=draws).float()
+        loss = self.criterion(logits, targets, reduction="mean")
+        return loss + self.penalty(self.network, logits, targets) if self.penalty else loss
 
 
 def train(
@@ -162,7 +189,7 @@ def shuffled_batches(count: int, batch_size: int, seed: Seed) -> Iterator[Tensor
 
 def _optimizer(parameters: list[Tensor], recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "adam":
-        betas = (recipe.momentum, 0.99)
+        betas = (recipe.momentum, recipe.beta2)
         return torch.optim.AdamW(parameters, recipe.lr, betas, weight_decay=recipe.weight_decay, fused=True)
     return torch.optim.SGD(
         parameters, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, fused=True

@@ -1,0 +1,155 @@
+"""Scheduled sparse backpropagation (ssProp, arXiv 2408.12561): the schedule, and its settings."""
+
+import math
+from copy import copy
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from fedglad.config.base import Settings, flag_name, option
+
+Schedule = Literal["constant", "linear", "cosine", "bar"]
+Channels = Literal["top", "random"]
+
+GROUP = "Sparse backpropagation"
+MIN_KEEP = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sparsity:
+    """Which of a convolution's output channels its backward pass keeps. Each field is a setting below."""
+
+    keep: float = 1.0
+    min_keep: float | None = None
+    schedule: Schedule = "constant"
+    interleave: bool = False
+    sparse_warmup: int = 0
+    sparse_period: int | None = None
+    sparse_channels: Channels = "top"
+    sparse_weights_only: bool = False
+
+    @property
+    def lowest(self) -> float:
+        """The fraction at which the schedule ends."""
+        if self.schedule == "constant":
+            return self.keep
+        return MIN_KEEP if self.min_keep is None else self.min_keep
+
+    @property
+    def dense(self) -> bool:
+        return self.lowest == 1
+
+    def kept(self, step: int, per_epoch: int, epochs: int) -> float:
+        """The fraction kept in a step, counted from 0, of a training of `epochs` × `per_epoch` steps.
+
+        The schedule starts where the warm-up ends. By epoch, it stays at its end if the training goes on.
+        """
+        step, epochs = step - self.sparse_warmup * per_epoch, epochs - self.sparse_warmup
+        epoch = step // per_epoch
+        if step < 0 or (self.interleave and epoch % 2 == 0):
+            return 1.0
+        if period := self.sparse_period:
+            place, length, middle = step if self.schedule == "cosine" else step % period, period, period // 2
+        elif epochs > 1:
+            place, length, middle = min(epoch, epochs - 1), epochs - 1, epochs // 2
+        else:
+            return self.keep
+        if self.schedule == "bar":
+            return self.keep if place < middle else self.lowest
+        height = 1 - place / length
+        if self.schedule == "cosine":
+            height = (1 + math.cos(math.pi * place / length)) / 2
+        return self.lowest + (self.keep - self.lowest) * height
+
+    def check_private(self) -> None:
+        if not self.dense and self.sparse_channels != "random":
+            raise ValueError(
+                "Under --epsilon, the top channels would let each example change the others' gradients, "
+                "which clipping does not bound. Add --sparse-channels random."
+            )
+
+
+DENSE = Sparsity()
+
+
+class SparsitySettings(Settings):
+    keep: float = option(
+        1.0, "The share of each convolution's channels that the backward pass keeps.", group=GROUP, gt=0, le=1
+    )
+    min_keep: float | None = option(
+        None, f"The share that a --schedule falls to.  [default: {MIN_KEEP}]", group=GROUP, gt=0, le=1
+    )
+    schedule: Schedule = option("constant", "How the share falls. bar drops it halfway.", group=GROUP)
+    interleave: bool = option(False, "Alternate dense and scheduled epochs, dense first.", group=GROUP)
+    sparse_warmup: int = option(0, "Dense epochs before the schedule starts.", group=GROUP, ge=0)
+    sparse_period: int | None = option(
+        None, "Run the schedule in this many steps, again and again.  [default: once]", group=GROUP, ge=2
+    )
+    sparse_channels: Channels = option(
+        "top", "Keep those with the largest gradient, or any. --epsilon needs random.", group=GROUP
+    )
+    sparse_weights_only: bool = option(False, "Keep the gradients of the inputs exact.", group=GROUP)
+
+    @property
+    def sparsity(self) -> Sparsity:
+        return _read(self, "")
+
+    @model_validator(mode="after")
+    def _check_sparsity(self) -> Self:
+        _check(self.sparsity, "")
+        return self
+
+
+def _for_discriminator(name: str) -> Any:
+    field = copy(SparsitySettings.model_fields[name])
+    field.description = f"As {flag_name(name)}, for the discriminator."
+    return field
+
+
+class DiscriminatorSparsitySettings(Settings):
+    d_keep: float = _for_discriminator("keep")
+    d_min_keep: float | None = _for_discriminator("min_keep")
+    d_schedule: Schedule = _for_discriminator("schedule")
+    d_interleave: bool = _for_discriminator("interleave")
+    d_sparse_warmup: int = _for_discriminator("sparse_warmup")
+    d_sparse_period: int | None = _for_discriminator("sparse_period")
+    d_sparse_channels: Channels = _for_discriminator("sparse_channels")
+    d_sparse_weights_only: bool = _for_discriminator("sparse_weights_only")
+
+    @property
+    def d_sparsity(self) -> Sparsity:
+        return _read(self, "d_")
+
+    @model_validator(mode="after")
+    def _check_d_sparsity(self) -> Self:
+        _check(self.d_sparsity, "d_")
+        return self
+
+
+def _read(settings: Settings, prefix: str) -> Sparsity:
+    return Sparsity(**{field.name: getattr(settings, prefix + field.name) for field in fields(Sparsity)})
+
+
+def _check(sparsity: Sparsity, prefix: str) -> None:
+    def flag(name: str) -> str:
+        return flag_name(prefix + name)
+
+    if sparsity.lowest > sparsity.keep:
+        raise ValueError(
+            f"The schedule falls from {flag('keep')}, {sparsity.keep:g}, to {flag('min_keep')}, "
+            f"{sparsity.lowest:g}. Give a {flag('min_keep')} below {sparsity.keep:g}."
+        )
+    if sparsity.schedule == "constant" and (
+        sparsity.sparse_period or sparsity.min_keep not in (None, sparsity.keep)
+    ):
+        raise ValueError(
+            f"{flag('sparse_period' if sparsity.sparse_period else 'min_keep')} does nothing for a constant "
+            f"share. Add {flag('schedule')} linear, cosine or bar, or leave it out."
+        )
+    for name in ("interleave", "sparse_warmup", "sparse_channels", "sparse_weights_only"):
+        if sparsity.dense and getattr(sparsity, name) != getattr(DENSE, name):
+            raise ValueError(
+                f"{flag(name)} does nothing while every channel is kept. Add {flag('keep')} {MIN_KEEP}, "
+                "for example, or leave it out."
+            )

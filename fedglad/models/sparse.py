@@ -1,0 +1,128 @@
+"""Makes the convolutions of any forward pass backpropagate through only some of their channels."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from fedglad.models.sliced import Geometry, SlicedConvolution
+
+_PLAIN = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
+_TRANSPOSED = ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation")
+_GENERAL = (*_PLAIN[:-1], "transposed", "output_padding", "groups")
+_ARGUMENTS: dict[Callable[..., Tensor], tuple[str, ...]] = {
+    **dict.fromkeys((F.conv1d, F.conv2d, F.conv3d), _PLAIN),
+    **dict.fromkeys((F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d), _TRANSPOSED),
+    torch.convolution: _GENERAL,
+}
+
+_open: ContextVar["SparsePass | None"] = ContextVar("sparse pass", default=None)
+
+
+@dataclass(frozen=True)
+class Backward:
+    """How one step backpropagates. `Backward()` is the ordinary, dense way."""
+
+    keep: float = 1.0
+    seed: int | None = None
+    """It draws the channels, alike in every pass. Without one, those with the largest gradient are kept."""
+    weights_only: bool = False
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Surrounds a forward pass, in this thread. Where several are open, the innermost holds."""
+        mode = SparsePass(self) if self.keep < 1 else None
+        token = _open.set(mode)
+        try:
+            if mode is None:
+                yield
+            else:
+                with mode:
+                    yield
+        finally:
+            _open.reset(token)
+
+    def count(self, channels: int) -> int:
+        return max(math.floor(self.keep * channels + 1e-9), 1)  # 0.29 × 100 is 28.999…
+
+
+def sparse_pass() -> "SparsePass | None":
+    """The one being recorded. Code that convolves without PyTorch must ask, and stand back."""
+    return _open.get()
+
+
+class SparsePass(TorchFunctionMode):
+    """Takes over each convolution whose filters are being trained. Fixed ones, such as blurs, stay exact."""
+
+    def __init__(self, backward: Backward) -> None:
+        super().__init__()
+        self._backward = backward
+        self._draws = None if backward.seed is None else Generator().manual_seed(backward.seed)
+        self.drawn: dict[Tensor, Tensor] = {}
+        """The random channels of each weight so far."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        names = _ARGUMENTS.get(func)
+        if names and torch.is_grad_enabled() and sparse_pass() is self:
+            given = {"transposed": names is _TRANSPOSED} | dict(zip(names, args, strict=False)) | kwargs
+            if given["weight"].requires_grad:
+                return self._convolve(**given)
+        return func(*args, **kwargs)
+
+    def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
+        if input.ndim == weight.ndim - 1:
+            return self._convolve(input[None], weight, bias, **options)[0]
+        input, geometry = _resolve(input, weight.shape[2:], **options)
+        channels = weight.shape[1] * geometry.groups if geometry.transposed else len(weight)
+        count = self._backward.count(channels)
+        if self._draws is not None and weight not in self.drawn:
+            chosen = torch.randperm(channels, generator=self._draws)[:count].sort().values
+            self.drawn[weight] = chosen.to(weight.device, non_blocking=True)
+        operands = [_autocast(operand) for operand in (input, weight, bias)]
+        return SlicedConvolution.apply(
+            *operands, geometry, self.drawn.get(weight, count), self._backward.weights_only
+        )
+
+
+def _resolve(
+    x: Tensor,
+    kernel: Sequence[int],
+    transposed: bool,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    output_padding: Any = 0,
+    groups: int = 1,
+) -> tuple[Tensor, Geometry]:
+    """A call's options as numbers for each axis. Uneven "same" padding is added to `x`, as PyTorch does."""
+
+    def per_axis(value: int | Sequence[int]) -> list[int]:
+        values = list(value) if isinstance(value, Sequence) else [value]
+        return values * len(kernel) if len(values) == 1 else values
+
+    dilation = per_axis(dilation)
+    if padding == "same":
+        totals = [spacing * (size - 1) for spacing, size in zip(dilation, kernel, strict=True)]
+        padding = [total // 2 for total in totals]
+        if any(total % 2 for total in totals):
+            x = F.pad(x, [side for total in reversed(totals) for side in (0, total % 2)])
+    padding = per_axis(0 if padding == "valid" else padding)
+    return x, Geometry(per_axis(stride), padding, dilation, transposed, per_axis(output_padding), groups)
+
+
+def _autocast(operand: Tensor | None) -> Tensor | None:
+    """Cast it here, where autograd sees it, so that the backward pass runs in the forward pass's type."""
+    if operand is None or operand.dtype == torch.float64:
+        return operand
+    device = operand.device.type
+    return operand.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else operand
