@@ -8,16 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fedglad.central.budget import WEIGHTS
 from fedglad.central.checkpoints import StepCheckpoints
-from fedglad.central.classification import MODEL
+from fedglad.central.classification import MODEL, starting_network
 from fedglad.central.continuation import check_data
 from fedglad.central.origins import data_of, given_source
-from fedglad.central.plan import WEIGHTS, make_plan, real_examples
+from fedglad.central.plan import make_plan, real_examples
 from fedglad.config.audit import AuditSettings
+from fedglad.config.classify import ClassifySettings
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
-from fedglad.config.train import KIND, TrainSettings
+from fedglad.config.train import KIND, task_of
 from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import partition
@@ -85,17 +87,22 @@ def _training(
     plugins: Iterable[str],
     listener: Listener,
 ) -> Subject:
+    if (task := task_of(summary)) != ClassifySettings.task_name:
+        raise InputError(
+            f"{folder.path} is a run of --task {task}, and an audit needs a classifier or a synthetic set. "
+            "Audit a set of its samples instead."
+        )
     if audit.round is not None or audit.client:
         raise InputError(f"{folder.path} is a training: it has no --round or --client. Use --checkpoints.")
     given = given_source(audit) | {"device": audit.device, "tensorboard": False}
-    plan = make_plan(TrainSettings.resolve(read_config(folder.config), given, plugins=plugins), listener)
+    plan = make_plan(ClassifySettings.resolve(read_config(folder.config), given, plugins=plugins), listener)
     check_data(folder, plan.fingerprint())
     checkpoints, privacy = StepCheckpoints(folder.checkpoints), summary["privacy"]
     history = History(
         unit="step",
         kept=checkpoints.steps(),
         weights=lambda step: checkpoints.load(step).parts[MODEL],
-        network=plan.network(ignore),
+        network=starting_network(plan, ignore),
         examples=plan.training,
         rows=plan.batches.members,
         batch_size=plan.settings.batch_size,

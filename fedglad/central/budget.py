@@ -9,11 +9,14 @@ from typing import Any
 
 import platformdirs
 
-from fedglad.central.plan import WEIGHTS, TrainingPlan
+from fedglad.central.plan import TrainingPlan
+from fedglad.config.classify import ClassifySettings
 from fedglad.errors import InputError
 from fedglad.privacy.ledger import Account, Ceiling, Ledger
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs.folder import RunFolder
+
+WEIGHTS = "weights"
 
 _BLOCK = re.compile(r"block-\d+-of-(\d+)-in-(\d+)\.json")
 
@@ -26,7 +29,7 @@ class Budget:
     blocks: Mapping[int, Account]
 
     @staticmethod
-    def declare(plan: TrainingPlan, mechanism: Mechanism) -> "Budget":
+    def declare(plan: TrainingPlan[ClassifySettings], mechanism: Mechanism) -> "Budget":
         """Enter a new run in its blocks' ledgers, unless one of them could not pay for it."""
         run, ledgers = secrets.token_hex(8), _block_ledgers(plan).items()
         return Budget(
@@ -34,7 +37,7 @@ class Budget:
         )
 
     @staticmethod
-    def reopen(plan: TrainingPlan, folder: RunFolder) -> "Budget":
+    def reopen(plan: TrainingPlan[ClassifySettings], folder: RunFolder) -> "Budget":
         ledger = _own_ledger(folder)
         own = ledger.account(next(reversed(ledger.history()), ""))
         blocks = {block: one.account(own.run) for block, one in _block_ledgers(plan).items()}
@@ -82,7 +85,7 @@ def _own_ledger(folder: RunFolder) -> Ledger:
     return Ledger(folder.ledgers / "run.json")
 
 
-def _block_ledgers(plan: TrainingPlan) -> dict[int, Ledger]:
+def _block_ledgers(plan: TrainingPlan[ClassifySettings]) -> dict[int, Ledger]:
     settings = plan.settings
     if not (settings.blocks or settings.ledgers or settings.ceiling):
         return {}

@@ -1,31 +1,50 @@
 """The task of classifying: what one step is, what is measured, and what a checkpoint holds."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch.nn.functional as F
-from torch import Tensor
 
 from fedglad.central.plan import TrainingPlan
-from fedglad.events import Listener
+from fedglad.central.private import PrivateTraining
+from fedglad.central.state import RunningMeans, optimizer_state, restore_optimizer, save_weights
+from fedglad.central.task import Task
+from fedglad.config.classify import ClassifySettings
+from fedglad.events import Listener, Notice
 from fedglad.federation.messages import Record
-from fedglad.privacy.mechanism import Mechanism
-from fedglad.privacy.sgd import DpSgd
+from fedglad.models.build import build_model
+from fedglad.models.network import Network
+from fedglad.privacy.layers import repair
+from fedglad.runs.folder import RunFolder
 from fedglad.seeds import Seed
+from fedglad.training.augmentation import Augmentation
 from fedglad.training.inference import predict
-from fedglad.training.stopwatch import Stopwatch
 from fedglad.training.trainer import Recipe, Trainer
 
 MILESTONE_DECAY = 0.1
 MODEL = "model"
 
 
-class Classification:
-    def __init__(
-        self, plan: TrainingPlan, mechanism: Mechanism | None, stopwatch: Stopwatch, listener: Listener
-    ) -> None:
-        self._plan, settings = plan, plan.settings
+def starting_network(plan: TrainingPlan[ClassifySettings], listener: Listener) -> Network:
+    settings, draws = plan.settings, Seed(plan.settings.seed).at("weights").generator()
+    network = build_model(settings.model_spec(plan.shape[1]), plan.shape, len(plan.dataset.classes), draws)
+    if settings.epsilon is not None and (replaced := repair(network)):
+        listener(Notice(f"Replaced {replaced} batch norms with group norms: DP cannot mix examples."))
+    return network.to(plan.compute.device)
+
+
+class Classification(Task[ClassifySettings]):
+    file = "model.safetensors"
+
+    def __init__(self, plan: TrainingPlan[ClassifySettings], listener: Listener) -> None:
+        super().__init__(plan, listener)
+        settings = plan.settings
+        Augmentation.parse(settings.dsa_strategy, flip=True)  # refused before any ledger is touched
+        plan.check_sparsity(settings.sparsity)
+        self.label = settings.model_spec(plan.shape[1]).label
+        self.network = starting_network(plan, listener)
         self._recipe = Recipe(
-            epochs=settings.epochs,
+            epochs=plan.epochs,
             batch_size=settings.batch_size,
             optimizer=settings.optimizer,
             lr=settings.lr,
@@ -34,78 +53,73 @@ class Classification:
             cosine=settings.anneal,
             augmentation=settings.dsa_strategy,
             flip=plan.dataset.flip,
+            sparsity=settings.sparsity,
         )
-        self._privacy = None
-        if mechanism:
-            self._privacy = DpSgd(
-                mechanism,
-                len(plan.batches.rows),
-                settings.max_grad_norm,
-                settings.max_physical_batch_size,
-                reduction=settings.reduction,
-            )
-        self.network = plan.network(listener)
+        self._private = PrivateTraining(plan, self.network, settings.epsilon) if settings.epsilon else None
         self._trainer = Trainer(
             self.network,
             plan.training,
             self._recipe,
             plan.compute,
-            privacy=self._privacy,
-            stopwatch=stopwatch,
+            privacy=self._private.sgd if self._private else None,
+            stopwatch=self.stopwatch,
         )
-        self._loss_sum: Tensor | float = 0.0
-        self._loss_count = 0
+        self._means = RunningMeans()
 
-    def rate(self, step: int) -> float:
-        epoch = step // self._plan.batches.per_epoch
-        passed = sum(milestone <= epoch for milestone in self._plan.settings.milestones)
-        return self._recipe.rate(step, self._plan.steps) * MILESTONE_DECAY**passed
+    def enter(self, folder: RunFolder) -> None:
+        if self._private:
+            self._private.enter(folder)
+
+    def continue_from(self, step: int) -> int:
+        return self._private.continue_from(step) if self._private else step
+
+    def notices(self) -> Iterable[str]:
+        return self._private.notices() if self._private else ()
 
     def step(self, step: int) -> None:
-        batches, settings = self._plan.batches, self._plan.settings
-        if self._privacy and not settings.seeded_batches:
-            rows = batches.rows[self._privacy.secret.lot(len(batches.rows), self._privacy.mechanism.rate)]
-        else:
-            rows = batches.at(step)
-        loss = self._trainer.step(rows, self.rate(step), Seed(settings.seed).at("draws", step).generator())
+        rows = self._private.paid_lot(step) if self._private else self.plan.batches.at(step)
+        keep = self.plan.kept(self._recipe.sparsity, step)
+        loss = self._trainer.step(rows, self._rate(step), self.seed.at("draws", step).generator(), keep)
+        self._means.add(keep=keep)
         if loss is not None:
-            self._loss_sum, self._loss_count = self._loss_sum + loss, self._loss_count + 1
+            self._means.add(loss=loss)
 
-    def measure(self) -> dict[str, Any]:
-        """The mean training loss since the last call, unless it is private, and the held-out figures."""
+    def measure(self, steps_done: int) -> dict[str, Any]:
+        """Means over the steps since the last call, but no private loss, and the held-out figures."""
         self._trainer.check_finite("--lr")
-        figures: dict[str, Any] = {
-            "loss": float(self._loss_sum / self._loss_count) if self._loss_count else None
-        }
-        self._loss_sum, self._loss_count = 0.0, 0
-        for name, examples in self._plan.held_out.items():
-            logits, labels = predict(
-                self.network, examples, self._plan.settings.batch_test, self._plan.compute
-            )
+        figures: dict[str, Any] = {"lr": self._rate(steps_done - 1), "loss": None, "keep": None}
+        figures |= self._means.take()
+        for name, examples in self.plan.held_out.items():
+            logits, labels = predict(self.network, examples, self.settings.batch_test, self.plan.compute)
             loss = F.cross_entropy(logits, labels)
             figures[name] = {
                 "accuracy": int((logits.argmax(1) == labels).sum()) / len(labels),
                 "loss": float(loss) if loss.isfinite() else None,
             }
         self.network.train()
-        return figures
+        return figures | {"epsilon": self._private.epsilon() if self._private else None}
 
     def state(self) -> Record:
         self._trainer.check_finite("--lr")
-        moments = {
-            f"optimizer/{index}": {name: x for name, x in tensors.items() if isinstance(x, Tensor)}
-            for index, tensors in self._trainer.optimizer.state_dict()["state"].items()
-        }
-        values = {"loss": [float(self._loss_sum), self._loss_count]}
-        return Record({MODEL: self.network.state_dict()} | moments, values)
+        record = Record({MODEL: self.network.state_dict()}) | optimizer_state(self._trainer.optimizer)
+        return record | self._means.state() | (self._private.state() if self._private else Record())
 
     def restore(self, record: Record) -> None:
         self.network.load_state_dict(record.parts[MODEL])
-        moments = {
-            int(part.removeprefix("optimizer/")): {name: x.clone() for name, x in tensors.items()}
-            for part, tensors in record.parts.items()
-            if part != MODEL
+        restore_optimizer(self._trainer.optimizer, record)
+        self._means.restore(record)
+        if self._private:
+            self._private.restore(record)
+
+    def finish(self, folder: RunFolder, figures: dict[str, Any]) -> dict[str, Any]:
+        save_weights(self.network, folder.path / self.file, {"model": self.label})
+        return {
+            "accuracy": figures["test"]["accuracy"],
+            "validation_accuracy": figures.get("validation", {}).get("accuracy"),
+            "privacy": self._private.describe() if self._private else None,
         }
-        optimizer = self._trainer.optimizer
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
-        self._loss_sum, self._loss_count = record.values["loss"]
+
+    def _rate(self, step: int) -> float:
+        epoch = step // self.plan.batches.per_epoch
+        passed = sum(milestone <= epoch for milestone in self.settings.milestones)
+        return self._recipe.rate(step, self.plan.steps) * MILESTONE_DECAY**passed

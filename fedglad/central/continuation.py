@@ -5,33 +5,27 @@ from typing import Any
 
 from fedglad.config.base import flag_name
 from fedglad.config.files import read_config
-from fedglad.config.train import TrainSettings
+from fedglad.config.train import LENGTHS, TrainSettings
 from fedglad.errors import InputError
 from fedglad.files import read_json, write_json
 from fedglad.runs.folder import RunFolder
 
 FORMAT = 1
-FREE = {
-    "device",
-    "max_physical_batch_size",
-    "batch_test",
-    "checkpoint_every",
-    "force_save",
-    "logdir",
-    "tensorboard",
-}
-PLACES = {"data_path", "groups", "synthetic", "ledgers"}
-"""Files may move: a fingerprint, or the ledger itself, tells whether they are the same."""
 
 
 def check_settings(folder: RunFolder, settings: TrainSettings) -> None:
     now = settings.model_dump(mode="json")
-    defaults = TrainSettings.model_construct().model_dump(mode="json")  # for unset or newer settings
-    then = defaults | TrainSettings.respell(read_config(folder.config))
+    defaults = settings.model_construct().model_dump(mode="json")  # for unset or newer settings
+    then = (
+        defaults
+        | dict.fromkeys(LENGTHS)
+        | {"task": settings.task}
+        | settings.respell(read_config(folder.config))
+    )
     changes = [
         f"{flag_name(name)} was {_shown(then[name])}, not {_shown(now[name])}"
         for name in now
-        if name not in FREE | PLACES and then[name] != now[name]
+        if name not in settings.free and then[name] != now[name]
     ]
     if changes:
         raise InputError(

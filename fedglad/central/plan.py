@@ -2,43 +2,40 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 
 from fedglad.central.origins import data_of
 from fedglad.central.selection import FIXED, Batches, check_points, choose_rows, some_of
 from fedglad.compute import Compute
+from fedglad.config.sparsity import Sparsity
 from fedglad.config.train import TrainSettings
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_dataset
 from fedglad.distillation.spaces import Canvas
 from fedglad.errors import InputError
-from fedglad.events import Listener, Notice, ignore
+from fedglad.events import Listener, Notice
 from fedglad.experiment.hardware import choose_device
 from fedglad.experiment.identity import split_digest
 from fedglad.experiment.plan import examples
-from fedglad.models.build import build_model
-from fedglad.models.network import Network, Shape
-from fedglad.privacy.accounting import Demand, calibrate
-from fedglad.privacy.data import check_whole, check_window
-from fedglad.privacy.layers import check_apart, repair
-from fedglad.privacy.mechanism import Mechanism
+from fedglad.models.network import Shape
+from fedglad.runs.folder import RunFolder
 from fedglad.runs.manifest import digest
 from fedglad.runs.reading import is_synthetic, read_synthetic
 from fedglad.runs.sets import as_tensors
 from fedglad.runs.stored import StoredSet
 from fedglad.seeds import Seed
-from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Examples, Normalisation, RealExamples
 
-WEIGHTS = "weights"
 MOST_EVALUATIONS = 20
+
+TaskSettings = TypeVar("TaskSettings", bound=TrainSettings)
 
 
 @dataclass(frozen=True)
-class TrainingPlan:
-    settings: TrainSettings
+class TrainingPlan(Generic[TaskSettings]):
+    settings: TaskSettings
     compute: Compute
     dataset: Dataset
     synthetic: StoredSet | None
@@ -47,6 +44,8 @@ class TrainingPlan:
     batches: Batches
     held_out: dict[str, RealExamples]
     """Under "test" and, if there is such data, "validation"."""
+    earlier: RunFolder | None
+    """The run's folder, if it is being resumed."""
 
     @property
     def shape(self) -> Shape:
@@ -54,34 +53,44 @@ class TrainingPlan:
         return channels, height, width
 
     @property
-    def label(self) -> str:
-        return self.settings.model_spec(self.shape[1]).label
+    def steps(self) -> int:
+        return self.settings.steps or (self.settings.epochs or 0) * self.batches.per_epoch
 
     @property
-    def steps(self) -> int:
-        return self.settings.epochs * self.batches.per_epoch
+    def epochs(self) -> int:
+        """With --steps, the last may be cut short."""
+        return math.ceil(self.steps / self.batches.per_epoch)
 
     @property
     def evaluate_every(self) -> int:
         """In steps."""
-        return math.ceil(self.settings.epochs / MOST_EVALUATIONS) * self.batches.per_epoch
+        unit = self.batches.per_epoch if self.settings.epochs else 1
+        return self.settings.evaluate_every or math.ceil(self.steps / unit / MOST_EVALUATIONS) * unit
 
-    def network(self, listener: Listener) -> Network:
-        """At its starting weights."""
-        settings, draws = self.settings, Seed(self.settings.seed).at("weights").generator()
-        network = build_model(
-            settings.model_spec(self.shape[1]), self.shape, len(self.dataset.classes), draws
-        )
-        if settings.epsilon is not None and (replaced := repair(network)):
-            listener(Notice(f"Replaced {replaced} batch norms with group norms: DP cannot mix examples."))
-        return network.to(self.compute.device)
+    def kept(self, sparsity: Sparsity, step: int) -> float:
+        return sparsity.kept(step, self.batches.per_epoch, self.epochs)
 
-    def mechanism(self) -> Mechanism | None:
-        """The noise that spends the whole budget in all the steps."""
-        if self.settings.epsilon is None:
-            return None
-        demand = Demand(self.batches.rate, self.steps)
-        return calibrate({WEIGHTS: demand}, self.settings.epsilon, self.settings.delta)[WEIGHTS]
+    def check_sparsity(self, sparsity: Sparsity) -> None:
+        """Refuse a schedule that the run is too short to reach."""
+        if not sparsity.dense and all(self.kept(sparsity, step) == 1 for step in range(self.steps)):
+            raise InputError(
+                f"No step of this run would be sparse: it has {self.steps:,}, and an epoch has "
+                f"{self.batches.per_epoch:,}. Train for longer, or let the schedule start sooner."
+            )
+
+    def describe_data(self) -> dict[str, Any]:
+        dataset = self.dataset
+        return {
+            "name": dataset.name,
+            "classes": list(dataset.classes),
+            "multi_label": dataset.multi_label,
+            "shape": list(self.shape),
+            "mean": list(dataset.mean),
+            "std": list(dataset.std),
+            "preprocessing": dataset.preprocessing,
+            "examples": len(self.batches.members),
+            "test_images": len(self.held_out["test"]),
+        }
 
     def fingerprint(self) -> str:
         """Of the data that is trained on. It lies outside the guarantee."""
@@ -90,14 +99,12 @@ class TrainingPlan:
         )
 
 
-def make_plan(settings: TrainSettings, listener: Listener) -> TrainingPlan:
-    Augmentation.parse(settings.dsa_strategy, flip=True)
+def make_plan(
+    settings: TaskSettings, listener: Listener, earlier: RunFolder | None = None
+) -> TrainingPlan[TaskSettings]:
     device = choose_device(settings.device)
     settings, synthetic = _with_synthetic(settings.model_copy(update={"device": str(device)}), listener)
     dataset = load_dataset(settings.undivided(), listener)
-    if settings.epsilon is not None:
-        check_whole(dataset)
-        check_window(dataset, settings.window)
     training = (
         synthetic.for_dataset(dataset, device, listener)
         if synthetic
@@ -105,9 +112,8 @@ def make_plan(settings: TrainSettings, listener: Listener) -> TrainingPlan:
     )
 
     rows = choose_rows(len(training), settings)
-    removed = check_points(settings.remove_points, rows, "--remove-points")
-    poisson = settings.batches == "poisson" or (settings.batches == "auto" and settings.epsilon is not None)
-    batches = Batches(rows, settings.batch_size, poisson, Seed(settings.seed).at("batches"), removed)
+    removed = check_points(settings.removed_rows, rows, "--remove-points")
+    batches = Batches(rows, settings.batch_size, settings.poisson, Seed(settings.seed).at("batches"), removed)
     if len(removed) == len(rows):
         raise InputError("--remove-points leaves nothing to train on. Remove fewer.")
 
@@ -115,14 +121,8 @@ def make_plan(settings: TrainSettings, listener: Listener) -> TrainingPlan:
     held_out = {"test": test.subset(some_of(len(test), settings.test_size or len(test), FIXED.at("test")))}
     if dataset.validation:
         held_out = {"validation": real_examples(dataset, dataset.validation, device)} | held_out
-    plan = TrainingPlan(
-        settings, Compute(device, settings.precision), dataset, synthetic, training, batches, held_out
-    )
-    with torch.device("meta"):  # a model that cannot take these images is refused now
-        build_model(settings.model_spec(plan.shape[1]), plan.shape, len(dataset.classes), Seed(0).generator())
-    if settings.epsilon is not None:
-        check_apart(plan.network(ignore), plan.shape)
-    return plan
+    compute = Compute(device, settings.precision)
+    return TrainingPlan(settings, compute, dataset, synthetic, training, batches, held_out, earlier)
 
 
 def real_examples(dataset: Dataset, split: Split, device: torch.device) -> RealExamples:
@@ -131,7 +131,7 @@ def real_examples(dataset: Dataset, split: Split, device: torch.device) -> RealE
     return examples(split, canvas, device)
 
 
-def _with_synthetic(settings: TrainSettings, listener: Listener) -> tuple[TrainSettings, StoredSet | None]:
+def _with_synthetic(settings: TaskSettings, listener: Listener) -> tuple[TaskSettings, StoredSet | None]:
     """The set to train on, if any, and settings that name the real data to test on."""
     update: dict[str, Any] = {}
     path = settings.synthetic
@@ -142,10 +142,5 @@ def _with_synthetic(settings: TrainSettings, listener: Listener) -> tuple[TrainS
         listener(Notice(f"{path} is a synthetic set, so it is taken as --synthetic."))
     if path is None:
         return settings, None
-    if settings.epsilon is not None:
-        raise InputError(
-            "--epsilon would protect the synthetic images, and not the real ones behind them. "
-            "Leave it out: a set from `fedglad distill --epsilon` passes its guarantee on."
-        )
     stored, settings = read_synthetic(path), settings.model_copy(update=update)
     return data_of(stored, settings), stored

@@ -1,40 +1,92 @@
-"""`fedglad train`."""
+"""`fedglad train`: a command for each task, made from that task's settings."""
 
+import inspect
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
 
 from fedglad.cli.console import Console
 from fedglad.cli.options import GroupedCommand, settings_options
-from fedglad.config.train import PRESETS, TrainSettings, preset_values
-from fedglad.evaluation.tables import at_most
+from fedglad.cli.training_wording import figures_line, results
+from fedglad.config.files import read_config
+from fedglad.config.train import DEFAULT_TASK, KIND, TASKS, TrainSettings, resumed_values, task_of
 from fedglad.events import Event, Measurement, Notice
 
+ADVICE = "Settings resolve as defaults < --preset < --config < flags. Ctrl-C stops at a checkpoint."
 
-@click.command(cls=GroupedCommand)
-@click.option("--preset", metavar="NAME", help=f"Start from one of: {', '.join(PRESETS)}.")
-@settings_options(TrainSettings, preset_values)
-def train(settings: TrainSettings) -> None:
-    """Train one classifier on real data or a synthetic set, with or without differential privacy.
 
-    Settings resolve as defaults < --preset < --config < flags. Ctrl-C stops at a checkpoint.
-    """
-    from fedglad.central.run import MODEL_FILE, run_training
+class TaskCommand(GroupedCommand):
+    settings_class: type[TrainSettings]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            self.settings_class.refuse_foreign(error.option_name)
+            raise
+
+
+class _AnyTaskCommand(TaskCommand):
+    """The default task's command, which hands over to that of the task that the words ask for."""
+
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
+    ) -> click.Context:
+        return task_command(_task_asked(args)).make_context(info_name, args, parent, **extra)
+
+
+def task_command(task: str, words: str = KIND, cls: type[TaskCommand] = TaskCommand) -> TaskCommand:
+    """The command that trains one task. `words` are what the user types to reach it."""
+    settings_class: type[TrainSettings] = TASKS.load(task)
+    presets = settings_class.presets
+
+    @settings_options(settings_class, settings_class.preset_values if presets else None)
+    def train(settings: TrainSettings) -> None:
+        _train(settings, words)
+
+    if presets:
+        click.option("--preset", metavar="NAME", help=f"Start from one of: {', '.join(presets)}.")(train)
+    advice = ADVICE if presets else ADVICE.replace(" < --preset", "")
+    command = click.command(cls=cls, help=f"{inspect.getdoc(settings_class)}\n\n{advice}")(train)
+    command.settings_class = settings_class
+    for parameter in command.params:
+        if isinstance(parameter, click.Option) and parameter.name == "task":
+            parameter.hidden = words != KIND
+    return command
+
+
+train = task_command(DEFAULT_TASK, cls=_AnyTaskCommand)
+train.short_help = "Train a classifier, a GAN or a diffusion model on one dataset."
+
+
+def _task_asked(args: list[str]) -> str:
+    """By --task, or else by --config, or else by the run that is resumed."""
+    options: list[click.Parameter] = [click.Option([name]) for name in ("--task", "--config", "--out")]
+    reader = click.Command(None, params=[*options, click.Option(["--resume"], is_flag=True)])
+    given = reader.make_context(None, [*args], resilient_parsing=True, ignore_unknown_options=True).params
+    task, config, out = (x if isinstance(x := given[key], str) else None for key in ("task", "config", "out"))
+    resumed = resumed_values(Path(out)) if out and given["resume"] is True else {}
+    return TASKS.canonical(task or task_of(read_config(Path(config)) if config else {}, task_of(resumed)))
+
+
+def _train(settings: TrainSettings, words: str) -> None:
+    from fedglad.central.run import run_training
     from fedglad.experiment.hardware import explaining_memory
 
-    batch = "--batch-size" if settings.epsilon is None else "--max-physical-batch-size"
-    with Console() as console, explaining_memory(f"Lower {batch}, or --batch-test."), _stopping() as stop:
+    with Console() as console, explaining_memory(settings.memory_advice), _stopping() as stop:
 
         def listener(event: Event) -> None:
-            console(Notice(_epoch_line(event.values)) if isinstance(event, Measurement) else event)
+            if isinstance(event, Measurement) and event.name == "epoch":
+                event = Notice(figures_line(event.values, by_step=settings.epochs is None))
+            console(event)
 
-        trained = run_training(settings, listener, stop)
-    click.echo("\n".join(_results(trained.summary)))
-    click.echo(f"Wrote {trained.folder / MODEL_FILE} and summary.json")
+        trained = run_training(settings, listener, stop, words)
+    click.echo("\n".join(results(trained.summary, trained.folder)))
 
 
 @contextmanager
@@ -58,26 +110,3 @@ def _stopping() -> Iterator[threading.Event]:
         yield stop
     finally:
         restore()
-
-
-def _epoch_line(values: dict[str, Any]) -> str:
-    figures = [f"loss {values['loss']:.3f}"] if values["loss"] is not None else []
-    figures += [f"{name} {values[name]['accuracy']:.1%}" for name in ("validation", "test") if name in values]
-    figures += [f"ε {at_most(values['epsilon'])}"] if values["epsilon"] is not None else []
-    return f"Epoch {values['epoch']}: {', '.join(figures)}"
-
-
-def _results(summary: dict[str, Any]) -> Iterator[str]:
-    yield f"Accuracy  {summary['accuracy']:.2%} on {summary['data']['test_images']:,} test images"
-    yield "Seconds   " + ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in summary["seconds"].items())
-    privacy, inherited = summary["privacy"], (summary["synthetic_set"] or {}).get("privacy")
-    if inherited:
-        yield f"Privacy   that of the set: ε = {at_most(inherited['epsilon'])} at δ = {inherited['delta']:g}"
-    elif privacy is None:
-        yield "Privacy   none: without --epsilon, the weights can reveal training examples"
-    elif not privacy["guarantee"]:
-        yield f"Privacy   NO guarantee: {privacy['no_guarantee_because']}"
-    else:
-        yield f"Privacy   ε = {at_most(privacy['epsilon'])} at δ = {privacy['delta']:g}"
-        for block in privacy["blocks"]:
-            yield f"Block {block['block']:<3} ε = {at_most(block['epsilon'])}, all jobs in {block['ledger']}"

@@ -131,13 +131,18 @@ class Settings(BaseModel):
         return merged
 
     @classmethod
-    def respell(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
-        """The values that are given, under their settings' own names."""
-        names = {
+    def spellings(cls) -> dict[str, str]:
+        """From each name and alias, in lower case, to its setting."""
+        return {
             spelling.lower(): name
             for name, field in cls.model_fields.items()
             for spelling in (name, *Flag.of(field).aliases)
         }
+
+    @classmethod
+    def respell(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that are given, under their settings' own names."""
+        names = cls.spellings()
         given: dict[str, Any] = {}
         for key, value in layer.items():
             name = names.get(plain_key(key))

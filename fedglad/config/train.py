@@ -1,61 +1,44 @@
-"""Every setting of `fedglad train`, its presets, and the combinations that are refused."""
+"""The tasks of `fedglad train`, and the settings that they share."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import NonNegativeInt, field_validator, model_validator
 
-from fedglad.config.base import Rivals, option, plugin_options
+from fedglad.config.base import Rivals, option, plain_key
 from fedglad.config.compute import DeviceSettings
 from fedglad.config.data import SourceSettings, absolute
-from fedglad.config.federation import FederationSettings
 from fedglad.config.files import read_config
-from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON, PrivacySettings
 from fedglad.config.tensorboard import TensorBoardSettings
 from fedglad.errors import InputError, suggestion
-from fedglad.models.names import MODELS, ModelSpec
+from fedglad.registry import Registry
 
 KIND = "fedglad train"
+DEFAULT_TASK = "classify"
+LENGTHS = ("epochs", "steps")
 
-ADAM_DEFAULTS: dict[str, Any] = {"lr": 1e-3}
-PRIVATE_DEFAULTS: dict[str, Any] = {"batch_size": 512, "lr": 0.6, "weight_decay": 0.0}
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "dp-emnist": {
-        "dataset": "EMNIST",
-        "blocks": 5,
-        "test_size": 2000,
-        "model": "CNN",
-        "optimizer": "adam",
-        "lr": 1e-3,
-        "anneal": False,
-        "batch_size": 1024,
-        "epochs": 5,
-        "epsilon": 3.0,
-        "delta": 1e-8,
-        "max_grad_norm": 1.2,
+TASKS = Registry(
+    "task",
+    {
+        "classify": "fedglad.config.classify:ClassifySettings",
     },
-    "dp-svhn": {
-        "dataset": "SVHN",
-        "model": "ResNet20",
-        "optimizer": "sgd",
-        "lr": 0.01,
-        "anneal": False,
-        "batch_size": 128,
-        "epochs": 10,
-        "epsilon": 1.0,
-        "delta": 1e-5,
-        "max_grad_norm": 1.0,
-    },
-}
+)
+"""Each task's settings, which name the code that carries it out."""
 
 
-def preset_values(name: str) -> dict[str, Any]:
-    if (values := PRESETS.get(name.strip().lower().replace("_", "-"))) is None:
-        choices = f"{suggestion(name, PRESETS)} Choose from: {', '.join(PRESETS)}."
-        raise InputError(f"`fedglad train` has no preset called {name!r}.{choices}")
+def task_of(values: Mapping[str, Any], default: str = DEFAULT_TASK) -> str:
+    """The task that a settings file or a summary names."""
+    named = (value for key, value in values.items() if plain_key(key) == "task")
+    return TASKS.canonical(str(next(named, default)))
+
+
+def resumed_values(out: Path) -> dict[str, Any]:
+    """The settings of the training in this folder, if it has begun."""
+    stored = out / "config.toml"
+    values = read_config(stored) if stored.is_file() else {}
+    if "rounds" in values:
+        raise InputError(f"{out} is a distillation. Resume it with `fedglad distill`.")
     return values
 
 
@@ -96,74 +79,32 @@ class TrainingDataSettings(SourceSettings):
         return sorted(self.use_blocks or range(self.blocks or 1))
 
 
-class TrainSettings(TensorBoardSettings, DeviceSettings, PrivacySettings, TrainingDataSettings):
-    rivals: ClassVar[Rivals] = (("anneal", "milestones"),)
+class TrainSettings(TensorBoardSettings, DeviceSettings, TrainingDataSettings):
+    """A task derives from this class, and declares again any setting whose default it changes."""
 
-    model: str = option(
-        "ConvNet", f"One of {', '.join(MODELS.entries)}, or a torchvision classifier.", group="Model"
-    )
-    width: int | None = option(
-        None, "Its width.  [default: 32 for ConvNet, else as published]", group="Model"
-    )
-    depth: int | None = option(None, "Its depth.  [default: 3 for ConvNet at 32 px]", group="Model")
-    norm: Literal["auto", "instance", "batch", "layer", "group", "none"] = option(
-        "auto", "auto is group in ResNet20, and instance elsewhere.", group="Model"
-    )
-    model_options: dict[str, Any] = plugin_options(MODELS, group="Plug-ins")
+    rivals: ClassVar[Rivals] = (LENGTHS,)
+    task_name: ClassVar[str]
+    runner: ClassVar[str]
+    """The `module:attribute` of the task's `Task`."""
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    free: ClassVar[set[str]] = {
+        *("device", "batch_test", "evaluate_every", "checkpoint_every", "force_save", "logdir"),
+        *("tensorboard", "data_path", "groups", "synthetic"),
+    }
+    """What a resumed run may change. Files may move: a fingerprint tells whether they are the same."""
 
-    epochs: int = option(10, "Passes over the data.", group="Training", ge=1, le=100_000)
-    batch_size: int = option(
-        128,
-        f"Examples in a step. Under --epsilon, the mean lot, by default {PRIVATE_DEFAULTS['batch_size']}.",
-        group="Training",
-        aliases=("batch_train", "lot_size"),
-        ge=1,
+    task: str = option(
+        None,
+        f"One of {', '.join(TASKS.entries)}. Each has its own flags: see --task NAME --help.  "
+        f"[default: {DEFAULT_TASK}]",
+        group="Options",
     )
-    optimizer: Literal["sgd", "adam"] = option("sgd", "adam decouples its weight decay.", group="Training")
-    lr: float = option(
-        0.05,
-        f"The learning rate. By default {ADAM_DEFAULTS['lr']} for adam, and {PRIVATE_DEFAULTS['lr']} for sgd "
-        "under --epsilon.",
-        group="Training",
-        aliases=("lr_net",),
-        gt=0,
-        le=1e9,
+    epochs: int | None = option(10, "Passes over the data.", group="Training", ge=1, le=100_000)
+    steps: int | None = option(
+        None, "In place of --epochs: batches in all.", group="Training", ge=1, le=10**9
     )
-    momentum: float = option(0.9, "SGD's momentum, or Adam's β₁.", group="Training", ge=0, lt=1)
-    weight_decay: float = option(
-        5e-4, "Weight decay. By default 0 under --epsilon.", group="Training", aliases=("reg",), ge=0, le=1e3
-    )
-    anneal: bool = option(True, "Let the rate fall to zero along a cosine.", group="Training")
-    milestones: tuple[PositiveInt, ...] = option(
-        (), "Instead, divide the rate by 10 after each of these epochs.", group="Training", metavar="N..."
-    )
-    dsa_strategy: str = option("none", "Any part of color_crop_cutout_flip_scale_rotate.", group="Training")
-    batches: Literal["auto", "shuffled", "poisson"] = option(
-        "auto",
-        "A sequence that the seed fixes. auto is shuffled or, under --epsilon, secret Poisson lots.",
-        group="Training",
-    )
-    remove_points: tuple[NonNegativeInt, ...] = option(
-        (), "Drop these training rows, and leave the sequence as it was.", group="Training", metavar="N..."
-    )
+    batch_size: int = option(128, "Examples in a step.", group="Training", aliases=("batch_train",), ge=1)
     batch_test: int = option(256, "Batch size of testing.", group="Training", ge=1)
-
-    reduction: Literal["sum", "mean"] = option(
-        "sum", "mean divides by the lot's actual size, and gives no guarantee.", group="Privacy"
-    )
-    ledgers: Path | None = option(
-        None,
-        "Where the blocks' ledgers are.  [default: with --blocks, the user's data folder]",
-        group="Privacy",
-        metavar="DIR",
-    )
-    ceiling: float | None = option(
-        None,
-        "The ε that all jobs on a block may ever spend together.",
-        group="Privacy",
-        ge=MIN_EPSILON,
-        le=MAX_EPSILON,
-    )
 
     out: Path | None = option(
         None,
@@ -174,8 +115,14 @@ class TrainSettings(TensorBoardSettings, DeviceSettings, PrivacySettings, Traini
     )
     logdir: Path = option(Path("runs"), "Where runs without --out go.", group="Output", metavar="DIR")
     resume: bool = option(False, "Continue the run in --out, or start it.", group="Output", exclude=True)
+    evaluate_every: int | None = option(
+        None,
+        "Steps between logged figures.  [default: an epoch, or 1/20 of a longer run or of --steps]",
+        group="Output",
+        ge=1,
+    )
     checkpoint_every: int | None = option(
-        None, "Steps between checkpoints.  [default: an epoch, or 1/20 of a longer run]", group="Output", ge=1
+        None, "Steps between checkpoints.  [default: as --evaluate-every]", group="Output", ge=1
     )
     force_save: bool = option(False, "Keep every checkpoint, not ten and the last two.", group="Output")
 
@@ -183,54 +130,75 @@ class TrainSettings(TensorBoardSettings, DeviceSettings, PrivacySettings, Traini
     def resolve(cls, *layers: Mapping[str, Any], plugins: Iterable[str] = ()) -> Self:
         """A run that is resumed keeps the settings that are not given again."""
         given = cls.merge(*layers)
-        stored = Path(str(given.get("out"))) / "config.toml"
-        if given.get("resume") is True and "out" in given and stored.is_file():
-            if "rounds" in (earlier := read_config(stored)):
-                raise InputError(f"{stored.parent} is a distillation. Resume it with `fedglad distill`.")
+        if given.get("resume") is True and "out" in given:
+            if (earlier := resumed_values(Path(str(given["out"])))) and task_of(earlier) != cls.task_name:
+                raise InputError(
+                    f"{given['out']} is a run of --task {task_of(earlier)}, not {cls.task_name}. "
+                    "Resume it with `fedglad train --resume --out DIR` alone, or choose another --out."
+                )
             layers = (earlier, *layers)
         return super().resolve(*layers, plugins=plugins)
 
-    def model_spec(self, side: int) -> ModelSpec:
-        """Sized as `fedglad distill` sizes its model."""
-        sized = FederationSettings.model_construct(model=self.model, width=self.width, depth=self.depth)
-        return replace(sized.model_spec(side), norm=self.norm, options=self.model_options)
+    @classmethod
+    def respell(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
+        if layer.get("task") and (named := task_of(layer)) != cls.task_name:
+            raise InputError(f"The settings are for --task {named}, and this is --task {cls.task_name}.")
+        for key in layer:
+            cls.refuse_foreign(key)
+        return super().respell(layer)
+
+    @classmethod
+    def refuse_foreign(cls, key: str) -> None:
+        """Raise InputError if this is the name of a setting that only other tasks have."""
+        if plain_key(key) in cls.spellings():
+            return
+        spelt = {plain_key(key), plain_key(key).removeprefix("no_")}
+        if owners := [name for name in TASKS.entries if spelt & TASKS.load(name).spellings().keys()]:
+            raise InputError(
+                f"--{plain_key(key).replace('_', '-')} belongs to --task {' or '.join(owners)}, and this is "
+                f"--task {cls.task_name}. Leave it out: `fedglad train --task {cls.task_name} --help` "
+                "lists the flags."
+            )
+
+    @classmethod
+    def preset_values(cls, name: str) -> dict[str, Any]:
+        if (values := cls.presets.get(name.strip().lower().replace("_", "-"))) is None:
+            choices = f"{suggestion(name, cls.presets)} Choose from: {', '.join(cls.presets)}."
+            raise InputError(f"--task {cls.task_name} has no preset called {name!r}.{choices}")
+        return values
 
     @property
-    def seeded_batches(self) -> bool:
-        return self.epsilon is None or self.batches != "auto" or bool(self.remove_points)
+    def memory_advice(self) -> str:
+        return "Lower --batch-size, or --batch-test."
 
     @property
-    def no_guarantee(self) -> str | None:
-        """Why the run is not differentially private, if it is not."""
-        if self.epsilon is None:
-            return "there is no --epsilon"
-        if self.reduction == "mean":
-            return "--reduction mean divides by the lot's actual size"
-        return "its lots follow from the seed" if self.seeded_batches else None
+    def poisson(self) -> bool:
+        """Whether each example joins each batch by chance."""
+        return False
+
+    @property
+    def removed_rows(self) -> tuple[int, ...]:
+        return ()
 
     @model_validator(mode="before")
     @classmethod
-    def _dependent_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        private = {} if values.get("epsilon") is None else PRIVATE_DEFAULTS
-        adam = ADAM_DEFAULTS if str(values.get("optimizer")).strip().lower() == "adam" else {}
-        return private | adam | {"anneal": not values.get("milestones")} | values
-
-    @field_validator("ledgers")
-    @classmethod
-    def _absolute_ledgers(cls, path: Path | None) -> Path | None:
-        return path and absolute(path)
+    def _fill_task_and_length(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A length that is given replaces the default one, in whichever unit that is."""
+        lengths = {} if values.keys().isdisjoint(LENGTHS) else dict.fromkeys(LENGTHS)
+        return lengths | values | {"task": cls.task_name}
 
     @model_validator(mode="after")
-    def _check_training(self) -> Self:
-        self.model_spec(32)
+    def _check_run(self) -> Self:
         if self.resume and self.out is None:
             raise ValueError("--resume continues the run in --out. Give that folder.")
-        if self.anneal and self.milestones:
-            raise ValueError("--anneal and --milestones are two ways to lower the rate. Give only one.")
-        if self.epsilon is None and self.reduction == "mean":
-            raise ValueError("--reduction is about clipped gradients. Give --epsilon too, or leave it out.")
-        if self.ceiling is not None and self.no_guarantee:
-            raise ValueError(
-                f"--ceiling cannot hold for this run, because {self.no_guarantee}. Leave it out."
-            )
+        if (self.epochs is None) == (self.steps is None):
+            raise ValueError("--epochs and --steps are two ways to say how long to train. Give one.")
         return self
+
+
+class GenerativeSettings(TrainSettings):
+    free: ClassVar[set[str]] = TrainSettings.free | {"sample_every"}
+
+    sample_every: int | None = option(
+        None, "Steps between grids of samples.  [default: 1/5 of the run]", group="Output", ge=1
+    )

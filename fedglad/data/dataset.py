@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from fedglad.data.originals import Originals
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
     images: Tensor
     """uint8, N×C×H×W. It may be mapped from a file larger than memory, so take a batch at a time."""
     labels: Tensor
-    """int64 places in `Dataset.classes`."""
+    """int64 places in `Dataset.classes` or, in multi-label data, a row of 0 and 1 for each image."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -33,10 +35,19 @@ class Dataset:
     """Whether a mirrored image keeps its class."""
     preprocessing: str
     """What was done to the stored images, in words."""
+    originals: Originals
+    """Those of `train`."""
     official_generator: str | None = None
+    official_family: str | None = None
+    """The name, less its digits, of the official generators that have seen these images at any size."""
     generator_classes: tuple[int, ...] | None = None
     """The official generator's class for each label, where the two differ."""
     client_indices: tuple[np.ndarray, ...] | None = None
     """Each client's places in `train`, if the data came divided."""
     left_out: int = 0
     """How many images could not be read, and are in no split."""
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether `classes` are attributes, of which an image has any number."""
+        return self.train.labels.ndim == 2

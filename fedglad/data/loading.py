@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from string import digits
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from fedglad.data.dataset import Dataset, Split
 from fedglad.data.decoding import Decoded, Decoder
 from fedglad.data.groups import read_groups
 from fedglad.data.named.sample import sample
+from fedglad.data.originals import Originals
 from fedglad.data.partitioners import group_by
 from fedglad.data.readers.own import held_out, read_own
 from fedglad.data.readers.python import TorchDatasets, read_torch_datasets
@@ -103,6 +105,8 @@ def _decode(
         std=_per_channel(source.std, decoded),
         flip=source.flip if settings.flip is None else settings.flip,
         preprocessing=decoded.form.describe(),
+        originals=_originals(source.parts, places[Role.TRAIN]),
+        official_family=source.official_generator and source.official_generator.rstrip(digits),
         official_generator=source.official_generator if decoded.form.side == source.side else None,
         generator_classes=source.generator_classes,
         client_indices=_client_indices(source, settings, places[Role.TRAIN]),
@@ -125,6 +129,14 @@ def _find_source(
 
 def _for_each_image(parts: Sequence[Part], values: Sequence[int]) -> np.ndarray:
     return np.repeat(np.array(values, dtype=np.int32), [len(part.labels) for part in parts])
+
+
+def _originals(parts: Sequence[Part], places: np.ndarray) -> Originals:
+    stores = []
+    for part in parts:
+        stores.append((part.images, places[places < len(part.labels)]))
+        places = places[places >= len(part.labels)] - len(part.labels)
+    return Originals(stores)
 
 
 def _per_channel(values: tuple[float, ...], decoded: Decoded) -> tuple[float, ...]:

@@ -1,9 +1,12 @@
-"""Events, as TensorBoard's scalars and text."""
+"""Events, as TensorBoard's scalars and text, and pictures."""
 
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
+from PIL import Image
 
 from fedglad.events import Event, Measurement, Notice
 
@@ -42,6 +45,12 @@ class TensorBoardLog:
                 self._writer.add_text("notices", f"    {event.text}", self._step)  # indented, so not Markdown
             elif isinstance(event, Measurement):
                 self._log(event)
+
+    def picture(self, tag: str, path: Path, step: int) -> None:
+        with self._writing:
+            if self._writer is not None:
+                with Image.open(path) as image:
+                    self._writer.add_image(tag, np.asarray(image.convert("RGB")), step, dataformats="HWC")
 
     def _log(self, measurement: Measurement) -> None:
         values = dict(measurement.values)

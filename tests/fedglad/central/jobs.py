@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 from fedglad.central.run import run_training
-from fedglad.config.train import TrainSettings
+from fedglad.config.classify import ClassifySettings
 from fedglad.events import Notice, Progress
 from tests.fedglad import toy
 
@@ -32,7 +32,7 @@ class Jobs:
         self.folder, self.data, self.notices = folder, write_data(folder / "toy.npz"), ""
 
     def settings(self, name="run", **options):
-        return TrainSettings.resolve(SMALL | {"data_path": self.data, "out": self.folder / name}, options)
+        return ClassifySettings.resolve(SMALL | {"data_path": self.data, "out": self.folder / name}, options)
 
     def run(self, name="run", *, stop_at=None, kill_at=None, **options):
         """The summary. `notices` is then what the run said."""

@@ -35,7 +35,7 @@ def test_a_private_run_learns_spends_its_budget_and_keeps_its_loss(jobs, tmp_pat
     assert 29 < independent_epsilon([triple(summary)], 1e-5) <= summary["privacy"]["epsilon"] <= 30
     assert [line["loss"] for line in jobs.epochs()] == [None] * 5
     kept = StepCheckpoints(tmp_path / "run" / "checkpoints").load(8).values
-    assert (kept["accountant"], kept["loss"]) == ([summary["privacy"]["mechanism"] | {"count": 8}], [0, 0])
+    assert (kept["accountant"], list(kept["means"])) == ([summary["privacy"]["mechanism"] | {"count": 8}], [])
     assert not (tmp_path / "home").exists()
 
 

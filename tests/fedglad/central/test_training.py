@@ -10,7 +10,7 @@ from fedglad.central.checkpoints import StepCheckpoints
 from fedglad.central.classification import Classification
 from fedglad.central.plan import make_plan
 from fedglad.cli.main import main
-from fedglad.config.train import PRESETS, TrainSettings
+from fedglad.config.classify import PRESETS, ClassifySettings
 from fedglad.errors import InputError, RunError
 from fedglad.events import ignore
 from tests.fedglad import toy
@@ -80,7 +80,7 @@ def test_a_folder_is_never_overwritten_nor_continued_as_another_experiment(jobs)
         jobs.run(stop_at=2)
     with pytest.raises(InputError, match="not empty"):
         jobs.run()
-    with pytest.raises(InputError, match=r"--epsilon was unset, not 1\.0; --epochs was 2, not 3"):
+    with pytest.raises(InputError, match=r"--epochs was 2, not 3; --epsilon was unset, not 1\.0"):
         jobs.run(resume=True, epochs=3, epsilon=1)
     arrays = dict(np.load(jobs.data))
     np.savez(other := jobs.folder / "other.npz", **arrays | {"x_train": arrays["x_train"][::-1]})
@@ -180,7 +180,7 @@ def test_bad_settings_are_refused_before_anything_is_written(jobs, tmp_path, fla
 
 
 def test_presets_keep_their_published_values_under_the_private_defaults():
-    emnist, svhn = (TrainSettings.resolve(PRESETS[name]) for name in ("dp-emnist", "dp-svhn"))
+    emnist, svhn = (ClassifySettings.resolve(PRESETS[name]) for name in ("dp-emnist", "dp-svhn"))
     assert (emnist.dataset, emnist.lr, emnist.batch_size, emnist.anneal) == (
         "EMNIST-balanced",
         1e-3,

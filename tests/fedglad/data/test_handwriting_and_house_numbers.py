@@ -7,7 +7,7 @@ import torchvision
 from scipy.io import savemat
 
 from fedglad.central.run import run_training
-from fedglad.config.train import PRESETS, TrainSettings
+from fedglad.config.classify import PRESETS, ClassifySettings
 from fedglad.data.named import emnist, published
 from fedglad.errors import InputError
 from tests.fedglad.data.making import class_names, idx, idx_files, load, noise, write
@@ -100,6 +100,6 @@ def test_the_presets_run_on_files_in_the_published_layouts(tmp_path, preset, blo
         "out": tmp_path / "run",
         "ledgers": tmp_path / "ledgers" if blocks else None,
     }
-    privacy = run_training(TrainSettings.resolve(PRESETS[preset], places)).summary["privacy"]
+    privacy = run_training(ClassifySettings.resolve(PRESETS[preset], places)).summary["privacy"]
     assert privacy["epsilon"] == pytest.approx(PRESETS[preset]["epsilon"], rel=0.011)
     assert len(privacy["blocks"]) == blocks

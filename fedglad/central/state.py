@@ -1,0 +1,64 @@
+"""Parts of a task's state, in the form in which checkpoints and results hold them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from fedglad.federation.messages import Record
+from fedglad.runs.folder import FORMAT
+from stylegan_xl.storage import atomic_path
+
+
+class RunningMeans:
+    """Means of named figures between two measurements. Adding one does not wait for the device."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, tuple[Tensor | float, int]] = {}
+
+    def add(self, **figures: Tensor | float) -> None:
+        for name, figure in figures.items():
+            total, count = self._totals.get(name, (0.0, 0))
+            self._totals[name] = total + figure, count + 1
+
+    def take(self) -> dict[str, float]:
+        """The means since the last call, to the digits of a float32."""
+        totals, self._totals = self._totals, {}
+        return {name: float(f"{float(total) / count:.7g}") for name, (total, count) in sorted(totals.items())}
+
+    def state(self) -> Record:
+        return Record(values={"means": {name: [float(x), n] for name, (x, n) in self._totals.items()}})
+
+    def restore(self, record: Record) -> None:
+        self._totals = {name: (total, count) for name, (total, count) in record.values["means"].items()}
+
+
+def optimizer_state(optimizer: torch.optim.Optimizer, name: str = "optimizer") -> Record:
+    return Record(
+        {
+            f"{name}/{index}": {key: x for key, x in tensors.items() if isinstance(x, Tensor)}
+            for index, tensors in optimizer.state_dict()["state"].items()
+        }
+    )
+
+
+def restore_optimizer(optimizer: torch.optim.Optimizer, record: Record, name: str = "optimizer") -> None:
+    moments = {
+        int(part.removeprefix(f"{name}/")): {key: x.clone() for key, x in tensors.items()}
+        for part, tensors in record.parts.items()
+        if part.startswith(f"{name}/")
+    }
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+
+
+def save_weights(network: nn.Module, path: Path, description: dict[str, Any]) -> None:
+    """Under the network's own keys, so that `load_state_dict` takes the file as it is."""
+    weights = {
+        name: x.cpu().clone(memory_format=torch.contiguous_format) for name, x in network.state_dict().items()
+    }
+    metadata = {"fedglad": json.dumps({"format": FORMAT} | description)}
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(safetensors.torch.save(weights, metadata))

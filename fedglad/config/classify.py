@@ -1,0 +1,178 @@
+"""The settings of `--task classify`, its presets, and the combinations that are refused."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from fedglad.config.base import Rivals, option, plugin_options
+from fedglad.config.data import absolute
+from fedglad.config.federation import FederationSettings
+from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON, PrivacySettings
+from fedglad.config.sparsity import SparsitySettings
+from fedglad.config.train import TrainSettings
+from fedglad.models.names import MODELS, ModelSpec
+
+ADAM_DEFAULTS: dict[str, Any] = {"lr": 1e-3}
+PRIVATE_DEFAULTS: dict[str, Any] = {"batch_size": 512, "lr": 0.6, "weight_decay": 0.0}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "dp-emnist": {
+        "dataset": "EMNIST",
+        "blocks": 5,
+        "test_size": 2000,
+        "model": "CNN",
+        "optimizer": "adam",
+        "lr": 1e-3,
+        "anneal": False,
+        "batch_size": 1024,
+        "epochs": 5,
+        "epsilon": 3.0,
+        "delta": 1e-8,
+        "max_grad_norm": 1.2,
+    },
+    "dp-svhn": {
+        "dataset": "SVHN",
+        "model": "ResNet20",
+        "optimizer": "sgd",
+        "lr": 0.01,
+        "anneal": False,
+        "batch_size": 128,
+        "epochs": 10,
+        "epsilon": 1.0,
+        "delta": 1e-5,
+        "max_grad_norm": 1.0,
+    },
+}
+
+
+class ClassifySettings(PrivacySettings, SparsitySettings, TrainSettings):
+    """Train one classifier on real data or a synthetic set, with or without differential privacy."""
+
+    task_name: ClassVar[str] = "classify"
+    runner: ClassVar[str] = "fedglad.central.classification:Classification"
+    presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
+    rivals: ClassVar[Rivals] = (*TrainSettings.rivals, ("anneal", "milestones"))
+    free: ClassVar[set[str]] = TrainSettings.free | {"max_physical_batch_size", "ledgers"}
+
+    model: str = option(
+        "ConvNet", f"One of {', '.join(MODELS.entries)}, or a torchvision classifier.", group="Model"
+    )
+    width: int | None = option(
+        None, "Its width.  [default: 32 for ConvNet, else as published]", group="Model"
+    )
+    depth: int | None = option(None, "Its depth.  [default: 3 for ConvNet at 32 px]", group="Model")
+    norm: Literal["auto", "instance", "batch", "layer", "group", "none"] = option(
+        "auto", "auto is group in ResNet20, and instance elsewhere.", group="Model"
+    )
+    model_options: dict[str, Any] = plugin_options(MODELS, group="Plug-ins")
+
+    batch_size: int = option(
+        128,
+        f"Examples in a step. Under --epsilon, the mean lot, by default {PRIVATE_DEFAULTS['batch_size']}.",
+        group="Training",
+        aliases=("batch_train", "lot_size"),
+        ge=1,
+    )
+    optimizer: Literal["sgd", "adam"] = option("sgd", "adam decouples its weight decay.", group="Training")
+    lr: float = option(
+        0.05,
+        f"The learning rate. By default {ADAM_DEFAULTS['lr']} for adam, and {PRIVATE_DEFAULTS['lr']} for sgd "
+        "under --epsilon.",
+        group="Training",
+        aliases=("lr_net",),
+        gt=0,
+        le=1e9,
+    )
+    momentum: float = option(0.9, "SGD's momentum, or Adam's β₁.", group="Training", ge=0, lt=1)
+    weight_decay: float = option(
+        5e-4, "Weight decay. By default 0 under --epsilon.", group="Training", aliases=("reg",), ge=0, le=1e3
+    )
+    anneal: bool = option(True, "Let the rate fall to zero along a cosine.", group="Training")
+    milestones: tuple[PositiveInt, ...] = option(
+        (), "Instead, divide the rate by 10 after each of these epochs.", group="Training", metavar="N..."
+    )
+    dsa_strategy: str = option("none", "Any part of color_crop_cutout_flip_scale_rotate.", group="Training")
+    batches: Literal["auto", "shuffled", "poisson"] = option(
+        "auto",
+        "A sequence that the seed fixes. auto is shuffled or, under --epsilon, secret Poisson lots.",
+        group="Training",
+    )
+    remove_points: tuple[NonNegativeInt, ...] = option(
+        (), "Drop these training rows, and leave the sequence as it was.", group="Training", metavar="N..."
+    )
+
+    reduction: Literal["sum", "mean"] = option(
+        "sum", "mean divides by the lot's actual size, and gives no guarantee.", group="Privacy"
+    )
+    ledgers: Path | None = option(
+        None,
+        "Where the blocks' ledgers are.  [default: with --blocks, the user's data folder]",
+        group="Privacy",
+        metavar="DIR",
+    )
+    ceiling: float | None = option(
+        None,
+        "The ε that all jobs on a block may ever spend together.",
+        group="Privacy",
+        ge=MIN_EPSILON,
+        le=MAX_EPSILON,
+    )
+
+    def model_spec(self, side: int) -> ModelSpec:
+        """Sized as `fedglad distill` sizes its model."""
+        sized = FederationSettings.model_construct(model=self.model, width=self.width, depth=self.depth)
+        return replace(sized.model_spec(side), norm=self.norm, options=self.model_options)
+
+    @property
+    def memory_advice(self) -> str:
+        return f"Lower {'--max-physical-batch-size' if self.epsilon else '--batch-size'}, or --batch-test."
+
+    @property
+    def poisson(self) -> bool:
+        return self.batches == "poisson" or (self.batches == "auto" and self.epsilon is not None)
+
+    @property
+    def removed_rows(self) -> tuple[int, ...]:
+        return self.remove_points
+
+    @property
+    def seeded_batches(self) -> bool:
+        return self.epsilon is None or self.batches != "auto" or bool(self.remove_points)
+
+    @property
+    def no_guarantee(self) -> str | None:
+        """Why the run is not differentially private, if it is not."""
+        if self.epsilon is None:
+            return "there is no --epsilon"
+        if self.reduction == "mean":
+            return "--reduction mean divides by the lot's actual size"
+        return "its lots follow from the seed" if self.seeded_batches else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _dependent_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        private = {} if values.get("epsilon") is None else PRIVATE_DEFAULTS
+        adam = ADAM_DEFAULTS if str(values.get("optimizer")).strip().lower() == "adam" else {}
+        return private | adam | {"anneal": not values.get("milestones")} | values
+
+    @field_validator("ledgers")
+    @classmethod
+    def _absolute_ledgers(cls, path: Path | None) -> Path | None:
+        return path and absolute(path)
+
+    @model_validator(mode="after")
+    def _check_training(self) -> Self:
+        self.model_spec(32)
+        if self.anneal and self.milestones:
+            raise ValueError("--anneal and --milestones are two ways to lower the rate. Give only one.")
+        if self.epsilon is None and self.reduction == "mean":
+            raise ValueError("--reduction is about clipped gradients. Give --epsilon too, or leave it out.")
+        if self.epsilon is not None:
+            self.sparsity.check_private()
+        if self.ceiling is not None and self.no_guarantee:
+            raise ValueError(
+                f"--ceiling cannot hold for this run, because {self.no_guarantee}. Leave it out."
+            )
+        return self

@@ -1,0 +1,60 @@
+"""Recognising training images by their stored pixels, whatever their name, order, container or --res."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedglad.data.form import without_alpha
+from fedglad.data.source import Images, UnreadableImage
+from fedglad.errors import InputError
+from fedglad.events import Listener, Progress
+
+PROGRESS_INTERVAL = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Originals:
+    """A split's images as they are stored, before any resizing."""
+
+    stores: Sequence[tuple[Images, np.ndarray]]
+    """Each with the indices of the images that are in the split."""
+
+    def fingerprints(self, listener: Listener) -> np.ndarray:
+        """A 64-bit hash of each image but the blank ones, which any two datasets may share by chance."""
+        everything = [(images, index) for images, indices in self.stores for index in indices.tolist()]
+        digests = []
+        for done, (images, index) in enumerate(everything, 1):
+            try:
+                digests.append(_digest(images.read(index)))
+            except UnreadableImage as error:
+                raise InputError(f"{images.name(index)} can no longer be read: {error}. Run again.") from None
+            if done % PROGRESS_INTERVAL == 0 or done == len(everything):
+                listener(Progress("Fingerprinting images", done, len(everything), "image"))
+        return np.frombuffer(b"".join(digests), "<u8")
+
+
+def _digest(pixels: np.ndarray) -> bytes:
+    """Generator files hold these, so a change here needs a new `Provenance.format`."""
+    pixels = _plain_values(without_alpha(pixels))
+    if (pixels == pixels[0, 0]).all():
+        return b""
+    if pixels.shape[2] > 1 and (pixels == pixels[..., :1]).all():
+        pixels = pixels[..., :1]
+    (rows,), (columns,) = pixels.any((1, 2)).nonzero(), pixels.any((0, 2)).nonzero()
+    inside_black = pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    shape = np.array(inside_black.shape, "<u4")
+    return hashlib.blake2b(shape.tobytes() + inside_black.tobytes(), digest_size=8).digest()
+
+
+def _plain_values(pixels: np.ndarray) -> np.ndarray:
+    """Bytes if the values are bytes in one of their usual disguises, and otherwise float32."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = pixels.astype("<f4")
+    for black, white in ((0, 1), (-1, 1), (0, 255)) if pixels.dtype.kind == "f" else ((0, 255),):
+        levels = (values - black) * (255 / (white - black))
+        if np.abs(levels - levels.round().clip(0, 255)).max() < 0.2:  # float16 is off by an eighth
+            return levels.round().astype(np.uint8)
+    return values
