@@ -1,4 +1,4 @@
-"""Generator files. Ours are safetensors, with a version and the architecture, as JSON, in the header."""
+"""Generator files. Ours are safetensors, whose header holds a version, the architecture and a provenance."""
 
 import os
 from pathlib import Path
@@ -15,13 +15,14 @@ from stylegan_xl.errors import CheckpointError
 from stylegan_xl.generator import Generator
 from stylegan_xl.inert import Malformed
 from stylegan_xl.official import read_official
+from stylegan_xl.provenance import Provenance
 from stylegan_xl.storage import atomic_path
 
 FORMAT_VERSION = 1
 HEADER_KEY = "stylegan_xl"
 SUFFIX = ".safetensors"
 MAX_FILE_BYTES = 16 * 2**30
-MAX_HEADER_BYTES = 8 * 2**20
+MAX_HEADER_BYTES = 16 * 2**20
 
 
 class _Versioned(BaseModel):
@@ -32,6 +33,7 @@ class _Header(_Versioned):
     """Unknown keys are ignored, so that adding one needs no new version."""
 
     architecture: Architecture
+    provenance: Provenance = Provenance(unknown=True)
 
 
 def save(generator: Generator, path: str | os.PathLike[str]) -> None:
@@ -40,16 +42,22 @@ def save(generator: Generator, path: str | os.PathLike[str]) -> None:
     if path.suffix.lower() != SUFFIX:
         raise CheckpointError(f"Generators are saved as safetensors. Give {path} the suffix {SUFFIX}.")
     tensors = {name: t.to("cpu", torch.float32).contiguous() for name, t in generator.state_dict().items()}
-    header = _Header(format=FORMAT_VERSION, architecture=generator.architecture).model_dump_json()
+    header = _Header(
+        format=FORMAT_VERSION, architecture=generator.architecture, provenance=generator.provenance
+    )
     with atomic_path(path) as scratch:
         # Unlike save_file, this reports a full disk or a forbidden folder as an OSError.
-        scratch.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: header}))
+        scratch.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: header.model_dump_json()}))
 
 
 def read(path: Path) -> Generator:
     """Load a file of either format, which is told by its content."""
     try:
-        generator, tensors = read_official(path) if _is_pickle(path) else _read_safetensors(path)
+        if _is_pickle(path):
+            (generator, tensors), provenance = read_official(path), Provenance(unknown=True)
+        else:
+            header, tensors = _read_safetensors(path)
+            generator, provenance = Generator(header.architecture), header.provenance
         _check(tensors, generator.state_dict())
     except (Malformed, ValidationError) as error:
         fault = first_fault(error) if isinstance(error, ValidationError) else error
@@ -58,6 +66,7 @@ def read(path: Path) -> Generator:
             f"Expected an official StyleGAN-XL .pkl, or a {SUFFIX} generator written by this package."
         ) from error
     generator.load_state_dict(tensors, assign=True)
+    generator.provenance = provenance
     return generator
 
 
@@ -88,19 +97,19 @@ def _describe_foreign(start: bytes) -> str:
     return "it is neither a pickle nor safetensors"
 
 
-def _read_safetensors(path: Path) -> tuple[Generator, dict[str, Tensor]]:
+def _read_safetensors(path: Path) -> tuple[_Header, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, framework="pt") as file:
-            generator = Generator(_architecture_in(file.metadata() or {}))
+            header = _header_in(file.metadata() or {})
             # Copies, so that the generator does not depend on the file staying as it is.
             names = file.keys()
             tensors = {name: file.get_tensor(name).to(torch.float32, copy=True) for name in names}
     except safetensors.SafetensorError as error:
         raise Malformed("it is cut short or damaged") from error
-    return generator, tensors
+    return header, tensors
 
 
-def _architecture_in(metadata: dict[str, str]) -> Architecture:
+def _header_in(metadata: dict[str, str]) -> _Header:
     header = metadata.get(HEADER_KEY)
     if header is None:
         raise Malformed("it holds tensors, but no description of a generator")
@@ -109,7 +118,7 @@ def _architecture_in(metadata: dict[str, str]) -> Architecture:
     version = _Versioned.model_validate_json(header).format
     if version != FORMAT_VERSION:
         raise Malformed(f"its format is version {version}, which needs a newer release of this package")
-    return _Header.model_validate_json(header).architecture
+    return _Header.model_validate_json(header)
 
 
 def _check(tensors: dict[str, Tensor], expected: dict[str, Tensor]) -> None:

@@ -11,6 +11,7 @@ from stylegan_xl.description import require
 from stylegan_xl.fourier import FourierInput
 from stylegan_xl.generator import Generator
 from stylegan_xl.layer import SynthesisLayer
+from stylegan_xl.provenance import Provenance
 from stylegan_xl.schedule import architecture
 
 # Magnitudes drift with depth and seed in a narrow generator. Wider ones, as all published layouts are,
@@ -26,6 +27,7 @@ def create(name: str, *, seed: int = 0, **overrides: Any) -> Generator:
     generator.apply(lambda module: _initialise(module, random))
     if generator.architecture.fourier.channels <= MAX_CALIBRATED_CHANNELS:
         _calibrate(generator, random)
+    generator.provenance = Provenance()
     return generator
 
 

@@ -1,9 +1,13 @@
 """The generator as its users see it."""
 
+import zlib
+
+import torch
 from torch import Tensor, nn
 
 from stylegan_xl.description import Architecture
 from stylegan_xl.mapping import ClassIds, MappingNetwork
+from stylegan_xl.provenance import Provenance
 from stylegan_xl.synthesis import SynthesisNetwork
 
 
@@ -26,6 +30,19 @@ class Generator(nn.Module):
         self.mapping = MappingNetwork(architecture)
         self.synthesis = SynthesisNetwork(architecture)
         self.requires_grad_(False).eval()
+        self._provenance = Provenance(unknown=True)
+        self._recorded_checksum: int | None = None
+
+    @property
+    def provenance(self) -> Provenance:
+        """What the weights were trained on. If they have changed since it was set, it says `unknown`."""
+        if self._provenance.unknown or self._checksum() == self._recorded_checksum:
+            return self._provenance
+        return self._provenance.model_copy(update={"unknown": True})
+
+    @provenance.setter
+    def provenance(self, record: Provenance) -> None:
+        self._provenance, self._recorded_checksum = record, self._checksum()
 
     def forward(self, z: Tensor, class_ids: ClassIds = None, truncation_psi: float = 1.0) -> Tensor:
         return self.synthesis(self.mapping(z, class_ids, truncation_psi))
@@ -41,3 +58,9 @@ class Generator(nn.Module):
     def f_shape(self, layer: int) -> tuple[int, int, int]:
         """Channels, height and width of one sample's feature map at a cut."""
         return self.architecture.f_shape(layer)
+
+    def _checksum(self) -> int:
+        checksum = 0
+        for tensor in self.state_dict().values():
+            checksum = zlib.crc32(tensor.to("cpu", torch.float32).contiguous().numpy().data, checksum)
+        return checksum

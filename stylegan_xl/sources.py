@@ -10,6 +10,7 @@ from stylegan_xl.errors import CheckpointError
 from stylegan_xl.files import read
 from stylegan_xl.fresh import create
 from stylegan_xl.generator import Generator
+from stylegan_xl.provenance import Provenance
 from stylegan_xl.storage import cache_folder
 
 Source = str | os.PathLike[str]
@@ -53,6 +54,8 @@ def _load_official(name: str, progress: OnProgress | None) -> Generator:
     downloaded: list[Generator] = []
     fetch(url, path, progress=progress, validate=lambda scratch: downloaded.append(read(scratch)))
     try:
-        return downloaded[0] if downloaded else read(path)
+        generator = downloaded[0] if downloaded else read(path)
     except CheckpointError as error:
         raise CheckpointError(f"{error} Delete it to download it again.") from error
+    generator.provenance = Provenance(official=name)
+    return generator

@@ -92,14 +92,15 @@ def _require_suffix(out: Path, suffix: str) -> None:
 @generator.command()
 @_with_source
 def info(source: str, overrides: dict[str, int]) -> None:
-    """Print a generator's sizes, and the feature map f at each cut."""
+    """Print a generator's sizes, what it was trained on, and the feature map f at each cut."""
     with Console() as console:
-        architecture = _open(source, overrides, console).architecture
-    side = architecture.img_resolution
+        network = _open(source, overrides, console)
+    architecture, side = network.architecture, network.img_resolution
     click.echo(f"Images      {architecture.img_channels}x{side}x{side}")
     click.echo(f"Classes     {architecture.c_dim or 'none (unconditional)'}")
     click.echo(f"Latents     z {architecture.z_dim}, w {architecture.num_ws}x{architecture.w_dim}")
-    click.echo(f"Parameters  {architecture.parameter_count:,}\n")
+    click.echo(f"Parameters  {architecture.parameter_count:,}")
+    click.echo(f"Trained on  {'; then '.join(network.provenance.describe()) or 'nothing'}\n")
     click.echo(_layer_table(architecture))
 
 

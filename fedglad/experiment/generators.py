@@ -1,7 +1,6 @@
 """Which generator a run uses, where it is cut, and how labels map to its classes."""
 
 from pathlib import Path
-from string import digits
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from fedglad.events import Listener, Progress
 from fedglad.seeds import Seed
 from stylegan_xl import Architecture, Generator
 from stylegan_xl.catalogue import LAYOUTS, OFFICIAL_NAMES, fresh_layout
+from stylegan_xl.provenance import Provenance
 
 PUBLISHED_CUTS = {"cifar10": 5, "imagenet128": 12}
 SMALLEST_SPECIAL_GAN = 256
@@ -22,28 +22,6 @@ SMALLEST_SPECIAL_GAN = 256
 
 def choose_source(settings: DistillSettings, dataset: Dataset) -> str:
     """The generator's name or absolute path, as `--generator` would give it."""
-    source = _asked_for(settings, dataset)
-    if settings.epsilon is not None and fresh_layout(source) is None:
-        _check_public(source, dataset, settings.generator_is_public)
-    return source
-
-
-def _check_public(source: str, dataset: Dataset, vouched: bool) -> None:
-    """A generator that has seen the clients' data leaks it, whatever noise is added later."""
-    own = dataset.official_generator
-    if own and source in OFFICIAL_NAMES and source.rstrip(digits) == own.rstrip(digits):
-        raise InputError(
-            f"--epsilon cannot give its guarantee: the generator {source} was trained on the clients' "
-            "images. Use --generator compact, which is random."
-        )
-    if not vouched:
-        raise InputError(
-            f"--epsilon cannot give its guarantee if the generator {source} was trained on the clients' "
-            "images. Add --generator-is-public if it was not, or use --generator compact, which is random."
-        )
-
-
-def _asked_for(settings: DistillSettings, dataset: Dataset) -> str:
     if settings.special_gan:
         return f"{settings.special_gan}{max(dataset.train.images.shape[2], SMALLEST_SPECIAL_GAN)}"
     if settings.rand_gan_con or settings.rand_gan_un:
@@ -61,7 +39,9 @@ def load_generator(
     A `stand_in` has a released generator's layout and random weights: enough to check settings and to time.
     """
     if stand_in:
-        return stylegan_xl.create(source)
+        generator = stylegan_xl.create(source)
+        generator.provenance = Provenance(official=source)
+        return generator
     _, channels, side, _ = dataset.train.images.shape
     overrides: dict[str, Any] = {"resolution": side, "img_channels": channels}
     if (layout := fresh_layout(source)) in LAYOUTS and LAYOUTS[layout].get("classes") != 0:
@@ -92,7 +72,7 @@ def choose_cut(layer: int | None, source: str, architecture: Architecture) -> in
 
 
 def class_ids(generator: Generator, source: str, dataset: Dataset) -> Tensor | None:
-    """The generator's class for each label."""
+    """The generator's class for each label: the one of the same name if all have one, or else in order."""
     if generator.img_channels < dataset.train.images.shape[1]:
         raise InputError(
             f"The generator {source} is grey, and the data is in colour. Choose another --generator."
@@ -101,6 +81,9 @@ def class_ids(generator: Generator, source: str, dataset: Dataset) -> Tensor | N
         return None
     if dataset.generator_classes is not None and generator.c_dim == LAYOUTS["imagenet128"]["classes"]:
         return torch.tensor(dataset.generator_classes)
+    ids = {name: index for index, name in enumerate(generator.provenance.classes[: generator.c_dim])}
+    if ids.keys() >= set(dataset.classes):
+        return torch.tensor([ids[name] for name in dataset.classes])
     if generator.c_dim < len(dataset.classes):
         raise InputError(
             f"The generator {source} has {generator.c_dim} classes, and the data has {len(dataset.classes)}. "

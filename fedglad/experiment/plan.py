@@ -27,6 +27,7 @@ from fedglad.evaluation.metrics import check_figure
 from fedglad.events import Listener, Notice
 from fedglad.experiment import generators, hardware
 from fedglad.experiment.identity import with_first_schedule
+from fedglad.experiment.overlap import check_overlap
 from fedglad.federation import private
 from fedglad.federation.context import Context
 from fedglad.federation.methods.base import Method
@@ -150,6 +151,7 @@ def plan_for(
         settings = settings.model_copy(update=chosen | {"generator": source})
         stand_in = generators.has_stand_in(source)
         space = generator_space(settings, dataset, canvas, compute, listener, stand_in)
+        check_overlap(space.generator.provenance, dataset, settings, listener)
         image_bytes = hardware.bytes_per_image(space.generator.architecture, space.layer, device)
         chosen = {"layer": space.layer}
     chosen["jobs"] = jobs = hardware.choose_jobs(settings, device, image_bytes)

@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ import fedglad
 from fedglad.config.distill import DistillSettings
 from fedglad.distillation.private_source import TARGETS, PrivateSource
 from fedglad.errors import InputError
-from fedglad.experiment.generators import choose_source
 from fedglad.federation import private
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.methods.base import Turn
@@ -174,23 +172,6 @@ def test_what_cannot_be_private_is_refused_before_anything_is_written(options, r
     with pytest.raises(InputError, match=reason):
         toy.distill(tmp_path / "run", **PRIVATE | options)
     assert not (tmp_path / "run").exists()
-
-
-def test_only_a_generator_that_never_saw_the_data_is_used():
-    own = toy.plan().dataset
-    imagenet = replace(own, official_generator="imagenet128")
-
-    def choose(dataset, **options):
-        return choose_source(DistillSettings.resolve({"epsilon": 1} | options), dataset)
-
-    assert choose(imagenet) == "compact"
-    assert choose(imagenet, generator="random:cifar10") == "random:cifar10"
-    assert choose(imagenet, generator="cifar10", generator_is_public=True) == "cifar10"
-    with pytest.raises(InputError, match="was trained on the clients"):
-        choose(imagenet, generator="imagenet64", generator_is_public=True)
-    for unknown in ({"generator": "mine.safetensors"}, {"generator": "cifar10"}, {"special_gan": "ffhq"}):
-        with pytest.raises(InputError, match="--generator-is-public"):
-            choose(own, **unknown)
 
 
 def test_nan_pixels_are_refused_before_any_budget_is_spent(tmp_path):

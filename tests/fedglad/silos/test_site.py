@@ -8,9 +8,10 @@ import torch
 from click.testing import CliRunner
 
 import fedglad
+import stylegan_xl
 from fedglad.cli.main import main
 from fedglad.config.silo import SiloSettings
-from fedglad.events import Notice
+from fedglad.events import Notice, ignore
 from fedglad.federation.clients import ClientHalf
 from fedglad.federation.messages import Record
 from fedglad.federation.methods.fedavg import FedAvg
@@ -84,6 +85,19 @@ def test_a_resumed_run_with_restarted_silos_equals_the_local_one(federation, mon
     resumed = fedglad.distill(out=federation.folder / "run", resume=True)
     assert len(turns) == 8
     torch.testing.assert_close(*map(sites.models_and_images, (resumed.folder, local.folder)), rtol=0, atol=0)
+
+
+def test_a_silo_keeps_a_generator_that_saw_its_images_out_of_private_runs(federation):
+    path, generator = federation.folder / "g.safetensors", stylegan_xl.create("compact", channels=4)
+    for site in federation.open().sites.values():
+        one_image = site.dataset.originals.fingerprints(ignore)[:1]
+        generator.provenance = generator.provenance.after("public", one_image)
+    stylegan_xl.save(generator, path)
+    federation.open(generator=str(path), generator_is_public=True, **DECLARED)
+    with pytest.raises(fedglad.RunError, match="its operator can see why"):
+        federation.run(generator=str(path), epsilon=2, focus=0.0)
+    assert sum("was trained on 1 of the clients'" in text for text in federation.said) == 2
+    assert not any(b"trained on" in reply for reply in federation.heard)
 
 
 def test_a_ceiling_covers_every_run(federation):
