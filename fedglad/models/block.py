@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedglad.errors import InputError
-from fedglad.models.kernel.binding import Algorithm, NativeBlock, Pool, load_kernel
+from fedglad.models.kernel.binding import Algorithm, NativeBlock, NativeConvolution, Pool, load_kernel
 from fedglad.models.sparse import sparse_pass
 
 _NORM_GROUPS = 4
@@ -71,14 +71,17 @@ class ConvBlock(nn.Module):
 
     def _native(self, library: CDLL, x: Tensor, shortcut: Tensor | None) -> Tensor:
         conv, norm = self.conv, self.norm
-        # The kernel's own convolutions have no sparse backward pass, which covers the bias too.
-        sparse = sparse_pass() is not None
-        algorithm = Algorithm.GIVEN if sparse else _choose_algorithm(conv)
+        algorithm = _choose_algorithm(conv)
         weight: Tensor | None = conv.weight
+        # A sparse backward pass comes between the convolution, with its bias, and the rest of the block.
+        sparse = sparse_pass() if conv.weight.requires_grad else None
         early, late = (conv.bias, None) if sparse else (None, conv.bias)
         if algorithm is Algorithm.GIVEN:
             x = x.contiguous(memory_format=torch.channels_last)
             x, weight = F.conv2d(x, conv.weight, early, conv.stride, conv.padding), None
+        elif sparse:
+            x = sparse.convolve(NativeConvolution(library, algorithm), x, conv.weight, early, Tensor.float)
+            algorithm, weight = Algorithm.GIVEN, None
         x, shortcut = x.float(), None if shortcut is None else shortcut.float()
         block = NativeBlock(library, algorithm, self.relu, self.pool, getattr(norm, "eps", 0.0))
         if isinstance(norm, nn.GroupNorm):

@@ -12,7 +12,7 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from fedglad.models.sliced import Geometry, SlicedConvolution
+from fedglad.models.sliced import Convolution, SlicedConvolution, TorchConvolution
 
 _PLAIN = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TRANSPOSED = ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation")
@@ -54,7 +54,7 @@ class Backward:
 
 
 def sparse_pass() -> "SparsePass | None":
-    """The one being recorded. Code that convolves without PyTorch must ask, and stand back."""
+    """The one being recorded. Code that convolves without PyTorch must ask, and go through it."""
     return _open.get()
 
 
@@ -76,21 +76,32 @@ class SparsePass(TorchFunctionMode):
         if names and torch.is_grad_enabled() and sparse_pass() is self:
             given = {"transposed": names is _TRANSPOSED} | dict(zip(names, args, strict=False)) | kwargs
             if given["weight"].requires_grad:
-                return self._convolve(**given)
+                return self._call(**given)
         return func(*args, **kwargs)
 
-    def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
+    def _call(self, input: Tensor, weight: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
         if input.ndim == weight.ndim - 1:
-            return self._convolve(input[None], weight, bias, **options)[0]
-        input, geometry = _resolve(input, weight.shape[2:], **options)
-        channels = weight.shape[1] * geometry.groups if geometry.transposed else len(weight)
+            return self._call(input[None], weight, bias, **options)[0]
+        input, convolution = _resolve(input, weight.shape[2:], **options)
+        return self.convolve(convolution, input, weight, bias, _autocast)
+
+    def convolve(
+        self,
+        convolution: Convolution,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        cast: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        """Operands are `cast` here, where autograd sees it, so that both passes run in one type."""
+        channels = weight.shape[1] * convolution.groups if convolution.transposed else len(weight)
         count = self._backward.count(channels)
         if self._draws is not None and weight not in self.drawn:
             chosen = torch.randperm(channels, generator=self._draws)[:count].sort().values
             self.drawn[weight] = chosen.to(weight.device, non_blocking=True)
-        operands = [_autocast(operand) for operand in (input, weight, bias)]
+        operands = [None if operand is None else cast(operand) for operand in (x, weight, bias)]
         return SlicedConvolution.apply(
-            *operands, geometry, self.drawn.get(weight, count), self._backward.weights_only
+            *operands, convolution, self.drawn.get(weight, count), self._backward.weights_only
         )
 
 
@@ -103,7 +114,7 @@ def _resolve(
     dilation: Any = 1,
     output_padding: Any = 0,
     groups: int = 1,
-) -> tuple[Tensor, Geometry]:
+) -> tuple[Tensor, TorchConvolution]:
     """A call's options as numbers for each axis. Uneven "same" padding is added to `x`, as PyTorch does."""
 
     def per_axis(value: int | Sequence[int]) -> list[int]:
@@ -117,12 +128,13 @@ def _resolve(
         if any(total % 2 for total in totals):
             x = F.pad(x, [side for total in reversed(totals) for side in (0, total % 2)])
     padding = per_axis(0 if padding == "valid" else padding)
-    return x, Geometry(per_axis(stride), padding, dilation, transposed, per_axis(output_padding), groups)
+    return x, TorchConvolution(
+        per_axis(stride), padding, dilation, transposed, per_axis(output_padding), groups
+    )
 
 
-def _autocast(operand: Tensor | None) -> Tensor | None:
-    """Cast it here, where autograd sees it, so that the backward pass runs in the forward pass's type."""
-    if operand is None or operand.dtype == torch.float64:
-        return operand
+def _autocast(operand: Tensor) -> Tensor:
     device = operand.device.type
-    return operand.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else operand
+    if operand.dtype == torch.float64 or not torch.is_autocast_enabled(device):
+        return operand
+    return operand.to(torch.get_autocast_dtype(device))

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
+
+from fedglad.models.sliced import select, spread
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,28 @@ class Outer:
         return Outer(self.left.nan_to_num(0, 0, 0), self.right.nan_to_num(0, 0, 0))
 
 
-Part = Dense | Outer
+@dataclass(frozen=True)
+class Sliced:
+    """The same, where only some of the `filters` have a gradient."""
+
+    kept: Dense
+    channels: Tensor
+    filters: int
+
+    def norms(self) -> Tensor:
+        return self.kept.norms()
+
+    def rows(self) -> Tensor:
+        return spread(self.kept.values, 1, self.channels, self.filters).flatten(1)
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        return spread(self.kept.weighted_sum(weights), 0, self.channels, self.filters)
+
+    def finite(self) -> "Sliced":
+        return replace(self, kept=self.kept.finite())
+
+
+Part = Dense | Outer | Sliced
 
 
 def _norms_at_most(rows: Tensor) -> Tensor:
@@ -71,17 +95,18 @@ def parts_of(
     dtype = next(layer.parameters()).dtype
     inputs, backprops = inputs.to(dtype) if inputs.is_floating_point() else inputs, backprops.to(dtype)
     if channels is not None:
-        backprops = torch.zeros_like(backprops).index_copy_(1, channels, backprops.index_select(1, channels))
+        filters, backprops = backprops.shape[1], select(backprops, channels)
+        if _is_plain_convolution(layer) and layer.groups == 1:
+            for parameter, part in _convolution_parts(layer, inputs, backprops):
+                yield parameter, Sliced(part, channels, filters)
+            return
+        backprops = spread(backprops, 1, channels, filters)
     if isinstance(layer, nn.Linear) and inputs.ndim == 2:
         yield layer.weight, Outer(backprops, inputs)
         if layer.bias is not None:
             yield layer.bias, Dense(backprops)
-    elif (
-        isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
-    ):
-        yield layer.weight, Dense(_filter_gradients(layer, inputs, backprops))
-        if layer.bias is not None:
-            yield layer.bias, Dense(backprops.sum((2, 3)))
+    elif _is_plain_convolution(layer):
+        yield from _convolution_parts(layer, inputs, backprops)
     else:
         for parameter, values in GradSampleModule.GRAD_SAMPLERS[type(layer)](
             layer, [inputs], backprops
@@ -89,9 +114,21 @@ def parts_of(
             yield parameter, Dense(values)
 
 
+def _is_plain_convolution(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
+    return (
+        isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+    )
+
+
+def _convolution_parts(conv: nn.Conv2d, inputs: Tensor, backprops: Tensor) -> Iterator[tuple[Tensor, Dense]]:
+    yield conv.weight, Dense(_filter_gradients(conv, inputs, backprops))
+    if conv.bias is not None:
+        yield conv.bias, Dense(backprops.sum((2, 3)))
+
+
 def _filter_gradients(conv: nn.Conv2d, inputs: Tensor, backprops: Tensor) -> Tensor:
     """One grouped convolution, with the examples as its groups, so that no patches are copied out."""
-    count, (outputs, *kernel) = len(inputs), conv.weight.shape
+    (count, outputs), kernel = backprops.shape[:2], conv.weight.shape[1:]
     return conv2d_weight(
         inputs.flatten(0, 1)[None],
         (count * outputs, *kernel),

@@ -28,6 +28,11 @@ class Algorithm(IntEnum):
     DIRECT = 1
     WINOGRAD = 2
 
+    @property
+    def layout(self) -> torch.memory_format:
+        """That of x."""
+        return torch.contiguous_format if self is Algorithm.DIRECT else torch.channels_last
+
 
 class _Call(ctypes.Structure):
     """Mirrors Call in layout.h."""
@@ -65,8 +70,7 @@ class NativeBlock:
         The kernel checks nothing: tensors must be float32, on the CPU, not empty and of matching sizes.
         `idle_bias` is a convolution's bias that the norm cancels. It only receives its gradient, zero.
         """
-        layout = torch.contiguous_format if self.algorithm is Algorithm.DIRECT else torch.channels_last
-        x = x.contiguous(memory_format=layout)
+        x = x.contiguous(memory_format=self.algorithm.layout)
         weight, scale, shift = (
             None if part is None else part.contiguous() for part in (weight, scale, shift)
         )
@@ -99,6 +103,36 @@ class NativeBlock:
             raise MemoryError(f"A convolution of {inputs}×{height}×{width} images ran out of memory.")
 
 
+class NativeConvolution:
+    """The block's convolution alone, outside autograd, so that its backward pass can take fewer filters."""
+
+    transposed, groups = False, 1
+
+    def __init__(self, library: ctypes.CDLL, algorithm: Algorithm) -> None:
+        self._block = NativeBlock(library, algorithm, relu=False, pool="none", epsilon=0.0)
+
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return self._block(x, weight, None, bias, None, None)
+
+    def backward(
+        self, grad: Tensor, x: Tensor, weight: Tensor, for_input: bool, for_weight: bool
+    ) -> tuple[Tensor | None, Tensor | None]:
+        x, weight = x.contiguous(memory_format=self._block.algorithm.layout), weight.contiguous()
+        dx = torch.empty_like(x) if for_input else None
+        dweight = torch.empty_like(weight) if for_weight else None
+        padded = _padded(len(weight))
+        moments, maps = x.new_zeros(len(x), padded, 2), None
+        if self._block.algorithm is Algorithm.WINOGRAD:  # with no norm or ReLU, any forward results will do
+            maps = x.new_zeros(len(x), padded, *x.shape[2:])
+        dy = grad.contiguous(memory_format=torch.channels_last)
+        self._block.run(x, weight, False, dx=dx, dweight=dweight, maps=maps, moments=moments, dy=dy)
+        return dx, dweight
+
+
+def _padded(channels: int) -> int:
+    return channels + -channels % _MAX_LANES
+
+
 def keep_images_apart(y: Tensor) -> dict[str, Tensor] | None:
     """Make the block that gave `y` keep each image's gradients apart. None if no native block gave it.
 
@@ -118,7 +152,7 @@ class _Differentiable(torch.autograd.Function):
         x, weight = operands[:2]
         images, inputs, height, width = x.shape
         outputs = inputs if weight is None else weight.shape[0]
-        padded = outputs + -outputs % _MAX_LANES
+        padded = _padded(outputs)
         shrink = 1 if block.pool == "none" else 2
 
         size = (images, outputs, height // shrink, width // shrink)
