@@ -16,6 +16,7 @@ from fedglad.config.federation import FederationSettings
 from fedglad.config.files import read_config
 from fedglad.config.names import METHOD_DEFAULTS, METHODS, OBJECTIVES
 from fedglad.config.private_run import PRIVATE_DEFAULTS, PrivateRunSettings
+from fedglad.config.sparsity import FederatedSparsitySettings
 from fedglad.config.synthesis import SynthesisSettings
 from fedglad.config.tensorboard import TensorBoardSettings
 from fedglad.models.names import MODELS, ModelSpec
@@ -25,6 +26,7 @@ class DistillSettings(
     EngineSettings,
     TensorBoardSettings,
     ComputeSettings,
+    FederatedSparsitySettings,
     PrivateRunSettings,
     EvaluationSettings,
     SynthesisSettings,
@@ -73,4 +75,10 @@ class DistillSettings(
             raise ValueError(
                 "--keep-latents improves one set, so --pool all would hold copies. Use --pool last."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_private_sparsity(self) -> Self:
+        if self.epsilon is not None:  # the other stages see only what has been released
+            self.sparsity_in("clients").check_private()
         return self

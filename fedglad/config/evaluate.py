@@ -3,12 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from fedglad.config import sparsity
 from fedglad.config.distill import DistillSettings
 
 SOURCE = ("dataset", "data_path", "client_dirs", "groups")
 DATA = (*SOURCE, "res", "fit", "window", "flip", "holdout")
 NETWORKS = ("eval_mode", "model", "width", "depth", "norm", "model_options")
-RECIPE = ("eval_recipe", "epoch_eval_train", "lr_eval", "full_epochs", "batch_train", "dsa_strategy", "flip")
+RECIPE = (
+    *("eval_recipe", "epoch_eval_train", "lr_eval", "full_epochs", "batch_train", "dsa_strategy", "flip"),
+    *sparsity.NAMES,
+)
 TRIALS = ("num_eval", "best_by", "batch_test", "initial_control", "full_control")
 COMPUTE = ("seed", "device", "precision", "jobs")
 FLAGS = tuple(dict.fromkeys((*DATA, *NETWORKS, *RECIPE, *TRIALS, *COMPUTE)))
@@ -18,7 +22,10 @@ SPACE = ("space", "generator", "layer", "sg_batch", "avg_w", "rand_f", "clamp")
 
 def relevant(layer: Mapping[str, Any]) -> dict[str, Any]:
     """Leaving the rest out means that a plug-in method or objective need not be loaded."""
-    return {name: value for name, value in layer.items() if name in (*FLAGS, *SPACE)}
+    names = {*FLAGS, *SPACE}
+    if "evaluation" not in str(layer.get("sparse_in", "evaluation")).lower():  # it is other trainings'
+        names.difference_update(sparsity.NAMES)
+    return {name: value for name, value in layer.items() if name in names}
 
 
 def evaluation_settings(
@@ -33,5 +40,11 @@ def evaluation_settings(
         dropped.update(("width", "depth"))
     if "eval_recipe" in given:
         dropped.update(("epoch_eval_train", "lr_eval", "full_epochs"))
+    if "keep" in given:
+        dropped.update(sparsity.NAMES)
     kept = {name: value for name, value in relevant(recorded).items() if name not in dropped}
-    return DistillSettings.resolve(kept, given, plugins=plugins)
+    settings = DistillSettings.resolve(kept, given, plugins=plugins).model_copy(
+        update={"sparse_in": ("evaluation",)}
+    )
+    settings.check_sparse_epochs({"evaluation": settings.evaluation_epochs})
+    return settings

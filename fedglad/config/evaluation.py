@@ -1,5 +1,6 @@
 """Which networks judge a synthetic set, and how they are trained."""
 
+import math
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -66,6 +67,11 @@ class EvaluationSettings(Settings):
     def evaluation_interval(self) -> int:
         """The rounds between evaluations, or 0 for the last alone. --best-by needs some to choose from."""
         return self.eval_it or int(self.best_by is not None)
+
+    @property
+    def evaluation_epochs(self) -> float:
+        """At most. Unless they are given, they depend on the size of the set."""
+        return 0 if self.eval_mode.strip().lower() == "none" else self.epoch_eval_train or math.inf
 
     @field_validator("best_by")
     @classmethod

@@ -1,16 +1,19 @@
 """Scheduled sparse backpropagation (ssProp, arXiv 2408.12561): the schedule, and its settings."""
 
 import math
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from fedglad.config.base import Settings, flag_name, option
+from fedglad.errors import InputError
 
 Schedule = Literal["constant", "linear", "cosine", "bar"]
 Channels = Literal["top", "random"]
+Stage = Literal["clients", "server", "evaluation"]
 
 GROUP = "Sparse backpropagation"
 MIN_KEEP = 0.2
@@ -40,6 +43,14 @@ class Sparsity:
     def dense(self) -> bool:
         return self.lowest == 1
 
+    @property
+    def flags(self) -> str:
+        """As they would be typed."""
+        given = {name: getattr(self, name) for name in NAMES if getattr(self, name) != getattr(DENSE, name)}
+        return " ".join(
+            flag_name(name) + ("" if value is True else f" {value}") for name, value in given.items()
+        )
+
     def kept(self, step: int, per_epoch: int, epochs: int) -> float:
         """The fraction kept in a step, counted from 0, of a training of `epochs` × `per_epoch` steps.
 
@@ -62,6 +73,11 @@ class Sparsity:
             height = (1 + math.cos(math.pi * place / length)) / 2
         return self.lowest + (self.keep - self.lowest) * height
 
+    def starts_within(self, epochs: float) -> bool:
+        """Whether a training of this many epochs gets beyond the dense ones."""
+        dense_first = self.interleave or (self.keep == 1 and not self.sparse_period)
+        return not self.dense and epochs > self.sparse_warmup + dense_first
+
     def check_private(self) -> None:
         if not self.dense and self.sparse_channels != "random":
             raise ValueError(
@@ -71,6 +87,7 @@ class Sparsity:
 
 
 DENSE = Sparsity()
+NAMES = tuple(field.name for field in fields(Sparsity))
 
 
 class SparsitySettings(Settings):
@@ -97,8 +114,40 @@ class SparsitySettings(Settings):
 
     @model_validator(mode="after")
     def _check_sparsity(self) -> Self:
-        _check(self.sparsity, "")
+        _check(self, "")
         return self
+
+
+class FederatedSparsitySettings(SparsitySettings):
+    sparse_in: tuple[Stage, ...] = option(
+        (),
+        "Which trainings are sparse: clients, server, evaluation.  [default: clients server]",
+        group=GROUP,
+        metavar="NAME...",
+    )
+
+    @property
+    def sparse_stages(self) -> tuple[Stage, ...]:
+        return () if self.sparsity.dense else self.sparse_in or ("clients", "server")
+
+    def sparsity_in(self, stage: Stage) -> Sparsity:
+        return self.sparsity if stage in self.sparse_stages else DENSE
+
+    def check_sparse_epochs(self, epochs: Mapping[Stage, float]) -> None:
+        """Refuse a schedule that no stage would reach, given the `epochs` of each."""
+        stages = self.sparse_stages
+        if stages and not any(self.sparsity.starts_within(epochs[stage]) for stage in stages):
+            counts = ", ".join(f"{stage} {epochs[stage]}" for stage in stages)
+            raise InputError(
+                f"No epoch would be sparse. Epochs in all: {counts}. Train for longer, lower --keep or "
+                "--sparse-warmup, leave --interleave out, or make another stage sparse with --sparse-in."
+            )
+
+    @field_validator("sparse_in", mode="before")
+    @classmethod
+    def _split_stages(cls, given: Any) -> list[str]:
+        texts = given if isinstance(given, list | tuple) else [given]
+        return sorted(set(" ".join(map(str, texts)).lower().replace(",", " ").split()))
 
 
 def _for_discriminator(name: str) -> Any:
@@ -123,15 +172,17 @@ class DiscriminatorSparsitySettings(Settings):
 
     @model_validator(mode="after")
     def _check_d_sparsity(self) -> Self:
-        _check(self.d_sparsity, "d_")
+        _check(self, "d_")
         return self
 
 
 def _read(settings: Settings, prefix: str) -> Sparsity:
-    return Sparsity(**{field.name: getattr(settings, prefix + field.name) for field in fields(Sparsity)})
+    return Sparsity(**{name: getattr(settings, prefix + name) for name in NAMES})
 
 
-def _check(sparsity: Sparsity, prefix: str) -> None:
+def _check(settings: Settings, prefix: str) -> None:
+    sparsity = _read(settings, prefix)
+
     def flag(name: str) -> str:
         return flag_name(prefix + name)
 
@@ -147,8 +198,11 @@ def _check(sparsity: Sparsity, prefix: str) -> None:
             f"{flag('sparse_period' if sparsity.sparse_period else 'min_keep')} does nothing for a constant "
             f"share. Add {flag('schedule')} linear, cosine or bar, or leave it out."
         )
-    for name in ("interleave", "sparse_warmup", "sparse_channels", "sparse_weights_only"):
-        if sparsity.dense and getattr(sparsity, name) != getattr(DENSE, name):
+    if not sparsity.dense or prefix + "keep" in settings.model_fields_set:  # as a sweep's dense cell has
+        return
+    declared = type(settings).model_fields
+    for name in (*NAMES, "sparse_in"):
+        if prefix + name in declared and getattr(settings, prefix + name) != declared[prefix + name].default:
             raise ValueError(
                 f"{flag(name)} does nothing while every channel is kept. Add {flag('keep')} {MIN_KEEP}, "
                 "for example, or leave it out."

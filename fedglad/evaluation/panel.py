@@ -128,9 +128,11 @@ class Panel:
             ]
         for (name, trial), answer in zip(trials, self._answers(trials, task), strict=True):
             found[trial.model.label][name].append(answer.values)
-        for label, name in dict.fromkeys((trial.model.label, name) for name, trial in trials):
+        for (label, name), trial in {(trial.model.label, name): trial for name, trial in trials}.items():
             if not (self.private and name in REAL_SETS):
-                values = {"round": candidate.round, "model": label, "set": name}
+                values: dict[str, Any] = {"round": candidate.round, "model": label, "set": name}
+                if not trial.recipe.sparsity.dense:
+                    values["keep"] = trial.recipe.mean_kept(self._size(trial))
                 self.listener(Measurement("evaluation", values | summarise(found[label][name])))
         return found
 
@@ -138,11 +140,14 @@ class Panel:
         if not trials:
             return []
         jobs = [trial.record(real=name in REAL_SETS) for name, trial in trials]
-        costs: list[float] = [t.recipe.steps(len(t.images or self.training_data or ())) for _, t in trials]
+        costs: list[float] = [trial.recipe.steps(self._size(trial)) for _, trial in trials]
         meter = Meter.start(task, self.listener)
         answers = (self.spread or self._run_here)(jobs, costs, meter)
         meter.close()
         return answers
+
+    def _size(self, trial: Trial) -> int:
+        return len(trial.images or self.training_data or ())
 
     def _run_here(self, jobs: list[Record], costs: list[float], meter: Meter) -> list[Record]:
         tasks = [

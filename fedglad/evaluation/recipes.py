@@ -27,6 +27,7 @@ def evaluation_recipe(settings: DistillSettings, spec: ModelSpec, examples: int,
         averaging=0.995,
         augmentation=settings.dsa_strategy,
         flip=flip,
+        sparsity=settings.sparsity_in("evaluation"),
     )
     if settings.eval_recipe == "reference":
         return reference

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
+from fedglad.config.sparsity import Sparsity
+
 SYNTHETIC, HARD, RANDOM_REAL, INITIAL, FULL = "synthetic", "hard_labels", "random_real", "initial", "full"
 SETS = {
     SYNTHETIC: "Synthetic",
@@ -99,6 +101,10 @@ def recipe_words(recipe: dict[str, Any]) -> str:
         f"weight decay {take('weight_decay'):g}",
         f"{take('warmup'):.0%} warm-up then {'cosine' if take('cosine') else 'constant'}",
     ]
+    if (beta2 := take("beta2", None)) and adam:
+        words.insert(3, f"β₂ {beta2:g}")
+    if not (sparsity := Sparsity(**take("sparsity", {}))).dense:
+        words.append(f"sparse backpropagation ({sparsity.flags})")
     if averaging := take("averaging"):
         words.append(f"weights averaged at {averaging:g}")
     flip = take("flip")

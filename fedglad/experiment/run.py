@@ -136,6 +136,9 @@ class Run:
             "synthetic_images": 0 if images is None else len(images.images),
             "upload_bytes": outcome.upload_bytes,
         }
+        trained = outcome.clients if self.plan.method.trains_locally else []
+        if kept := self.plan.context.kept(outcome.number, trained, len(images or ())):
+            values["keep"] = kept
         privacy = self.books.privacy()
         values |= {"epsilon": privacy["epsilon"]} if privacy else {"seconds": self._seconds["rounds"]}
         self._emit(Measurement("round", values))

@@ -1,9 +1,12 @@
 """What the server and every client know about a run. It holds no data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
+from fedglad.config.sparsity import Stage
 from fedglad.distillation.split_backward import Renderer
 from fedglad.federation.messages import Tensors
 from fedglad.models.build import build_model
@@ -45,14 +48,30 @@ class Context:
     def local_recipe(self, number: int) -> Recipe:
         """A client's training in round `number`."""
         settings = self.settings
-        recipe = self._recipe(number, settings.local_epochs, settings.lr_net, settings.local_augmentation)
+        recipe = self._recipe(
+            "clients", number, settings.local_epochs, settings.lr_net, settings.local_augmentation
+        )
         return recipe if settings.epsilon is None else replace(recipe, batch_size=settings.lot_size)
 
     def server_recipe(self, number: int) -> Recipe:
         settings = self.settings
-        return self._recipe(number, settings.server_epochs, settings.lr_server, settings.dsa_strategy)
+        return self._recipe(
+            "server", number, settings.server_epochs, settings.lr_server, settings.dsa_strategy
+        )
 
-    def _recipe(self, number: int, epochs: int, lr: float, augmentation: str) -> Recipe:
+    def kept(self, number: int, clients: Sequence[int], pooled: int) -> dict[Stage, float]:
+        """The mean fraction kept in a round, by these clients and on this many pooled examples."""
+        trainings: dict[Stage, tuple[Recipe, list[int]]] = {
+            "clients": (self.local_recipe(number), [self.client_sizes[client] for client in clients]),
+            "server": (self.server_recipe(number), [pooled] if pooled else []),
+        }
+        return {
+            stage: fmean(map(recipe.mean_kept, sizes))
+            for stage, (recipe, sizes) in trainings.items()
+            if stage in self.settings.sparse_stages and recipe.epochs and sizes
+        }
+
+    def _recipe(self, stage: Stage, number: int, epochs: int, lr: float, augmentation: str) -> Recipe:
         return Recipe(
             epochs=epochs,
             batch_size=self.settings.batch_train,
@@ -61,4 +80,7 @@ class Context:
             weight_decay=self.settings.reg,
             augmentation=augmentation,
             flip=self.flip,
+            sparsity=self.settings.sparsity_in(stage),
+            earlier_epochs=(number - 1) * epochs,
+            planned_epochs=self.settings.planned_rounds * epochs,
         )

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
 import torch
@@ -55,6 +56,9 @@ class Recipe:
     augmentation: str = "none"
     flip: bool = False
     sparsity: Sparsity = DENSE
+    earlier_epochs: int = 0
+    planned_epochs: int | None = None
+    """With `earlier_epochs`, where this training lies in a schedule of sparsity that spans several."""
 
     def steps(self, examples: int) -> int:
         return self.epochs * math.ceil(examples / self.batch_size)
@@ -66,6 +70,15 @@ class Recipe:
         if not self.cosine:
             return self.lr
         return self.lr * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+
+    def kept(self, step: int, steps: int) -> float:
+        per_epoch = math.ceil(steps / self.epochs)
+        step += self.earlier_epochs * per_epoch
+        return self.sparsity.kept(step, per_epoch, self.planned_epochs or self.epochs)
+
+    def mean_kept(self, examples: int) -> float:
+        steps = self.steps(examples)
+        return fmean(self.kept(step, steps) for step in range(steps))
 
 
 class Trainer:
@@ -167,7 +180,7 @@ def train(
     tick = meter.ticker(steps)
 
     for step, rows in enumerate(itertools.islice(batches, steps)):
-        trainer.step(rows, recipe.rate(step, steps), draws)
+        trainer.step(rows, recipe.rate(step, steps), draws, recipe.kept(step, steps))
         if average:
             # Early steps weigh more, or a short training would end near its random start.
             decay = min(recipe.averaging, (step + 1) / (step + 10))

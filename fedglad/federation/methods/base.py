@@ -58,6 +58,14 @@ class Method(ABC):
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
         """Raise InputError for settings that the method cannot follow."""
+        rounds = max(settings.rounds, settings.planned_rounds)
+        settings.check_sparse_epochs(
+            {
+                "clients": rounds * settings.local_epochs * cls.trains_locally,
+                "server": rounds * settings.server_epochs * cls.distils,
+                "evaluation": settings.evaluation_epochs if cls.distils else 0,
+            }
+        )
 
     def start(self) -> ServerState:
         network = self.context.fresh_network(self.context.seed.at("global model"))

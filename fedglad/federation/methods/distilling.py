@@ -36,6 +36,7 @@ class DistillingMethod(Method):
 
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
+        super().check(settings)
         if OBJECTIVES.load(settings.objective).needs_trajectory and not (
             cls.trains_locally and settings.local_epochs
         ):
