@@ -17,7 +17,10 @@ def shared():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keep the tests out of the user's cache. Name a FEDGLAD_TEST_CACHE to keep the kernels between runs."""
-    folder = os.environ.get("FEDGLAD_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    root = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:  # all workers share one, so that kernels are built once
+        root = root.parent
+    folder = os.environ.get("FEDGLAD_TEST_CACHE") or root / "cache"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDGLAD_CACHE", str(folder))
         yield
