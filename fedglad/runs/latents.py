@@ -63,6 +63,12 @@ def read_latents(stored: StoredSet) -> RunLatents:
             f"With --learn-g, each client of {stored.path} rendered with a generator of its own, "
             "which is not kept. Leave --latents out, or distil with --learn-g-after."
         )
+    if settings["learn_g_after"] and len(rounds := {origin.round for origin in stored.origins}) > 1:
+        remedy = "Export one --client at a time" if settings["keep_latents"] else "Distil with --pool last"
+        raise InputError(
+            f"With --learn-g-after, each round has its own generator, and an export holds one. This set of "
+            f"{stored.path} has images from {len(rounds)} rounds. {remedy}, or leave --latents out."
+        )
     parts = [_latents_of(folder, origin) for origin in stored.origins]
     own = SetStore(stored.path).generator
     generator = stylegan_xl.load(own if own.is_file() else settings["generator"])

@@ -38,6 +38,7 @@ def test_an_export_holds_the_runs_set_as_its_manifest_says(name, run, tmp_path):
     assert_close((images, labels), (run.images, run.labels), atol=0, rtol=0)
     assert (images.dtype, labels.dtype) == (torch.float32, torch.int64)
     assert (manifest["images"]["shape"], manifest["images"]["range"]) == (list(images.shape), [0, 1])
+    assert manifest["images"]["layout"].endswith("NCHW")
     assert images[:, :, 0].mean() < 0.1  # the border is black
     mean, std = (torch.tensor(manifest["normalisation"][key]).view(-1, 1, 1) for key in ("mean", "std"))
     assert_close((images - mean) / std, torch.load(run.folder / "images_best.pt"))
@@ -176,3 +177,16 @@ def test_a_damaged_run_is_explained(damaged, content, message, run, tmp_path):
     path.unlink() if content is None else path.write_text(content)
     with pytest.raises(InputError, match=message):
         export_run(tmp_path / "run")
+
+
+def test_latents_of_several_learned_generators_export_client_by_client(tmp_path):
+    options = {"learn_g_after": True, "lr_g": 0.01, "keep_latents": True, "frac": 0.5, "layer": -1}
+    result = toy.distill(tmp_path, rounds=3, ipc=1, **options)
+    assert len(result.summary["synthetic_set"]["rounds"]) == 2
+    with pytest.raises(InputError, match=r"images from 2 rounds\. Export one --client at a time"):
+        export_run(tmp_path, latents=True)
+    for client in (0, 1):
+        _, _, latents, generator = export_run(tmp_path, client=client, latents=True)
+        output = stylegan_xl.load(generator).synthesis(safetensors.torch.load_file(latents)["w"])
+        images = fedglad.load_synthetic(tmp_path, client=client).images
+        assert_close(((output + 1) / 2).clamp(0, 1), images, atol=1e-4, rtol=0)
