@@ -15,12 +15,14 @@ from fedglad.distillation.latents import MAX_RESIDENT_BYTES
 from fedglad.distillation.objectives.base import Trajectory
 from fedglad.distillation.source import Source
 from fedglad.distillation.spaces import GeneratorSpace
+from fedglad.experiment import workload
 from fedglad.experiment.hardware import peak_bytes
 from fedglad.experiment.plan import Plan
-from fedglad.experiment.workload import earlier_evaluations, examples_measured, images_in_round
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.models.names import ModelSpec
-from fedglad.training.trainer import Recipe, train
+from fedglad.privacy.mechanism import Mechanism
+from fedglad.privacy.sgd import DpSgd
+from fedglad.training.trainer import Recipe, Trainer
 
 PROBE_SECONDS = 0.25
 PROBE_EXAMPLES = 256
@@ -48,9 +50,9 @@ class _Images:
 def estimate(plan: Plan) -> Estimate:
     settings, context, probe = plan.settings, plan.context, _Probe(plan)
     asked = settings.frac * settings.rounds
-    examples = asked * len(plan.training_data)
-    images = [images_in_round(plan, number) for number in range(1, settings.rounds + 1)]
-    local = probe.training(context.model, context.local_recipe(1))
+    examples = asked * workload.examples_in_epoch(plan)
+    images = [workload.images_in_round(plan, number) for number in range(1, settings.rounds + 1)]
+    local = probe.training(context.model, context.local_recipe(1), private=settings.epsilon is not None)
     weights = sum(tensor.nbytes for tensor in context.fresh_network(context.seed).state_dict().values())
     seconds, upload, latents = {}, 0.0, 0.0
     if plan.method.trains_locally:
@@ -63,10 +65,18 @@ def estimate(plan: Plan) -> Estimate:
         fitting = (starts * started + sum(images)) * cost.start_step
         fitting += settings.iterations * sum(images) * cost.step
         targets = min(settings.targets or settings.iterations, settings.iterations)
-        measuring = targets * examples_measured(plan) * cost.measure + len(plan.training_data) * local
+        measuring = targets * workload.examples_measured(plan) * cost.measure
+        measuring += len(plan.training_data) * (local if settings.epsilon is None else cost.measure)
         turns = settings.frac * sum(map(bool, images))  # of each client, in rounds that distil
         seconds["distillation"] = (fitting + turns * measuring) / probe.jobs
-        pools = accumulate(images, add if settings.pool == "all" else lambda kept, new: new or kept)
+        pools = list(accumulate(images, add if settings.pool == "all" else lambda kept, new: new or kept))
+        if own := workload.images_condensed(plan):
+            fitting = own * ((starts + 1) * cost.start_step + settings.iterations * cost.step)
+            sources = [pool * settings.tiles for pool, new in zip(pools, images, strict=True) if new]
+            measuring = (targets + 1) * sum(sources) * cost.measure
+            seconds["server distillation"] = (len(sources) * fitting + measuring) / probe.jobs
+        if settings.server_ipc is not None:
+            pools = [pool and settings.server_ipc * context.classes for pool in pools]
         seconds |= _server_seconds(plan, probe, [int(count) * settings.tiles for count in pools])
         if plan.method.clients_distil:
             upload += sum(images) * cost.upload_bytes + turns * len(plan.clients) * _generator_bytes(plan)
@@ -98,7 +108,7 @@ def _server_seconds(plan: Plan, probe: "_Probe", pools: list[int]) -> dict[str, 
 
     seconds = sum(evaluation(spec, pools[-1]) for spec in specs) * (2 + settings.initial_control)
     early = specs[: 1 if settings.wait_eval else None]
-    seconds += earlier_evaluations(settings) * sum(evaluation(spec, pools[-1]) for spec in early)
+    seconds += workload.earlier_evaluations(settings) * sum(evaluation(spec, pools[-1]) for spec in early)
     if settings.full_control:
         whole = len(plan.training_data)
         seconds += sum(
@@ -115,21 +125,22 @@ class _Probe:
         self.jobs = min(self.context.compute.jobs, len(plan.clients))
         self.peak_bytes = 0.0
 
-    def training(self, spec: ModelSpec, recipe: Recipe) -> float:
+    def training(self, spec: ModelSpec, recipe: Recipe, private: bool = False) -> float:
         """Seconds for each example."""
-        context = self.context
-        examples = self.plan.training_data.subset(
-            torch.arange(min(recipe.batch_size, len(self.plan.training_data)))
-        )
-        recipe = replace(recipe, epochs=2, lr=1e-6)
+        context, settings = self.context, self.context.settings
+        rows = torch.arange(min(recipe.batch_size, len(self.plan.training_data)))
+        step = Mechanism(rate=1.0, noise_multiplier=1.0, count=1)  # its result is thrown away
+        privacy = DpSgd(step, len(rows), settings.max_grad_norm, settings.max_physical_batch_size)
 
         def prepare() -> Callable[[], object]:
-            network = context.fresh_network(context.seed, spec)
-            return lambda: train(
-                network, examples, recipe, context.seed, context.compute, rate_flag="--lr-net"
+            network, draws = context.fresh_network(context.seed, spec), context.seed.generator()
+            examples = self.plan.training_data
+            trainer = Trainer(
+                network, examples, recipe, context.compute, privacy=privacy if private else None
             )
+            return lambda: trainer.step(rows, 1e-6, draws)
 
-        return self._seconds(prepare) / recipe.epochs / len(examples)
+        return self._seconds(prepare) / len(rows)
 
     def distillation(self, method: DistillingMethod) -> _Images:
         context, renderer, data = self.context, method.renderer(), self.plan.training_data

@@ -1,5 +1,6 @@
 """How much a plan asks for, counted before anything runs."""
 
+import math
 from bisect import bisect
 
 from fedglad.config.distill import DistillSettings
@@ -10,10 +11,12 @@ from fedglad.experiment.plan import Plan
 
 
 def images_in_round(plan: Plan, number: int) -> float:
-    """The expected number of images that are distilled in a round."""
+    """The expected number of images that are distilled in a round, from data or from clients' weights."""
     settings = plan.settings
     if not plan.method.distils or (plan.method.clients_distil and not settings.distils_in(number)):
         return 0
+    if settings.server_ipc is not None and not plan.method.clients_distil:
+        return settings.server_ipc * plan.context.classes
     if settings.ipc is not None:
         held = class_counts(plan.dataset.train.labels, plan.clients, plan.dataset.classes) >= SMALLEST_CLASS
         classes = held.sum() if plan.method.clients_distil else held.size
@@ -22,8 +25,24 @@ def images_in_round(plan: Plan, number: int) -> float:
     return settings.frac * min(wanted, len(plan.training_data) / SMALLEST_GROUP / settings.tiles)
 
 
+def images_condensed(plan: Plan) -> int:
+    """The size of the set that the server distils from the pool, in each round in which clients distil."""
+    return (plan.settings.server_ipc or 0) * plan.context.classes * plan.method.clients_distil
+
+
+def examples_in_epoch(plan: Plan) -> int:
+    """Of all clients. A private epoch is a whole number of lots."""
+    sizes, lot = plan.context.client_sizes, plan.settings.lot_size
+    if plan.settings.epsilon is None:
+        return sum(sizes)
+    return sum(math.ceil(size / lot) * min(lot, size) for size in sizes)
+
+
 def examples_measured(plan: Plan) -> int:
     """The real examples, of all clients, that one measurement of the objective reads."""
+    if plan.settings.epsilon is not None:
+        lot = plan.settings.batch_real * plan.context.classes
+        return sum(min(size, lot) for size in plan.context.client_sizes)
     if plan.settings.objective == "groups":
         return len(plan.training_data)
     counts = class_counts(plan.dataset.train.labels, plan.clients, plan.dataset.classes)

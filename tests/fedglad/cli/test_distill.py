@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -98,6 +99,7 @@ def test_a_dry_run_writes_nothing_and_predicts_the_traffic(tmp_path):
     flags = toy.flags(tmp_path, width=64, rounds=2, out=tmp_path / "run")
     dry = fedglad("distill", "--dry-run", *flags).stdout
     assert not (tmp_path / "run").exists()
+    assert re.search(r"Memory +[\d.]+ [MG]B", dry)
     fedglad("distill", *flags)
     assert tomllib.loads(dry.split("\n\n")[1]) | {"format": 1} == tomllib.loads(
         (tmp_path / "run/config.toml").read_text()

@@ -72,6 +72,14 @@ def test_the_generators_own_gradients_add_up_over_chunks():
     assert relative_error(weight.grad, expected) < 2e-3
 
 
+def test_chunks_change_no_gradient_at_fifty_images_a_class():
+    renderer, target = toy.plan(sg_batch=50, clamp=False).context.renderer, Coupled([50])
+    latents = random_latents(renderer, torch.zeros(50).long(), Seed(0))
+    _, whole = split_gradients(renderer, latents, target)
+    _, chunked = split_gradients(replace(renderer, chunk_size=8), latents, target)
+    assert max(relative_error(chunked[name], whole[name]) for name in latents) < 2e-3
+
+
 def test_memory_follows_the_chunk_at_fifty_images_a_class():
     def largest_graph(count, chunk):
         renderer = toy.plan(sg_batch=chunk).context.renderer
