@@ -4,7 +4,6 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 
 class Convolution(Protocol):
@@ -63,8 +62,9 @@ class SlicedConvolution(torch.autograd.Function):
         return convolution.forward(x, weight, bias)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("A sparse convolution has no second derivative. Record this pass densely.")
         x, weight = ctx.saved_tensors
         for_input, _, for_bias = ctx.needs_input_grad[:3]
         kept = _top_channels(grad, ctx.kept) if isinstance(ctx.kept, int) else ctx.kept
