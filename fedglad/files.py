@@ -47,6 +47,10 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(content) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes >> 20} MiB. Is it the right file?")
+    return decode_text(content, path)
+
+
+def decode_text(content: bytes, path: Path | str) -> str:
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if wide else "utf-8-sig")

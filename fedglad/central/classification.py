@@ -1,9 +1,11 @@
 """The task of classifying: what one step is, what is measured, and what a checkpoint holds."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import torch.nn.functional as F
+from torch import Tensor
 
 from fedglad.central.plan import TrainingPlan
 from fedglad.central.private import PrivateTraining
@@ -14,11 +16,14 @@ from fedglad.events import Listener, Notice
 from fedglad.federation.messages import Record
 from fedglad.models.build import build_model
 from fedglad.models.network import Network
+from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.layers import repair
 from fedglad.runs.folder import RunFolder
 from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
+from fedglad.training.examples import Examples
 from fedglad.training.inference import predict
+from fedglad.training.multilabel import attribute_accuracies, majority_accuracies, sigmoid_loss
 from fedglad.training.trainer import Recipe, Trainer
 
 MILESTONE_DECAY = 0.1
@@ -56,11 +61,13 @@ class Classification(Task[ClassifySettings]):
             sparsity=settings.sparsity,
         )
         self._private = PrivateTraining(plan, self.network, settings.epsilon) if settings.epsilon else None
+        self._criterion: Criterion = sigmoid_loss if plan.dataset.multi_label else F.cross_entropy
         self._trainer = Trainer(
             self.network,
             plan.training,
             self._recipe,
             plan.compute,
+            criterion=self._criterion,
             privacy=self._private.sgd if self._private else None,
             stopwatch=self.stopwatch,
         )
@@ -90,12 +97,7 @@ class Classification(Task[ClassifySettings]):
         figures: dict[str, Any] = {"lr": self._rate(steps_done - 1), "loss": None, "keep": None}
         figures |= self._means.take()
         for name, examples in self.plan.held_out.items():
-            logits, labels = predict(self.network, examples, self.settings.batch_test, self.plan.compute)
-            loss = F.cross_entropy(logits, labels)
-            figures[name] = {
-                "accuracy": int((logits.argmax(1) == labels).sum()) / len(labels),
-                "loss": float(loss) if loss.isfinite() else None,
-            }
+            figures[name] = self._score(*self._predict(examples))
         self.network.train()
         return figures | {"epsilon": self._private.epsilon() if self._private else None}
 
@@ -113,10 +115,33 @@ class Classification(Task[ClassifySettings]):
 
     def finish(self, folder: RunFolder, figures: dict[str, Any]) -> dict[str, Any]:
         save_weights(self.network, folder.path / self.file, {"model": self.label})
-        return {
+        summary = {
             "accuracy": figures["test"]["accuracy"],
             "validation_accuracy": figures.get("validation", {}).get("accuracy"),
             "privacy": self._private.describe() if self._private else None,
+        }
+        return summary | (self._by_attribute() if self.plan.dataset.multi_label else {})
+
+    def _predict(self, examples: Examples) -> tuple[Tensor, Tensor]:
+        return predict(self.network, examples, self.settings.batch_test, self.plan.compute)
+
+    def _score(self, logits: Tensor, labels: Tensor) -> dict[str, float | None]:
+        loss = float(self._criterion(logits, labels, reduction="mean"))
+        if self.plan.dataset.multi_label:
+            accuracy = float(attribute_accuracies(logits, labels).mean())
+            scores = {"accuracy": accuracy, "majority_accuracy": float(majority_accuracies(labels).mean())}
+        else:
+            scores = {"accuracy": int((logits.argmax(1) == labels).sum()) / len(labels)}
+        return {**scores, "loss": loss if math.isfinite(loss) else None}
+
+    def _by_attribute(self) -> dict[str, Any]:
+        """The majority is the test data's own: that of the training data would lie outside any guarantee."""
+        logits, labels = self._predict(self.plan.held_out["test"])
+        accuracies, majorities = attribute_accuracies(logits, labels), majority_accuracies(labels)
+        rows = zip(self.plan.dataset.classes, accuracies.tolist(), majorities.tolist(), strict=True)
+        return {
+            "majority_accuracy": float(majorities.mean()),
+            "attributes": {name: {"accuracy": own, "majority_accuracy": base} for name, own, base in rows},
         }
 
     def _rate(self, step: int) -> float:

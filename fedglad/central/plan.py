@@ -10,7 +10,8 @@ from fedglad.central.origins import data_of
 from fedglad.central.selection import FIXED, Batches, check_points, choose_rows, some_of
 from fedglad.compute import Compute
 from fedglad.config.sparsity import Sparsity
-from fedglad.config.train import TrainSettings
+from fedglad.config.train import GenerativeSettings, TrainSettings
+from fedglad.data.attributes import Needs
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_dataset
 from fedglad.distillation.spaces import Canvas
@@ -29,6 +30,7 @@ from fedglad.seeds import Seed
 from fedglad.training.examples import Examples, Normalisation, RealExamples
 
 MOST_EVALUATIONS = 20
+STEPS_BETWEEN_EVALUATIONS = 50
 
 TaskSettings = TypeVar("TaskSettings", bound=TrainSettings)
 
@@ -64,8 +66,11 @@ class TrainingPlan(Generic[TaskSettings]):
     @property
     def evaluate_every(self) -> int:
         """In steps."""
-        unit = self.batches.per_epoch if self.settings.epochs else 1
-        return self.settings.evaluate_every or math.ceil(self.steps / unit / MOST_EVALUATIONS) * unit
+        if self.settings.evaluate_every:
+            return self.settings.evaluate_every
+        if self.settings.epochs:
+            return math.ceil(self.settings.epochs / MOST_EVALUATIONS) * self.batches.per_epoch
+        return max(math.ceil(self.steps / MOST_EVALUATIONS), STEPS_BETWEEN_EVALUATIONS)
 
     def kept(self, sparsity: Sparsity, step: int) -> float:
         return sparsity.kept(step, self.batches.per_epoch, self.epochs)
@@ -104,7 +109,8 @@ def make_plan(
 ) -> TrainingPlan[TaskSettings]:
     device = choose_device(settings.device)
     settings, synthetic = _with_synthetic(settings.model_copy(update={"device": str(device)}), listener)
-    dataset = load_dataset(settings.undivided(), listener)
+    needs: Needs = "images" if isinstance(settings, GenerativeSettings) else "labels"
+    dataset = load_dataset(settings.undivided(), listener, needs="classes" if synthetic else needs)
     training = (
         synthetic.for_dataset(dataset, device, listener)
         if synthetic

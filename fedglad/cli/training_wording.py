@@ -1,5 +1,6 @@
 """What `fedglad train` prints during and after a run."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,12 +30,19 @@ def figures_line(values: dict[str, Any], by_step: bool) -> str:
 
 def results(summary: dict[str, Any], folder: Path) -> Iterator[str]:
     tested = f"on {summary['data']['test_images']:,} test images"
-    if "accuracy" in summary:
+    if "attributes" in summary:
+        yield f"Accuracy  {summary['accuracy']:.2%} {tested}, the mean over attributes"
+        yield f"Baseline  {summary['majority_accuracy']:.2%} by always giving each one's commoner answer"
+    elif "accuracy" in summary:
         yield f"Accuracy  {summary['accuracy']:.2%} {tested}"
+    elif "test_loss" in summary:
+        yield f"Loss      {summary['test_loss']:.4f} {tested}"
     yield "Seconds   " + ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in summary["seconds"].items())
     yield from _privacy(summary)
     if (grid := folder / "samples.png").is_file():
         yield f"Samples   {grid}"
+    if summary["task"] == "ddpm":
+        yield f"For more  fedglad sample {shlex.quote(str(folder))} --seed 1"
     yield f"Wrote {folder / summary['file']} and summary.json"
 
 

@@ -17,8 +17,8 @@ Fit = Literal["crop", "pad", "stretch"]
 class SourceSettings(Settings):
     dataset: str | None = option(
         None,
-        "CIFAR10, CIFAR100, MNIST, FashionMNIST, EMNIST[-SPLIT], SVHN, Imagenette or imagenet-SUBSET. "
-        "Without this or --data-path, the bundled sample of Fashion-MNIST.",
+        "CIFAR10, CIFAR100, MNIST, FashionMNIST, EMNIST[-SPLIT], SVHN, CelebA, Imagenette or "
+        "imagenet-SUBSET. Without this or --data-path, the bundled sample of Fashion-MNIST.",
         group="Data",
     )
     data_path: Path | None = option(
@@ -26,6 +26,9 @@ class SourceSettings(Settings):
         "Your own data: class folders, a zip or tar of them, .npz, .pt, parquet, IDX or CIFAR files. "
         "With --dataset, where its files are. With --client-dirs, the test data.",
         group="Data",
+    )
+    attribute: str | None = option(
+        None, "Of multi-label data, the attribute that divides the images into two classes.", group="Data"
     )
     res: int | None = option(
         None, "Image side in pixels: 32, 64, 128, 256 or 512.  [default: follows the data]", group="Data"

@@ -6,7 +6,7 @@ from typing import Any
 from fedglad.config import sparsity
 from fedglad.config.distill import DistillSettings
 
-SOURCE = ("dataset", "data_path", "client_dirs", "groups")
+SOURCE = ("dataset", "data_path", "client_dirs", "groups", "attribute")
 DATA = (*SOURCE, "res", "fit", "window", "flip", "holdout")
 NETWORKS = ("eval_mode", "model", "width", "depth", "norm", "model_options")
 RECIPE = (

@@ -36,6 +36,7 @@ class SiloSettings(Settings):
     )
 
     data_path: Path | None = option(None, "The site's images, in any form that distill reads.", group="Data")
+    attribute: str | None = _like(DataSettings, "attribute")
     res: int | None = _like(DataSettings, "res")
     fit: Fit = _like(DataSettings, "fit")
     window: tuple[float, float] | None = _like(DataSettings, "window")

@@ -48,6 +48,8 @@ def check_coverage(classes: Sequence[str], train: np.ndarray, test: np.ndarray, 
             f"No images are left for {'testing' if len(train) else 'training'}. Each class needs at least "
             "two readable images, from different groups if --groups is given."
         )
+    if train.ndim == 2:  # attributes, which every image has or lacks
+        return
     trained, tested = (np.bincount(labels, minlength=len(classes)) > 0 for labels in (train, test))
 
     def names(chosen: np.ndarray) -> str:

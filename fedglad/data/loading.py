@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from fedglad.config.data import DataSettings
+from fedglad.data.attributes import Needs, as_classes, check_needs, is_multi_label, join_attributes
 from fedglad.data.classes import check_coverage, match_classes
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.decoding import Decoded, Decoder
@@ -25,21 +26,26 @@ from fedglad.events import Listener, Notice, ignore
 
 
 def load_dataset(
-    settings: DataSettings, listener: Listener = ignore, datasets: TorchDatasets | None = None
+    settings: DataSettings,
+    listener: Listener = ignore,
+    datasets: TorchDatasets | None = None,
+    needs: Needs = "classes",
 ) -> Dataset:
     """Read what `settings` name, or `datasets`: train, (train, test) or (train, validation, test)."""
     source = _find_source(settings, listener, datasets)
     roles = _for_each_image(source.parts, [part.role for part in source.parts])
     if not (roles == Role.TRAIN).any():
         raise InputError(f"{source.name} has no training images. Give the path that holds all its splits.")
-    classes, labels = match_classes(source.parts, listener)
-    if len(classes) < 2:
+    classes, labels = _labels(source, settings, needs, listener)
+    if len(classes) < 2 and needs != "images":
         raise InputError(
             f"The data has only one class, {classes[0]!r}, and needs at least two. "
             "For class folders, give the folder that holds them all."
         )
     groups = read_groups(settings.groups, source.parts) if settings.groups else np.arange(len(labels))
-    roles = complete_splits(roles, labels, groups, settings.holdout, listener)
+    # Multi-label data has the same splits whichever attribute is chosen.
+    strata = np.zeros(len(labels), np.int64) if is_multi_label(source) else labels
+    roles = complete_splits(roles, strata, groups, settings.holdout, listener)
     dataset = _decode(source, classes, labels, roles, settings, listener)
     check_coverage(classes, dataset.train.labels.numpy(), dataset.test.labels.numpy(), listener)
     return dataset
@@ -73,11 +79,27 @@ def _load_one_side(
 ) -> Dataset:
     roles = _for_each_image(source.parts, [part.role for part in source.parts])
     if (roles == needed).any():
-        dataset = _decode(source, *match_classes(source.parts, listener, classes), roles, settings, listener)
+        dataset = _decode(
+            source, *_labels(source, settings, "classes", listener, classes), roles, settings, listener
+        )
         if len(dataset.train if needed == Role.TRAIN else dataset.test):
             return dataset
     kind = "training" if needed == Role.TRAIN else "test"
     raise InputError(f"{source.name} has no readable {kind} images. Give the path that holds them.")
+
+
+def _labels(
+    source: Source, settings: DataSettings, needs: Needs, listener: Listener, declared: Sequence[str] = ()
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """The classes or attributes, and each image's labels, through all parts."""
+    check_needs(source, needs, settings.attribute)
+    if not is_multi_label(source):
+        return match_classes(source.parts, listener, declared)
+    names, rows = join_attributes(source)
+    if settings.attribute is None:
+        return names, rows
+    classes, labels = as_classes(names, rows, settings.attribute)
+    return match_classes([replace(source.parts[0], classes=classes, labels=labels)], listener, declared)
 
 
 def _decode(

@@ -33,6 +33,7 @@ DATASETS = Registry(
         "FashionMNIST": "fedglad.data.named.mnist:fashion_mnist",
         **{f"EMNIST-{split}": "fedglad.data.named.emnist:emnist" for split in EMNIST_SPLITS},
         "SVHN": "fedglad.data.named.svhn:svhn",
+        "CelebA": "fedglad.data.readers.celeba:celeba",
         "Imagenette": "fedglad.data.named.imagenet:imagenette",
         **dict.fromkeys(IMAGENET_SUBSETS, "fedglad.data.named.imagenet:subset"),
     },

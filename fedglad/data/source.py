@@ -64,8 +64,14 @@ class Part:
     images: Images
     classes: tuple[str, ...]
     labels: np.ndarray
-    """Places in this part's own `classes`."""
+    """Places in this part's own `classes` or, if those are attributes, a row of 0 and 1 for each image."""
     client: int | None = None
+    unlabelled: str | None = None
+    """If the images have no labels, what to tell a user who needs some."""
+
+    @classmethod
+    def without_labels(cls, role: Role, images: Images, count: int, refusal: str) -> Self:
+        return cls(role, images, ("unlabelled",), np.zeros(count, np.int64), unlabelled=refusal)
 
     @classmethod
     def of_names(cls, role: Role, images: Images, names: Sequence[str]) -> Self:

@@ -25,7 +25,8 @@ def complete_splits(
         chosen = train[_choose(labels[train], groups[train], quotas, random)]
         roles[chosen] = role
         if len(chosen):
-            listener(Notice(f"Set aside {len(chosen):,} images, stratified, as {role.name.lower()} data."))
+            how = ", stratified," if labels.any() else ""
+            listener(Notice(f"Set aside {len(chosen):,} images{how} as {role.name.lower()} data."))
 
     if not (roles == Role.TEST).any():
         set_aside(Role.TEST, np.maximum(np.round(sizes * TEST_SHARE), 1))

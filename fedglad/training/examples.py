@@ -15,10 +15,10 @@ class Examples(Protocol):
 
     @property
     def class_ids(self) -> Tensor:
-        """Each example's class, on the CPU."""
+        """Each example's class or, in multi-label data, its row of attributes. On the CPU."""
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Normalised images and their targets, which are class ids or rows of probabilities."""
+        """Normalised images and their targets, which are class ids, probabilities or attributes."""
 
 
 def in_order(examples: Examples, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:

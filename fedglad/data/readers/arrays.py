@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from fedglad.data.cache import IN_MEMORY_BYTES, map_bytes
-from fedglad.data.readers.values import array_part, as_array
-from fedglad.data.source import ROLE_NAMES, Part, Role, some
+from fedglad.data.readers.values import are_attributes, array_part, as_array, channels_last
+from fedglad.data.source import ROLE_NAMES, ArrayImages, Part, Role, some
 from fedglad.data.tree import READ_ERRORS, open_zip
 from fedglad.errors import InputError
 
@@ -26,7 +26,7 @@ _KEYS = {
     for images, labels in _WORDS
 } | dict.fromkeys(_WORDS, Role.TRAIN)
 """The role of each pair of names for images and their labels."""
-_CLASS_KEYS = ("classes", "class_names")
+_CLASS_KEYS = ("classes", "class_names", "attributes")
 _KNOWN_KEYS = {key for pair in _KEYS for key in pair}.union(_CLASS_KEYS)
 
 
@@ -37,13 +37,21 @@ def is_array_file(name: str) -> bool:
 def read_arrays(path: Path) -> list[Part]:
     arrays = _read_npz(path) if path.suffix.lower() == ".npz" else _read_pt(path)
     classes = next((as_array(arrays[key]).ravel().tolist() for key in _CLASS_KEYS if key in arrays), None)
+    stored_labels = [as_array(arrays[labels]) for _, labels in _KEYS if labels in arrays]
+    multi_label = any(map(are_attributes, stored_labels))
     parts: dict[Role, Part] = {}
     for (images, labels), role in _KEYS.items():
         if role in parts or images not in arrays:
             continue
-        if labels not in arrays:
-            raise InputError(f"{path} has {images} but no {labels}. Save the labels under that name.")
-        parts[role] = array_part(role, arrays[images], arrays[labels], classes, f"{path}/{images}")
+        title = f"{path}/{images}"
+        if labels in arrays:
+            parts[role] = array_part(role, arrays[images], arrays[labels], classes, title, multi_label)
+            continue
+        refusal = f"{path} has {images} but no {labels}. Save the labels under that name."
+        if stored_labels:
+            raise InputError(refusal)
+        pixels = channels_last(as_array(arrays[images]), title)
+        parts[role] = Part.without_labels(role, ArrayImages(title, pixels), len(pixels), refusal)
     if not parts:
         raise InputError(
             f"{path} holds {some(list(arrays)) or 'no named arrays'}. Save x_train and y_train, "

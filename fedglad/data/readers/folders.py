@@ -1,5 +1,6 @@
 """Image files in a folder for each class, with or without a folder for each split above those."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ Steps = dict[str, list[str]]
 
 
 @dataclass(frozen=True, eq=False)
-class _Files:
+class ImageFiles:
     tree: Tree
     names: list[str]
 
@@ -34,7 +35,7 @@ class _Files:
         return decode_image(content)
 
     def fingerprint(self) -> str:
-        return f"{self.tree.fingerprint} {self.names[0]} {len(self.names)}"
+        return f"{self.tree.fingerprint} {hashlib.sha256(ascii(self.names).encode()).hexdigest()}"
 
 
 def is_image(name: str) -> bool:
@@ -52,13 +53,24 @@ def read_folders(tree: Tree, listener: Listener, known_classes: Collection[str] 
         elif len(folders) > 1 and folders[0].lower() in ROLE_NAMES:
             classes_by_role[ROLE_NAMES[folders[0].lower()]][name] = folders[1]
     if not classes_by_role:
-        raise InputError(f"The images in {tree.path} are not in class folders. {LAYOUT}")
+        return _unlabelled(tree, steps)
     used = set().union(*classes_by_role.values())
     if unused := [name for name in tree.stamps if name not in used]:
         listener(Notice(f"Not used, as not images in a class folder of {tree.path}: {some(unused)}."))
     return [
-        Part.of_names(role, _Files(tree, list(classes)), list(classes.values()))
+        Part.of_names(role, ImageFiles(tree, list(classes)), list(classes.values()))
         for role, classes in sorted(classes_by_role.items())
+    ]
+
+
+def _unlabelled(tree: Tree, steps: Steps) -> list[Part]:
+    """Loose images, at the top or in a folder for each split."""
+    names: dict[Role, list[str]] = defaultdict(list)
+    for name, folders in steps.items():
+        names[ROLE_NAMES.get(folders[0].lower(), Role.TRAIN) if folders else Role.TRAIN].append(name)
+    refusal = f"The images in {tree.path} are not in class folders. {LAYOUT}"
+    return [
+        Part.without_labels(role, ImageFiles(tree, x), len(x), refusal) for role, x in sorted(names.items())
     ]
 
 

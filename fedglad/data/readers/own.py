@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedglad.config.data import DataSettings
 from fedglad.data.readers.arrays import is_array_file, read_arrays
+from fedglad.data.readers.celeba import celeba_source, is_celeba, read_celeba, root_of
 from fedglad.data.readers.cifar import is_cifar, read_cifar
 from fedglad.data.readers.folders import LAYOUT, is_image, read_folders
 from fedglad.data.readers.idx import is_idx, read_idx
@@ -22,11 +23,15 @@ def read_own(settings: DataSettings, listener: Listener, known_classes: Collecti
     if settings.client_dirs:
         return _read_clients(settings, listener)
     assert settings.data_path is not None
-    parts = read_tree(open_tree(settings.data_path), listener, known_classes)
-    return Source(settings.data_path.resolve().name, parts)
+    tree = open_tree(root_of(settings.data_path))
+    if is_celeba(tree):
+        return celeba_source(tree, listener)
+    return Source(settings.data_path.resolve().name, read_tree(tree, listener, known_classes))
 
 
 def read_tree(tree: Tree, listener: Listener, known_classes: Collection[str] = ()) -> list[Part]:
+    if is_celeba(tree):
+        return read_celeba(tree, listener)
     images = sum(map(is_image, tree.stamps))
     parts = _read_packed(tree, listener) if images <= _PICTURES_IN_DOCUMENTATION else None
     if parts is None and images:

@@ -39,9 +39,11 @@ def channels_last(images: np.ndarray, title: str) -> np.ndarray:
     return images
 
 
-def array_part(role: Role, images: Any, labels: Any, names: Sequence[Any] | None, title: str) -> Part:
+def array_part(
+    role: Role, images: Any, labels: Any, names: Sequence[Any] | None, title: str, multi_label: bool = False
+) -> Part:
     pixels = channels_last(as_array(images), title)
-    part = labelled_part(role, ArrayImages(title, pixels), labels, names, title)
+    part = labelled_part(role, ArrayImages(title, pixels), labels, names, title, multi_label)
     if len(part.labels) != len(pixels):
         raise InputError(
             f"{title} has {len(pixels):,} images and {len(part.labels):,} labels. Give one label for each, "
@@ -50,9 +52,22 @@ def array_part(role: Role, images: Any, labels: Any, names: Sequence[Any] | None
     return part
 
 
-def labelled_part(role: Role, images: Images, labels: Any, names: Sequence[Any] | None, title: str) -> Part:
-    """A part from labels that are numbers, one-hot rows or text. Numbers index `names`, if there are any."""
-    labels = _one_per_image(as_array(labels), title)
+def labelled_part(
+    role: Role,
+    images: Images,
+    labels: Any,
+    names: Sequence[Any] | None,
+    title: str,
+    multi_label: bool = False,
+) -> Part:
+    """A part from labels that are numbers, text or rows of flags. Numbers index `names`, if there are any.
+
+    One-hot rows are classes, unless other splits show the data to be `multi_label`.
+    """
+    labels = as_array(labels)
+    if are_attributes(labels) or (multi_label and _are_flags(labels)):
+        return Part(role, images, _attribute_names(names, labels.shape[1], title), labels > 0)
+    labels = _one_per_image(labels, title)
     if labels.dtype.kind in "US":
         return Part.of_names(role, images, [_text(label) for label in labels.tolist()])
     if (
@@ -77,14 +92,36 @@ def labelled_part(role: Role, images: Images, labels: Any, names: Sequence[Any] 
     return Part(role, images, tuple(classes), labels)
 
 
+def are_attributes(labels: np.ndarray) -> bool:
+    return _are_flags(labels) and bool(((labels > 0).sum(axis=1) != 1).any())
+
+
+def _are_flags(labels: np.ndarray) -> bool:
+    """Rows of 0 and 1 or, as CelebA has them, of −1 and 1."""
+    if labels.ndim != 2 or labels.shape[1] < 2 or labels.dtype.kind not in "buif" or len(labels) == 0:
+        return False
+    return any(np.isin(labels, (absent, 1)).all() for absent in (0, -1))
+
+
+def _attribute_names(names: Sequence[Any] | None, count: int, title: str) -> tuple[str, ...]:
+    texts = tuple(map(_text, range(count) if names is None else names))
+    if not len(set(texts)) == len(texts) == count:
+        raise InputError(
+            f"The labels of {title} have {count} columns, and there are {len(set(texts))} different names. "
+            "Give each column one."
+        )
+    return texts
+
+
 def _one_per_image(labels: np.ndarray, title: str) -> np.ndarray:
     if labels.ndim == 2 and labels.shape[1] == 1:
         return labels[:, 0]
-    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (np.count_nonzero(labels, axis=1) == 1).all():
+    if _are_flags(labels):
         return labels.argmax(axis=1)
     if labels.ndim != 1 or len(labels) == 0:
         raise InputError(
-            f"The labels of {title} have shape {labels.shape} and are not one-hot. Give each image one class."
+            f"The labels of {title} have shape {labels.shape} and are not rows of 0 and 1. "
+            "Give each image one class, or such a row of attributes."
         )
     return labels
 

@@ -6,9 +6,11 @@ import threading
 import numpy as np
 import safetensors.torch
 import torch
+from click.testing import CliRunner
 
 from fedglad.central.run import run_training
-from fedglad.config.classify import ClassifySettings
+from fedglad.cli.main import main
+from fedglad.config.train import TASKS, task_of
 from fedglad.events import Notice, Progress
 from tests.fedglad import toy
 
@@ -17,6 +19,10 @@ SMALL = {"width": 8, "epochs": 2, "batch_size": 32, "device": "cpu"}
 
 class Killed(BaseException):
     """Ends a run with no chance to write a checkpoint."""
+
+
+def command(*words):
+    return CliRunner().invoke(main, list(map(str, words)))
 
 
 def write_data(path):
@@ -32,7 +38,8 @@ class Jobs:
         self.folder, self.data, self.notices = folder, write_data(folder / "toy.npz"), ""
 
     def settings(self, name="run", **options):
-        return ClassifySettings.resolve(SMALL | {"data_path": self.data, "out": self.folder / name}, options)
+        places = {"data_path": self.data, "out": self.folder / name}
+        return TASKS.load(task_of(options)).resolve(SMALL | places, options)
 
     def run(self, name="run", *, stop_at=None, kill_at=None, **options):
         """The summary. `notices` is then what the run said."""
@@ -49,8 +56,8 @@ class Jobs:
 
         return run_training(self.settings(name, **options), listener, stop).summary
 
-    def weights(self, name="run"):
-        stored = safetensors.torch.load_file(self.folder / name / "model.safetensors")
+    def weights(self, name="run", file="model.safetensors"):
+        stored = safetensors.torch.load_file(self.folder / name / file)
         return torch.cat([stored[key].flatten().float() for key in sorted(stored)])
 
     def epochs(self, name="run"):

@@ -14,10 +14,12 @@ from fedglad.data.loading import load_dataset
 from fedglad.events import Notice
 
 
-def load(path=None, datasets=None, **options):
+def load(path=None, datasets=None, needs="classes", **options):
     """The dataset, and its notices as one text."""
     events = []
-    dataset = load_dataset(DataSettings.resolve({"data_path": path, **options}), events.append, datasets)
+    dataset = load_dataset(
+        DataSettings.resolve({"data_path": path, **options}), events.append, datasets, needs
+    )
     return dataset, "\n".join(event.text for event in events if isinstance(event, Notice))
 
 

@@ -105,7 +105,7 @@ def test_an_image_with_nan_is_named(tmp_path):
         ({"x": IMAGES.reshape(60, -1), "y": LABELS}, r"shape \(60, 3072\)"),
         ({"x": IMAGES[:0], "y": LABELS[:0]}, "at least one image"),
         ({"x": IMAGES, "y": LABELS / 3}, "whole numbers"),
-        ({"x": IMAGES, "y": np.ones((60, 4))}, "not one-hot"),
+        ({"x": IMAGES, "y": np.full((60, 4), 2)}, "not rows of 0 and 1"),
         ({"x": IMAGES, "y": LABELS, "classes": ["a", "b"]}, "2 class names"),
         ({"x": IMAGES, "y": LABELS.astype(object)}, "Python objects"),
     ],

@@ -1,0 +1,90 @@
+"""Lists with a line for each image: its file name, then values. They are split by blanks, or are CSV."""
+
+import csv
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from fedglad.data.readers.folders import is_image
+from fedglad.data.tree import READ_ERRORS, Tree
+from fedglad.errors import InputError
+from fedglad.events import Listener, Notice
+from fedglad.files import decode_text
+
+MAX_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class ImageList:
+    where: str
+    columns: tuple[str, ...]
+    """Empty if the list has no heading."""
+    places: dict[str, int]
+    """From each image's `key` to its row."""
+    rows: np.ndarray
+
+
+def key(name: str) -> str:
+    """What an image goes by, whatever its folder and format."""
+    return name.replace("\\", "/").rpartition("/")[2].rpartition(".")[0].lower()
+
+
+def read_list(tree: Tree, name: str, meanings: Mapping[str, int], listener: Listener) -> ImageList:
+    """`meanings` has the values that a cell may hold."""
+    where = tree.where(name)
+    lines = _cells(tree, name)
+    number, first = next(lines, (0, []))
+    stated = int(first[0]) if len(first) == 1 and first[0].isdecimal() and len(first[0]) < 12 else None
+    if stated is not None:
+        number, first = next(lines, (0, []))
+    heading = [] if any(map(is_image, first)) else first
+    if heading:
+        number, first = next(lines, (0, []))
+    if not first:
+        raise InputError(f"{where} lists no images. Copy or download it again.")
+    start = next((place for place, cell in enumerate(first) if is_image(cell)), 0)  # pandas adds an index
+    width = len(first) - start - 1
+    if heading and not (0 < width <= len(heading) <= len(first)):
+        raise InputError(
+            f"{where} has {len(heading)} names in its heading, and {width} values in line {number}. "
+            "Copy or download it again."
+        )
+
+    places: dict[str, int] = {}
+    values = bytearray()
+    for line, cells in chain([(number, first)], lines):
+        if len(cells) != len(first) or not width or not is_image(cells[start]):
+            raise InputError(
+                f"{where}, line {line:,}, is not an image's name and {width or 'its'} values. "
+                "Correct it or, if the file was cut short, copy it again."
+            )
+        if places.setdefault(key(cells[start]), len(places)) * width != len(values):
+            raise InputError(f"{where}, line {line:,}, lists {cells[start]} a second time. Keep one.")
+        try:
+            values.extend(map(meanings.__getitem__, cells[start + 1 :]))
+        except KeyError as error:
+            raise InputError(
+                f"{where}, line {line:,}, holds {error.args[0][:40]!r}. Write one of: {', '.join(meanings)}."
+            ) from None
+    if stated not in (None, len(places)):
+        listener(Notice(f"{where} says that it lists {stated:,} images, and it lists {len(places):,}."))
+    return ImageList(
+        where, tuple(heading[-width:]), places, np.frombuffer(values, np.uint8).reshape(-1, width)
+    )
+
+
+def _cells(tree: Tree, name: str) -> Iterator[tuple[int, list[str]]]:
+    """Each line that is not blank, with its number."""
+    try:
+        lines = decode_text(tree.read(name, MAX_BYTES), tree.where(name)).split("\n")
+        delimiter = next((mark for mark in ",;" if mark in "".join(lines[:5])), None)
+        rows = (
+            ([cell for cell in map(str.strip, row) if cell] for row in csv.reader(lines, delimiter=delimiter))
+            if delimiter
+            else map(str.split, lines)
+        )
+        yield from ((number, row) for number, row in enumerate(rows, 1) if row)
+    except (*READ_ERRORS, csv.Error) as error:
+        raise InputError(f"Cannot read {tree.where(name)}: {error}. Copy or download it again.") from None
