@@ -33,7 +33,7 @@ from fedglad.files import read_json
 from fedglad.models.build import build_model
 from fedglad.models.network import Network
 from fedglad.runs.folder import FORMAT, RunFolder
-from fedglad.runs.reading import read_synthetic, run_of
+from fedglad.runs.reading import not_a_set, read_synthetic, run_of
 from fedglad.training.examples import Examples, ImageSet, RealExamples
 
 _OF_A_DISTILLATION = {*DataSettings.model_fields, "model", "width", "depth", "norm", "model_options"}
@@ -87,10 +87,12 @@ def _training(
     plugins: Iterable[str],
     listener: Listener,
 ) -> Subject:
-    if (task := task_of(summary)) != ClassifySettings.task_name:
+    if task_of(summary) != ClassifySettings.task_name:
+        raise InputError(f"An audit needs a classifier or a synthetic set. {not_a_set(folder.path, summary)}")
+    if summary["data"]["multi_label"]:
         raise InputError(
-            f"{folder.path} is a run of --task {task}, and an audit needs a classifier or a synthetic set. "
-            "Audit a set of its samples instead."
+            f"{folder.path} is a multi-label training, and an audit needs one class for each image. "
+            "Train with --attribute NAME, and audit that run."
         )
     if audit.round is not None or audit.client:
         raise InputError(f"{folder.path} is a training: it has no --round or --client. Use --checkpoints.")

@@ -16,6 +16,7 @@ COMMANDS = (
     "generator",
     "partition",
     "report",
+    "sample",
     "silo",
     "sweep",
     "train",

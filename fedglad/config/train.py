@@ -22,6 +22,8 @@ TASKS = Registry(
     "task",
     {
         "classify": "fedglad.config.classify:ClassifySettings",
+        "gan": "fedglad.config.gan:GanSettings",
+        "ddpm": "fedglad.config.ddpm:DdpmSettings",
     },
 )
 """Each task's settings, which name the code that carries it out."""
@@ -117,7 +119,7 @@ class TrainSettings(TensorBoardSettings, DeviceSettings, TrainingDataSettings):
     resume: bool = option(False, "Continue the run in --out, or start it.", group="Output", exclude=True)
     evaluate_every: int | None = option(
         None,
-        "Steps between logged figures.  [default: an epoch, or 1/20 of a longer run or of --steps]",
+        "Steps between logged figures.  [default: 1/20 of the run; at least an epoch, or 50 of --steps]",
         group="Output",
         ge=1,
     )

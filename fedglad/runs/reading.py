@@ -1,14 +1,18 @@
 """Finding the synthetic set at a path: a run, an export, or anyone's images_best.pt and labels_best.pt."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fedglad.config.files import read_config
+from fedglad.config.train import KIND as TRAINING
+from fedglad.config.train import task_of
 from fedglad.errors import InputError
 from fedglad.federation.state import SERVER
 from fedglad.runs import manifest as manifests
@@ -56,6 +60,8 @@ def read_run(run: Path, round: int | None = None, client: int | None = None) -> 
     folder = RunFolder(run)
     summary = folder.read_summary()
     with fitting_together(run):
+        if summary.get("kind") == TRAINING:
+            raise InputError(not_a_set(run, summary))
         if not summary["synthetic_images"]:
             raise InputError(
                 f"{run} has no synthetic images: either {summary['method']} makes none, or no client had "
@@ -76,6 +82,17 @@ def read_run(run: Path, round: int | None = None, client: int | None = None) -> 
         made = sorted({origin.round for origin in origins})
         manifest["provenance"] |= {"round": kept.round, "best_round": best, "rounds": made, "client": client}
         return StoredSet(run, images, True, manifest, origins, kept.teacher)
+
+
+def not_a_set(run: Path, summary: dict[str, Any]) -> str:
+    """What to tell someone who takes a training's folder for a distillation's."""
+    task, path = task_of(summary), shlex.quote(str(run))
+    remedies = {
+        "ddpm": f"Draw a set from it: fedglad sample {path} --out samples.npz",
+        "gan": f"Distil with it: fedglad distill --generator {shlex.quote(str(run / summary['file']))}",
+    }
+    remedy = remedies.get(task, "Its results are in summary.json. Give a run of `fedglad distill`.")
+    return f"{run} is a run of `{TRAINING} --task {task}`, which holds no synthetic set. {remedy}"
 
 
 @contextmanager

@@ -4,26 +4,20 @@ import signal
 import numpy as np
 import pytest
 import torch
-from click.testing import CliRunner
 
 from fedglad.central.checkpoints import StepCheckpoints
 from fedglad.central.classification import Classification
 from fedglad.central.plan import make_plan
-from fedglad.cli.main import main
 from fedglad.config.classify import PRESETS, ClassifySettings
 from fedglad.errors import InputError, RunError
 from fedglad.events import ignore
 from tests.fedglad import toy
-from tests.fedglad.central.jobs import Jobs, Killed
+from tests.fedglad.central.jobs import Jobs, Killed, command
 
 
 @pytest.fixture
 def jobs(tmp_path):
     return Jobs(tmp_path)
-
-
-def command(*words):
-    return CliRunner().invoke(main, list(map(str, words)))
 
 
 def test_the_command_learns_and_its_config_repeats_it(jobs, tmp_path):
@@ -104,6 +98,19 @@ def test_milestones_divide_the_rate_by_ten_and_the_cosine_ends_near_zero(jobs):
     assert [line["lr"] for line in jobs.epochs()] == pytest.approx([0.006913, 0.000381], abs=1e-6)
 
 
+def test_steps_end_within_an_epoch_and_the_kept_fraction_is_logged(jobs):
+    options = {"steps": 14, "evaluate_every": 4, "keep": 0.25, "interleave": True}
+    assert jobs.run(**options)["steps"] == 14
+    logged = [(line["step"], line["epoch"], line["keep"]) for line in jobs.epochs()]
+    assert logged == [(4, 1, 1), (8, 2, 0.25), (12, 3, 1), (14, 4, 0.25)]
+    jobs.run("dense", steps=14, evaluate_every=4)
+    same = [
+        sparse["loss"] == dense["loss"]
+        for sparse, dense in zip(jobs.epochs(), jobs.epochs("dense"), strict=True)
+    ]
+    assert same == [True, False, False, False]
+
+
 def test_divergence_names_the_rate(jobs):
     with pytest.raises(RunError, match="Lower --lr"):
         jobs.run(model="ff", lr=1e9)
@@ -171,6 +178,16 @@ def test_a_synthetic_set_is_trained_on_and_its_real_data_is_tested_on(jobs, tmp_
         ("--depth 9", "at least 512 px"),
         ("--dsa-strategy crap", "crop"),
         ("--preset dp-svn", "dp-svhn"),
+        ("--epochs 2 --steps 5", "Give one"),
+        ("--epsilon 1 --keep 0.5", "--sparse-channels random"),
+        ("--keep 0.5 --interleave --epochs 1", "No step of this run would be sparse"),
+        ("--task ddmp", "ddpm"),
+        ("--timesteps 5", "--timesteps belongs to --task ddpm"),
+        ("--task ddpm --epsilon 1", "--epsilon belongs to --task classify"),
+        ("--task=DDPM --no_anneal", "--no-anneal belongs to --task classify"),
+        ("--task ddpm --timesteps 10", "--sampling-steps is 50"),
+        ("--task ddpm --width 12", "multiple of 8"),
+        ("--attribute smiling", "is for multi-label data"),
     ],
 )
 def test_bad_settings_are_refused_before_anything_is_written(jobs, tmp_path, flags, message):

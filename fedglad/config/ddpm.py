@@ -1,0 +1,102 @@
+"""The settings of `--task ddpm`, and of `fedglad sample`."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import field_validator, model_validator
+
+from fedglad.config.base import option
+from fedglad.config.compute import DeviceSettings
+from fedglad.config.sparsity import SparsitySettings
+from fedglad.config.train import GenerativeSettings
+from fedglad.errors import InputError
+
+MAX_WIDTH = 1024
+MAX_TIMESTEPS = 100_000
+SAMPLING_STEPS = 50
+
+
+class DdpmSettings(SparsitySettings, GenerativeSettings):
+    """Train a small diffusion model, and draw samples from it. `fedglad sample RUN` draws more."""
+
+    task_name: ClassVar[str] = "ddpm"
+    runner: ClassVar[str] = "fedglad.central.ddpm:DiffusionTraining"
+
+    flip: bool | None = option(None, "Also train on mirrored images.", group="Data")
+    test_size: int | None = option(
+        256, "Measure the loss on this many test images, and as many for validation.", group="Data", ge=1
+    )
+
+    width: int = option(
+        32,
+        "The U-Net's channels at its top, a multiple of 8.",
+        group="Model",
+        ge=8,
+        le=MAX_WIDTH,
+        multiple_of=8,
+    )
+    conditional: bool | None = option(
+        None, "Tell the model each image's class.  [default: if images have one class each]", group="Model"
+    )
+    timesteps: int = option(1000, "Levels of noise.", group="Model", ge=1, le=MAX_TIMESTEPS)
+    sampling_steps: int = option(
+        SAMPLING_STEPS, "How many of them a sample passes through.", group="Model", ge=1
+    )
+
+    epochs: int | None = option(
+        None, "In place of --steps: passes over the data.", group="Training", ge=1, le=100_000
+    )
+    steps: int | None = option(1000, "Batches in all.", group="Training", ge=1, le=10**9)
+    batch_size: int = option(32, "Examples in a step.", group="Training", aliases=("batch_train",), ge=1)
+    batch_test: int = option(64, "Batch size of testing and sampling.", group="Training", ge=1)
+    lr: float = option(
+        4e-3,
+        "Adam's highest rate. It rises to that, then falls along a cosine.",
+        group="Training",
+        aliases=("lr_net",),
+        gt=0,
+        le=1e9,
+    )
+    sample_every: int | None = option(
+        None,
+        "Steps between grids of samples.  [default: 1/5 of the run, or more if they would slow it]",
+        group="Output",
+        ge=1,
+    )
+
+    @model_validator(mode="after")
+    def _check_steps(self) -> Self:
+        check_sampling_steps(self.sampling_steps, self.timesteps)
+        return self
+
+
+class SampleSettings(DeviceSettings):
+    count: int = option(64, "How many images to draw.", group="Options", ge=1)
+    classes: tuple[str, ...] = option(
+        (),
+        "Names or numbers, which share the images evenly.  [default: all]",
+        group="Options",
+        metavar="NAME...",
+    )
+    sampling_steps: int | None = option(
+        None, "Levels of noise that a sample passes through.  [default: the run's]", group="Options", ge=1
+    )
+    batch_size: int = option(64, "Images that are drawn at once.", group="Compute", ge=1)
+    seed: int = option(0, "The same seed draws the same images.", group="Options", ge=0, lt=2**63)
+    out: Path = option(
+        Path("samples.png"),
+        "A .png grid, or the images and labels as .npz, .pt or .safetensors.",
+        group="Options",
+    )
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _as_text(cls, classes: Any) -> Any:
+        return list(map(str, classes)) if isinstance(classes, list) else classes
+
+
+def check_sampling_steps(steps: int, timesteps: int) -> None:
+    if steps > timesteps:
+        raise InputError(
+            f"--sampling-steps is {steps:,}, and the model has only {timesteps:,} timesteps. Lower it."
+        )
