@@ -17,19 +17,21 @@ from stylegan_xl.storage import atomic_path
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 FORMAT = 1
+SAMPLED_TRAIN, SAMPLED_TEST = 1300, 200
+"""Of each class. The last hundred training images serve for validation."""
 
 
 def make_sample(folder: Path) -> dict[str, Any]:
     train, test = read_idx(open_tree(folder))
     return {
         "format": FORMAT,
-        **_take(train, slice(0, 1200), "train"),
-        **_take(train, slice(1200, 1300), "val"),
-        **_take(test, slice(0, 200), "test"),
+        **take(train, slice(0, 1200), "train"),
+        **take(train, slice(1200, SAMPLED_TRAIN), "val"),
+        **take(test, slice(0, SAMPLED_TEST), "test"),
     }
 
 
-def _take(part: Part, of_each_class: slice, split: str) -> dict[str, np.ndarray]:
+def take(part: Part, of_each_class: slice, split: str) -> dict[str, np.ndarray]:
     members = [np.flatnonzero(part.labels == label)[of_each_class] for label in range(len(part.classes))]
     chosen = np.sort(np.concatenate(members))
     return {

@@ -1,18 +1,20 @@
 """Generators with random weights."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import nn
 
 from stylegan_xl.dense import Dense
-from stylegan_xl.description import require
+from stylegan_xl.description import Architecture, require
 from stylegan_xl.fourier import FourierInput
 from stylegan_xl.generator import Generator
 from stylegan_xl.layer import SynthesisLayer
 from stylegan_xl.provenance import Provenance
 from stylegan_xl.schedule import architecture
+from stylegan_xl.statistics import input_magnitudes
 
 # Magnitudes drift with depth and seed in a narrow generator. Wider ones, as all published layouts are,
 # start as the published code starts them, so that published learning rates apply.
@@ -22,13 +24,16 @@ MAX_CALIBRATED_CHANNELS = 256
 def create(name: str, *, seed: int = 0, **overrides: Any) -> Generator:
     """An untrained generator of a named layout, whose weights depend on `seed` alone."""
     require(0 <= seed < 2**64, f"The seed must be from 0 to 2**64 - 1, not {seed}.")
-    generator = Generator(architecture(name, **overrides))
     random = torch.Generator().manual_seed(seed)
-    generator.apply(lambda module: _initialise(module, random))
+    generator = initialised(architecture(name, **overrides), random)
     if generator.architecture.fourier.channels <= MAX_CALIBRATED_CHANNELS:
-        _calibrate(generator, random)
+        calibrate(generator, random, generator.synthesis.layers)
     generator.provenance = Provenance()
     return generator
+
+
+def initialised(architecture: Architecture, random: torch.Generator) -> Generator:
+    return Generator(architecture).apply(lambda module: _initialise(module, random))
 
 
 def _initialise(module: nn.Module, random: torch.Generator) -> None:
@@ -55,14 +60,12 @@ def _initialise_waves(waves: FourierInput, random: torch.Generator) -> None:
 
 
 @torch.autocast("cpu", enabled=False)
-def _calibrate(generator: Generator, random: torch.Generator) -> None:
-    """Set each layer's `magnitude_ema` to the mean square of its input, as training would."""
+def calibrate(generator: Generator, random: torch.Generator, layers: Collection[SynthesisLayer]) -> None:
+    """Set these layers' `magnitude_ema` to the mean square of their input, as training would."""
     count = max(512 // generator.img_resolution, 2)
     z = torch.randn(count, generator.z_dim, generator=random)
     ws = generator.mapping(z, torch.arange(count) % generator.c_dim if generator.c_dim else None)
-    x = generator.to_f(ws, 0)
-    for position, name in enumerate(generator.layer_names):
-        layer = getattr(generator.synthesis, name)
-        # The nearest power of two, so that machines and back ends that round differently agree.
-        layer.magnitude_ema.fill_(2.0 ** round(math.log2(x.square().mean())))
-        x = layer(x, ws[:, position + 1])
+    for layer, magnitude in input_magnitudes(generator, ws):
+        if layer in layers:
+            # The nearest power of two, so that machines and back ends that round differently agree.
+            layer.magnitude_ema.fill_(2.0 ** round(math.log2(magnitude)))

@@ -1,6 +1,7 @@
 """From a layout to an architecture: every layer's frequencies, size, channels and filters."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -42,6 +43,28 @@ def architecture(name: str, **overrides: Any) -> Architecture:
         return _build(_layout(name, overrides))
     except ValidationError as error:
         raise ConfigurationError(f"Cannot build the generator {name}: {first_fault(error)}.") from None
+
+
+def altered(base: Architecture, heads: Sequence[int], img_channels: int, classes: int) -> Architecture:
+    """`base` with further heads of these depths, and for images of these channels and classes."""
+    try:
+        layers = base.layers
+        for depth in heads:
+            require(len(layers) > CRITICAL_LAYERS, "This generator has too few layers to take a head.")
+            last_kept = layers[-CRITICAL_LAYERS - 1]
+            margin = max(last_kept.out_size - round(last_kept.band.sampling_rate), 0) // 2
+            layout = Layout(channels=last_kept.out_channels, margin=margin, w_dim=base.w_dim)
+            layers = _with_head(layout, layers, depth)
+        name = f"{layers[-1].name.rpartition('_')[0]}_{img_channels}"
+        to_rgb = layers[-1].model_copy(update={"name": name, "out_channels": img_channels})
+        return Architecture(
+            mapping=_with_classes(base.mapping, classes),
+            fourier=base.fourier,
+            layers=(*layers[:-1], to_rgb),
+            output_scale=base.output_scale,
+        )
+    except ValidationError as error:
+        raise ConfigurationError(f"Cannot alter the generator: {first_fault(error)}.") from None
 
 
 def nonlinearity(is_torgb: bool) -> dict[str, Any]:
@@ -167,6 +190,14 @@ def _mapping(layout: Layout) -> MappingSpec:
         embed_proj=_dense(layout.embedding_dim, layout.z_dim, lrelu=True) if layout.classes else None,
         layers=tuple(_dense(width, layout.w_dim, lrelu=True, rate=MAPPING_LEARNING_RATE) for width in widths),
     )
+
+
+def _with_classes(mapping: MappingSpec, classes: int) -> MappingSpec:
+    if bool(classes) == bool(mapping.classes):
+        return MappingSpec(**dict(mapping) | {"classes": classes})
+    width = mapping.layers[0].outputs
+    fresh = _mapping(Layout(z_dim=mapping.z_dim, w_dim=width, embedding_dim=width, classes=classes))
+    return MappingSpec(**dict(fresh) | {"layers": (fresh.layers[0], *mapping.layers[1:])})
 
 
 def _dense(inputs: int, outputs: int, *, lrelu: bool = False, rate: float = 1.0) -> DenseSpec:

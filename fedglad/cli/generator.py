@@ -1,4 +1,4 @@
-"""`fedglad generator`: look at StyleGAN-XL generators, and convert them."""
+"""`fedglad generator`: look at StyleGAN-XL generators, convert them and train them."""
 
 import re
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import click
 
 import stylegan_xl
 from fedglad.cli.console import Console
+from fedglad.cli.train import task_command
 from fedglad.errors import InputError
 from fedglad.events import Progress
 
@@ -24,11 +25,14 @@ OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 @click.group()
 def generator() -> None:
-    """Describe, convert or sample a StyleGAN-XL generator.
+    """Describe, convert, sample or train a StyleGAN-XL generator.
 
     SOURCE is a .pkl or .safetensors file, an official name such as cifar10 (downloaded on first use), or
     `compact` or `random:LAYOUT` for untrained weights.
     """
+
+
+generator.add_command(task_command("gan", "fedglad generator train"))
 
 
 def _parse_overrides(

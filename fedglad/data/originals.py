@@ -21,9 +21,10 @@ class Originals:
     stores: Sequence[tuple[Images, np.ndarray]]
     """Each with the indices of the images that are in the split."""
 
-    def fingerprints(self, listener: Listener) -> np.ndarray:
+    def fingerprints(self, listener: Listener, rows: Sequence[int] | None = None) -> np.ndarray:
         """A 64-bit hash of each image but the blank ones, which any two datasets may share by chance."""
         everything = [(images, index) for images, indices in self.stores for index in indices.tolist()]
+        everything = everything if rows is None else [everything[row] for row in rows]
         digests = []
         for done, (images, index) in enumerate(everything, 1):
             try:

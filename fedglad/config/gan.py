@@ -1,0 +1,98 @@
+"""Settings of `fedglad generator train`, which is `fedglad train --task gan`."""
+
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import field_validator, model_validator
+
+from fedglad.config.base import flag_name, option
+from fedglad.config.data import absolute
+from fedglad.config.sparsity import DiscriminatorSparsitySettings, SparsitySettings
+from fedglad.config.train import GenerativeSettings
+from stylegan_xl.catalogue import OFFICIAL_NAMES, fresh_layout
+
+HEAD_LAYERS = 4
+SHAPING = ("channels", "layers", "kernel")
+
+_GENERATOR, _TRAINING = "Generator", "Training"
+
+
+class GanSettings(DiscriminatorSparsitySettings, SparsitySettings, GenerativeSettings):
+    """Train a StyleGAN-XL generator, to serve as a prior. Use public images: it has no privacy."""
+
+    task_name: ClassVar[str] = "gan"
+    runner: ClassVar[str] = "fedglad.central.gan:GanTraining"
+    free: ClassVar[set[str]] = GenerativeSettings.free | {"generator"}
+
+    generator: str = option(
+        "compact",
+        "Start from compact, random:LAYOUT, an official name or a file.",
+        group=_GENERATOR,
+        metavar="NAME|PATH",
+    )
+    unconditional: bool = option(False, "Ignore the labels.", group=_GENERATOR)
+    channels: int | None = option(
+        None, "The width of an untrained one.  [default: its layout's]", group=_GENERATOR, ge=1
+    )
+    layers: int | None = option(None, "Its depth.  [default: its layout's]", group=_GENERATOR, ge=3)
+    kernel: int | None = option(None, "Its kernels' side, 1 or 3.  [default: its layout's]", group=_GENERATOR)
+    grow: bool = option(
+        False, "Add a super-resolution head for each doubling up to the images' size.", group=_GENERATOR
+    )
+    head_layers: int = option(HEAD_LAYERS, "The depth of each new head.", group=_GENERATOR, ge=3, le=32)
+    freeze_stem: bool = option(False, "Train only the new heads.", group=_GENERATOR)
+
+    epochs: int | None = option(
+        None, "In place of --steps: passes over the data.", group=_TRAINING, ge=1, le=100_000
+    )
+    steps: int | None = option(10_000, "Steps of each network.", group=_TRAINING, ge=1, le=10**9)
+    batch_size: int = option(
+        16, "Real images in a step, and as many generated.", group=_TRAINING, aliases=("batch_train",), ge=2
+    )
+    lr: float | None = option(
+        None,
+        "The generator's rate.  [default: 0.03 up to 32 channels, falling to 0.0025 for wide ones]",
+        group=_TRAINING,
+        gt=0,
+    )
+    d_lr: float = option(0.001, "The discriminator's rate.", group=_TRAINING, gt=0)
+    d_width: int = option(32, "The channels of its first layer.", group=_TRAINING, ge=1, le=1024)
+    dsa_strategy: str = option(
+        "color_crop", "Augmentation of all that it sees, real or generated, or none.", group=_TRAINING
+    )
+    averaging: float = option(
+        0.998,
+        "The decay of the weights' average, which is the result. 0 for none.",
+        group=_TRAINING,
+        ge=0,
+        lt=1,
+    )
+
+    @property
+    def shaping(self) -> dict[str, int]:
+        """The overrides of an untrained generator's layout."""
+        return {name: value for name in SHAPING if (value := getattr(self, name)) is not None}
+
+    @field_validator("generator")
+    @classmethod
+    def _name_or_absolute_path(cls, source: str) -> str:
+        named = fresh_layout(source) is not None or source.lower() in OFFICIAL_NAMES
+        return source.lower() if named else str(absolute(Path(source)))
+
+    @model_validator(mode="after")
+    def _check_generator(self) -> Self:
+        untrained = fresh_layout(self.generator) is not None
+        if self.shaping and not untrained:
+            raise ValueError(
+                f"{flag_name(min(self.shaping))} shapes an untrained generator. "
+                f"Leave it out to start from {self.generator}."
+            )
+        if self.grow and untrained:
+            raise ValueError(
+                "--grow adds to a trained generator. Give one with --generator, or leave --grow out: "
+                "an untrained one is built at the images' size."
+            )
+        if not self.grow and (self.freeze_stem or self.head_layers != HEAD_LAYERS):
+            flag = "--freeze-stem" if self.freeze_stem else "--head-layers"
+            raise ValueError(f"{flag} is about new heads. Add --grow, or leave it out.")
+        return self
