@@ -5,7 +5,7 @@ The limits lie well above the released models, and keep a damaged file from exha
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from stylegan_xl.errors import ConfigurationError
 
@@ -17,7 +17,9 @@ Size = Annotated[int, Field(ge=1, le=4096)]
 Classes = Annotated[int, Field(ge=0, le=100_000)]
 Factor = Annotated[int, Field(ge=1, le=128)]
 Padding = Annotated[int, Field(ge=-16384, le=16384)]
-Row = Annotated[tuple[float, ...], Field(min_length=1, max_length=1024)]
+Number = Annotated[float, Field(ge=-1e12, le=1e12)]  # products of these must fit a float32
+Positive = Annotated[float, Field(ge=1e-12, le=1e12)]
+Row = Annotated[tuple[Number, ...], Field(min_length=1, max_length=1024)]
 Taps = Row | Annotated[tuple[Row, ...], Field(min_length=1, max_length=128)] | None
 
 
@@ -43,8 +45,8 @@ class DenseSpec(Record):
 
     inputs: Width
     outputs: Width
-    weight_gain: float
-    bias_gain: float
+    weight_gain: Number
+    bias_gain: Number
     activation: Literal["linear", "lrelu"]
 
     @property
@@ -78,8 +80,8 @@ class MappingSpec(Record):
 class FourierSpec(Record):
     channels: Width
     size: Size
-    sampling_rate: PositiveFloat
-    bandwidth: PositiveFloat
+    sampling_rate: Positive
+    bandwidth: Positive
     affine: DenseSpec
 
     @model_validator(mode="after")
@@ -101,9 +103,9 @@ class ActivationSpec(Record):
     up_filter: Taps = Field(repr=False)
     down_filter: Taps = Field(repr=False)
     padding: tuple[Padding, Padding, Padding, Padding]  # left, right, top, bottom
-    gain: float
-    slope: float
-    clamp: PositiveFloat | None
+    gain: Number
+    slope: Number
+    clamp: Positive | None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -123,9 +125,9 @@ class ActivationSpec(Record):
 class Band(Record):
     """The frequencies that a feature map carries, in cycles and samples per image width."""
 
-    cutoff: PositiveFloat
-    half_width: PositiveFloat
-    sampling_rate: PositiveFloat
+    cutoff: Positive
+    half_width: Positive
+    sampling_rate: Positive
 
 
 class LayerSpec(Record):
@@ -158,7 +160,7 @@ class Architecture(Record):
     mapping: MappingSpec
     fourier: FourierSpec
     layers: tuple[LayerSpec, ...] = Field(min_length=1, max_length=MAX_LAYERS)
-    output_scale: float
+    output_scale: Number
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -21,6 +21,7 @@ from stylegan_xl.storage import atomic_path
 FORMAT_VERSION = 1
 HEADER_KEY = "stylegan_xl"
 SUFFIX = ".safetensors"
+STORED_TYPES = ("F16", "BF16", "F32", "F64")
 MAX_FILE_BYTES = 16 * 2**30
 MAX_HEADER_BYTES = 16 * 2**20
 
@@ -103,6 +104,8 @@ def _read_safetensors(path: Path) -> tuple[_Header, dict[str, Tensor]]:
             header = _header_in(file.metadata() or {})
             # Copies, so that the generator does not depend on the file staying as it is.
             names = file.keys()
+            if any(file.get_slice(name).get_dtype() not in STORED_TYPES for name in names):
+                raise Malformed(f"its tensors are not all of the types {', '.join(STORED_TYPES)}")
             tensors = {name: file.get_tensor(name).to(torch.float32, copy=True) for name in names}
     except safetensors.SafetensorError as error:
         raise Malformed("it is cut short or damaged") from error
