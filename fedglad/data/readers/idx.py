@@ -76,7 +76,9 @@ def _parse(file: IO[bytes] | gzip.GzipFile) -> np.ndarray:
     size = math.prod(shape)
     if size > MAX_BYTES:
         raise ValueError(f"it is above the limit of {MAX_BYTES >> 30} GiB")
-    content = file.read(size + 1)
+    content = bytearray()  # it grows with what is there: one read would allocate all that is declared
+    while len(content) <= size and (chunk := file.read(1 << 20)):
+        content += chunk
     if len(content) != size:
         raise ValueError(f"it does not hold the {size:,} values that its header declares")
     return np.frombuffer(content, np.uint8).reshape(shape)
