@@ -1,6 +1,7 @@
 """Carry out a training of any task, from its start or its last checkpoint, and write its folder."""
 
 import math
+import operator
 import pkgutil
 import shlex
 import threading
@@ -156,7 +157,7 @@ class _Run:
         if record := self.checkpoints.latest(self._emit):
             with fitting_together(self.folder.path):
                 self.task.restore(record)
-                self.step = record.values["step"]
+                self.step = range(self.plan.steps + 1).index(operator.index(record.values["step"]))
                 seconds = continuation.check_data(self.folder, self.fingerprint)
                 self.stopwatch.seconds.update({phase: float(seconds.get(phase, 0)) for phase in self.phases})
             self._emit(Notice(f"Resuming after step {self.step:,} of {self.plan.steps:,}."))

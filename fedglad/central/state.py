@@ -51,6 +51,10 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, record: Record, name: st
         for part, tensors in record.parts.items()
         if part.startswith(f"{name}/")
     }
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for index, tensors in moments.items():  # a fused step trusts these shapes, and would write past them
+        if any(x.shape != (() if key == "step" else parameters[index].shape) for key, x in tensors.items()):
+            raise ValueError(f"{name}/{index} is of another network")
     optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
 
 

@@ -14,6 +14,7 @@ from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 from fedglad.experiment.identity import check_continuation, differences, fingerprints
 from fedglad.experiment.plan import Plan
+from fedglad.experiment.restoring import restored_outcome
 from fedglad.federation import private
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import Confide
@@ -92,7 +93,7 @@ class Books:
         self.folder.remove_scratch()
         self.folder.rewind_log(self.settings.rounds + 1)  # so that no notice is joined to a torn line
         if (record := self.checkpoints.restore()) is not None:
-            self.restored = Outcome.of(record, self.plan.context)
+            self.restored = restored_outcome(record, self.plan.method, self.folder.path)
         done = self.restored.number if self.restored else 0
         self.folder.summary.unlink(missing_ok=True)
         write_config(self.folder.config, self.settings)

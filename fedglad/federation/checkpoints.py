@@ -8,6 +8,9 @@ import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, StrictInt, ValidationError
 
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.messages import DamagedRecord, Record, Request
@@ -17,6 +20,16 @@ Position = tuple[int, int]
 
 _TURN = re.compile(r"client_(\d+)_round_(\d+)_(\d+)\.safetensors")
 _ROUND = re.compile(r"server_round_(\d+)\.safetensors")
+
+
+class _Turn(BaseModel):
+    request: str
+    upload: dict[str, Any]
+    state: dict[str, Any]
+
+
+class _Round(BaseModel):
+    turns: list[tuple[StrictInt, StrictInt, StrictInt]]
 
 
 class Checkpoints:
@@ -38,7 +51,7 @@ class Checkpoints:
         """The upload that is stored under `key`. Failing that, `work` makes one from the client's state."""
         position = (request.round, request.turn)
         path = self._turn_path(client, position)
-        if (stored := self._read(path)) and stored.values["request"] == key:
+        if (stored := self._read(path, _Turn)) and stored.values["request"] == key:
             return stored.section("upload")
         before = self.client_state(client, position)
         upload, after = work(before)
@@ -50,7 +63,7 @@ class Checkpoints:
 
     def client_state(self, client: int, before: Position) -> Record:
         for position in sorted(self._turns.get(client, ()), reverse=True):
-            if position < before and (stored := self._read(self._turn_path(client, position))):
+            if position < before and (stored := self._read(self._turn_path(client, position), _Turn)):
                 return stored.section("state")
         return Record()
 
@@ -78,8 +91,10 @@ class Checkpoints:
     def restore(self) -> Record | None:
         """The server's record of the newest round whose files are all whole."""
         for number in sorted(self._rounds, reverse=True):
-            server = self._read(self._round_path(number))
-            if server and all(self._read(self._turn_path(k, (n, i))) for k, n, i in server.values["turns"]):
+            server = self._read(self._round_path(number), _Round)
+            turns = server.values["turns"] if server else ()
+            whole = all(self._read(self._turn_path(k, (n, i)), _Turn) for k, n, i in turns)
+            if server and whole and server.values.get("round", number) == number:
                 return server
             self._listener(
                 Notice(f"Round {number}'s checkpoint is not whole. Falling back to the one before.")
@@ -101,12 +116,15 @@ class Checkpoints:
         so_far = {client: [p for p in turns if p[0] <= round] for client, turns in self._turns.items()}
         return {client: max(positions) for client, positions in sorted(so_far.items()) if positions}
 
-    def _read(self, path: Path) -> Record | None:
+    def _read(self, path: Path, kind: type[BaseModel] | None = None) -> Record | None:
         try:
-            return Record.load(path)
+            record = Record.load(path)
+            if kind is not None:
+                kind.model_validate(record.values)
+            return record
         except FileNotFoundError:
             return None
-        except DamagedRecord:
+        except (DamagedRecord, ValidationError):
             if path not in self._reported:
                 self._reported.add(path)
                 self._listener(Notice(f"{path} is damaged, and is passed over."))

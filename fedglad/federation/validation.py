@@ -43,8 +43,8 @@ class Inspector:
         for name in exchange.numbers:
             if type(number := upload.values.get(name, -1)) not in (int, float) or not 0 <= number < 1e18:
                 raise LeftOut(f"it sent no valid number of {name}")
-        for part, forms in self._expected(request, upload).items():
-            if _forms(upload.parts.get(part, {})) != forms:
+        for part, wanted in self._expected(request, upload).items():
+            if forms(upload.parts.get(part, {})) != wanted:
                 raise LeftOut(f"its {part} should have other names, shapes or types")
         for part, tensors in upload.parts.items():
             if not _finite(tensors):
@@ -56,7 +56,7 @@ class Inspector:
             for part, shapes in self.method.upload_shapes(request).items()
         }
         if "weights" in request.exchange.uploads and "weights" in request.content.parts:
-            expected.setdefault("weights", _forms(request.content.parts["weights"]))
+            expected.setdefault("weights", forms(request.content.parts["weights"]))
         if "labels" in upload.values or upload.parts.keys() & {"images", "latents", "generator"}:
             expected = self._synthetic_set(upload) | expected
         return expected
@@ -80,7 +80,7 @@ class Inspector:
                 settings.learns_generator and isinstance(space := context.renderer.space, GeneratorSpace)
             ):
                 raise LeftOut("it sent a generator, and this run learns none")
-            expected["generator"] = _forms(space.generator.state_dict())
+            expected["generator"] = forms(space.generator.state_dict())
         return expected
 
     @cached_property
@@ -101,7 +101,7 @@ def _strict_json(values: dict[str, Any]) -> str:
         raise LeftOut("it sent values that are NaN, infinite or not JSON") from None
 
 
-def _forms(tensors: Tensors) -> Forms:
+def forms(tensors: Tensors) -> Forms:
     return {name: (tensor.dtype, tuple(tensor.shape)) for name, tensor in tensors.items()}
 
 

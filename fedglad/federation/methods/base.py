@@ -18,6 +18,9 @@ from fedglad.models.network import Network
 from fedglad.seeds import Seed
 from fedglad.training.trainer import Penalty, train
 
+LAST_STEP = "last step"
+"""The part of the server's `extra` that --server-momentum keeps."""
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -99,9 +102,9 @@ class Method(ABC):
         if not (momentum := self.settings.server_momentum):
             return self.with_weights(state, weights)
         names = [name for name, _ in self.context.network(weights).named_parameters()]
-        if last := state.extra.parts.get("last step"):
+        if last := state.extra.parts.get(LAST_STEP):
             weights = weights | {name: weights[name] + momentum * last[name] for name in names}
-        step = Record({"last step": {name: weights[name] - state.weights[name] for name in names}})
+        step = Record({LAST_STEP: {name: weights[name] - state.weights[name] for name in names}})
         return replace(self.with_weights(state, weights), extra=state.extra | step)
 
     def train_on_pool(

@@ -1,0 +1,43 @@
+"""A checkpoint can be whole and yet not this run's: people copy files between folders."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from pydantic import NonNegativeInt, TypeAdapter
+
+from fedglad.federation.loop import Absence, Outcome
+from fedglad.federation.messages import Record
+from fedglad.federation.methods.base import LAST_STEP, Method
+from fedglad.federation.state import ServerState
+from fedglad.federation.validation import forms
+from fedglad.runs.reading import fitting_together
+
+
+def restored_outcome(record: Record, method: Method, folder: Path) -> Outcome:
+    with fitting_together(folder):
+        outcome = Outcome.of(record, method.context)
+        counts = [outcome.number, outcome.upload_bytes, outcome.total_upload_bytes, *outcome.clients]
+        TypeAdapter(list[NonNegativeInt]).validate_python(counts, strict=True)
+        TypeAdapter(list[Absence]).validate_python([asdict(absence) for absence in outcome.absences])
+        if not _fits(outcome.state, method):
+            raise ValueError
+    return outcome
+
+
+def _fits(state: ServerState, method: Method) -> bool:
+    context = method.context
+    found, expected = (
+        {label: forms(x) for label, x in one.models.items()} for one in (state, method.start())
+    )
+    parameters = dict(context.fresh_network(context.seed).named_parameters())
+    return (
+        all(found.get(label) == wanted for label, wanted in expected.items())
+        and forms(state.extra.parts.get(LAST_STEP, parameters)) == forms(parameters)
+        and all(
+            (part.images.dtype, part.labels.dtype, part.labels.ndim) == (torch.float32, torch.int64, 1)
+            and part.images.shape == (len(part.labels), *context.shape)
+            and 0 <= int(part.labels.min()) <= int(part.labels.max()) < context.classes
+            for part in state.pool.values()
+        )
+    )
