@@ -55,6 +55,11 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, record: Record, name: st
     for index, tensors in moments.items():  # a fused step trusts these shapes, and would write past them
         if any(x.shape != (() if key == "step" else parameters[index].shape) for key, x in tensors.items()):
             raise ValueError(f"{name}/{index} is of another network")
+    if len({frozenset(tensors) for tensors in moments.values()}) > 1:
+        raise ValueError(f"{name} is incomplete")
+    if isinstance(optimizer, torch.optim.SGD) and moments:  # a fused step wants all of these, or none
+        zeros = {index: {"momentum_buffer": torch.zeros_like(x)} for index, x in enumerate(parameters)}
+        moments = zeros | moments
     optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
 
 

@@ -20,7 +20,8 @@ def restored_outcome(record: Record, method: Method, folder: Path) -> Outcome:
         counts = [outcome.number, outcome.upload_bytes, outcome.total_upload_bytes, *outcome.clients]
         TypeAdapter(list[NonNegativeInt]).validate_python(counts, strict=True)
         TypeAdapter(list[Absence]).validate_python([asdict(absence) for absence in outcome.absences])
-        if not _fits(outcome.state, method):
+        clients = len(method.context.client_sizes)
+        if max(outcome.clients) >= clients or not _fits(outcome.state, method):
             raise ValueError
     return outcome
 
