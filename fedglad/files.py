@@ -1,12 +1,15 @@
-"""Small text and JSON files: written atomically, read with limits and clear errors."""
+"""Small text and JSON files, written atomically and read with limits; and claims on folders."""
 
 import codecs
 import csv
 import io
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from fedglad.errors import InputError
 from stylegan_xl.storage import atomic_path
@@ -79,3 +82,15 @@ def check_format(path: Path, found: object, newest: int) -> None:
         raise InputError(
             f"{path} has format {found}, and this fedglad reads up to {newest}. Upgrade fedglad."
         )
+
+
+@contextmanager
+def claimed(folder: Path, remedy: str, mode: int = 0o777) -> Iterator[None]:
+    """Keep other processes out of a folder, made with `mode` if need be. The system frees it if we die."""
+    folder.mkdir(mode, parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another process is using {folder}. {remedy}") from None
+    with lock:
+        yield

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from fedglad.config.base import flag_name
 from fedglad.config.files import read_config
 from fedglad.config.train import LENGTHS, TrainSettings
 from fedglad.errors import InputError
+from fedglad.experiment.identity import differences, refuse_changes
 from fedglad.files import read_json, write_json
 from fedglad.runs.folder import RunFolder
 
@@ -22,16 +22,8 @@ def check_settings(folder: RunFolder, settings: TrainSettings) -> None:
         | {"task": settings.task}
         | settings.respell(read_config(folder.config))
     )
-    changes = [
-        f"{flag_name(name)} was {_shown(then[name])}, not {_shown(now[name])}"
-        for name in now
-        if name not in settings.free and then[name] != now[name]
-    ]
-    if changes:
-        raise InputError(
-            f"Cannot resume {folder.path} with other settings: {'; '.join(changes)}. "
-            "Give only --out and --resume, or start a new run."
-        )
+    changed = [name for name in differences(then, now) if name not in settings.free]
+    refuse_changes(folder.path, changed, then, now)
 
 
 def write_notes(folder: RunFolder, fingerprint: str, seconds: dict[str, float]) -> None:
@@ -51,7 +43,3 @@ def check_data(folder: RunFolder, fingerprint: str) -> dict[str, Any]:
 
 def _notes(folder: RunFolder) -> Path:
     return folder.outside / "training.json"
-
-
-def _shown(value: object) -> str:
-    return "unset" if value in (None, []) else str(value)

@@ -6,7 +6,6 @@ import pkgutil
 import shlex
 import threading
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from fedglad.central import continuation
 from fedglad.central.checkpoints import StepCheckpoints
 from fedglad.central.plan import make_plan
 from fedglad.central.task import GenerativeTask, Task
+from fedglad.compute import versions
 from fedglad.config.files import write_config
 from fedglad.config.train import KIND, TrainSettings
 from fedglad.errors import InputError, RunError
@@ -182,7 +182,7 @@ class _Run:
             "format": FORMAT,
             "kind": KIND,
             "task": self.settings.task,
-            "versions": {"fedglad": version("fedglad"), "torch": str(torch.__version__)},
+            "versions": versions(),
             "backend": backend_name(plan.compute.device),
             "threads": torch.get_num_threads(),
             "model": self.task.label,

@@ -8,6 +8,7 @@ import click
 from fedglad.cli.console import Console
 from fedglad.cli.options import GroupedCommand, settings_options
 from fedglad.config.data import DataSettings
+from fedglad.evaluation.tables import printable
 
 
 @click.command(cls=GroupedCommand)
@@ -43,5 +44,5 @@ def _table(counts: list[list[int]], classes: Sequence[str]) -> str:
     rows += [[head, *row, sum(row)] for head, row in zip(heads, body, strict=True)]
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     lines = ["  ".join(f"{cell:>{width}}" for cell, width in zip(row, widths, strict=True)) for row in rows]
-    legend = (f"{label} {name if name.isprintable() else ascii(name)}" for label, name in enumerate(classes))
+    legend = (f"{label} {printable(name)}" for label, name in enumerate(classes))
     return "\n".join([*lines, "", f"Classes: {', '.join(legend)}"])

@@ -1,5 +1,6 @@
 """Which images to read, and how to divide them among clients."""
 
+import re
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -10,6 +11,7 @@ from fedglad.data.registry import DATASETS
 
 SIDES = (32, 64, 128, 256, 512)
 DEFAULT_BETA = 0.5
+_DATASET_FAMILIES = dict.fromkeys(re.sub("-.*", "-NAME", name) for name in DATASETS.entries)
 
 Fit = Literal["crop", "pad", "stretch"]
 
@@ -17,8 +19,8 @@ Fit = Literal["crop", "pad", "stretch"]
 class SourceSettings(Settings):
     dataset: str | None = option(
         None,
-        "CIFAR10, CIFAR100, MNIST, FashionMNIST, EMNIST[-SPLIT], SVHN, CelebA, Imagenette or "
-        "imagenet-SUBSET. Without this or --data-path, the bundled sample of Fashion-MNIST.",
+        f"One of {', '.join(_DATASET_FAMILIES)}. Without this or --data-path, the bundled sample of "
+        "Fashion-MNIST.",
         group="Data",
     )
     data_path: Path | None = option(

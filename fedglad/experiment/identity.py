@@ -82,19 +82,20 @@ def check_continuation(config: Path, settings: DistillSettings, listener: Listen
                 "many. Start a new run, whose ε adds to this one's."
             )
         changed.remove("rounds")
-    if refused := [name for name in changed if name not in ROUNDING]:
-        changes = "; ".join(
-            f"{flag_name(name)} was {_show(then[name])}, not {_show(now[name])}" for name in refused
-        )
-        raise InputError(
-            f"Cannot resume {config.parent} with other settings: {changes}. Give only --out and --resume, "
-            "or start a new run."
-        )
+    refuse_changes(config.parent, [name for name in changed if name not in ROUNDING], then, now)
     if changed:
         names = ", ".join(map(flag_name, changed))
         listener(Notice(f"With another {names}, the result may differ by rounding from an unbroken run's."))
     return then["rounds"]
 
 
+def refuse_changes(run: Path, names: list[str], then: dict[str, Any], now: dict[str, Any]) -> None:
+    if changes := [f"{flag_name(name)} was {_show(then[name])}, not {_show(now[name])}" for name in names]:
+        raise InputError(
+            f"Cannot resume {run} with other settings: {'; '.join(changes)}. Give only --out and --resume, "
+            "or start a new run."
+        )
+
+
 def _show(value: object) -> str:
-    return "unset" if value is None else str(value)
+    return "unset" if value in (None, []) else str(value)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from fedglad.compute import Compute
+from fedglad.compute import Compute, versions
 from fedglad.config import evaluate as names
 from fedglad.config.data import SIDES
 from fedglad.config.distill import DistillSettings
@@ -202,7 +201,7 @@ def _record(
     return {
         "format": FORMAT,
         "kind": KIND,
-        "versions": {"fedglad": version("fedglad"), "torch": str(torch.__version__)},
+        "versions": versions(),
         "threads": torch.get_num_threads(),
         "settings": shareable(settings.model_dump(mode="json", include=set(names.FLAGS), exclude_none=True)),
         "data": {"name": dataset.name, "classes": list(dataset.classes), "test_images": len(dataset.test)},

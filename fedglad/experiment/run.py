@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from fedglad.compute import versions
 from fedglad.errors import RunError
 from fedglad.events import Event, Listener, Measurement, Notice
 from fedglad.experiment.assessment import Assessment
@@ -154,7 +154,7 @@ class Run:
         context, dataset = self.plan.context, self.plan.dataset
         return {
             "format": FORMAT,
-            "versions": {"fedglad": version("fedglad"), "torch": str(torch.__version__)},
+            "versions": versions(),
             "method": self.settings.method,
             "engine": engine.kind,
             "backend": backend_name(context.compute.device),

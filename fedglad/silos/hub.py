@@ -10,12 +10,13 @@ from pathlib import Path
 
 from fedglad.federation.clients import overdue
 from fedglad.federation.validation import LeftOut
+from fedglad.files import claimed
 from fedglad.silos import wire
 from fedglad.silos.keys import ServerKeys
 from fedglad.silos.processes import (
     LOOPBACK,
+    OWNER_ONLY,
     Child,
-    claimed,
     flower_program,
     free_port,
     is_listening,
@@ -70,7 +71,7 @@ def open_hub(keys: ServerKeys) -> Iterator[Hub]:
     """The port opens last, when the silos are registered, so that none is turned away for being early."""
     work, port = keys.folder / "work", free_port()
     with ExitStack() as stack:
-        stack.enter_context(claimed(work, "A federation holds one run at a time: wait for it."))
+        stack.enter_context(claimed(work, "A federation holds one run at a time: wait for it.", OWNER_ONLY))
         hub = Hub(stack.enter_context(wire.socket_path()), [])
 
         def start(child: Child, ready: Callable[[], bool]) -> None:

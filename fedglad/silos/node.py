@@ -10,12 +10,13 @@ from pathlib import Path
 from fedglad.config.silo import SiloSettings
 from fedglad.errors import RunError
 from fedglad.events import Listener, Notice
+from fedglad.files import claimed
 from fedglad.silos import wire
 from fedglad.silos.keys import SiteKeys
 from fedglad.silos.processes import (
     LOOPBACK,
+    OWNER_ONLY,
     Child,
-    claimed,
     flower_program,
     free_port,
     is_listening,
@@ -33,7 +34,9 @@ def serve(
 ) -> None:
     """Answer the server until interrupted."""
     keys = SiteKeys.read(settings.keys)
-    with claimed(settings.state_folder, "For a second silo on this machine, give another --state."):
+    with claimed(
+        settings.state_folder, "For a second silo on this machine, give another --state.", OWNER_ONLY
+    ):
         announce(site := Site(settings, listener, plugins))
         site.state.work.mkdir(exist_ok=True)
         with wire.socket_path() as path, wire.listen(path) as listening:

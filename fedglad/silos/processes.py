@@ -10,18 +10,16 @@ import sysconfig
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 from typing import Self
-
-from filelock import FileLock, Timeout
 
 from fedglad.errors import InputError, RunError
 
 FLOWER = "1.42"
 """Names that are not public are used, so another release must be tried first."""
 LOOPBACK = "127.0.0.1"
+OWNER_ONLY = 0o700
 START_SECONDS = 180
 POLL_SECONDS = 0.1
 
@@ -72,17 +70,6 @@ def is_listening(host: str, port: int) -> bool:
     except OSError:
         return False
     return True
-
-
-@contextmanager
-def claimed(folder: Path, remedy: str) -> Iterator[None]:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another process is using {folder}. {remedy}") from None
-    with lock:
-        yield
 
 
 class Child:

@@ -1,14 +1,12 @@
 """A sweep's folder: a run folder and a log for each cell, beside the tables and plots."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from fedglad.errors import InputError
+from fedglad.files import claimed
 from fedglad.runs.folder import LITTER, RunFolder
 from fedglad.sweeps.cells import Cell
 
@@ -26,17 +24,9 @@ class SweepFolder:
         # Found by key alone, because a cell's label changes when the grid gains an axis.
         self._earlier = {run.name.rpartition("-")[2]: run for run in self.cells.glob("*-*")}
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self) -> AbstractContextManager[None]:
         self.cells.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(
-                f"Another sweep is running in {self.path}. Wait for it, or choose another --out."
-            ) from None
-        with lock:
-            yield
+        return claimed(self.path, "Wait for that sweep, or choose another --out.")
 
     def run(self, cell: Cell) -> Path:
         return self._earlier.get(cell.key, self.cells / f"{slug(cell.label)}-{cell.key}")

@@ -186,7 +186,7 @@ def test_a_folder_that_is_taken_is_left_alone(outside):
     Path("s/results.csv").write_text("mine")
     assert "something other than a sweep" in sweep().output
     with SweepFolder(Path("busy")).claimed():
-        assert "Another sweep is running" in sweep("--out", "busy").output
+        assert "Another process is using busy. Wait for that sweep" in sweep("--out", "busy").output
     assert Path("s/results.csv").read_text() == "mine"
 
 
