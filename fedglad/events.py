@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+__all__ = ["Measurement", "Notice", "Progress"]
+
 
 @dataclass(frozen=True)
 class Notice:

@@ -3,22 +3,14 @@ from collections import Counter
 import click
 import pytest
 
-from fedglad.cli.main import main
 from fedglad.cli.options import GroupedCommand
+from tests.stored.interface import commands
 
 MOST_UNDER_ONE_HEADING = 30
+COMMANDS = dict(commands())
 
 
-def commands(command, words=()):
-    if not isinstance(command, click.Group):
-        yield pytest.param(command, id=" ".join(words))
-        return
-    context = click.Context(command)
-    for name in command.list_commands(context):
-        yield from commands(command.get_command(context, name), (*words, name))
-
-
-@pytest.mark.parametrize("command", list(commands(main)))
+@pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
 def test_options_are_explained_and_grouped_and_show_their_defaults(command):
     context = click.Context(command)
     options = [option for option in command.params if isinstance(option, click.Option) and not option.hidden]

@@ -1,0 +1,141 @@
+"""What any release has stored still opens. Computed values get room for another processor's rounding."""
+
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from torch.testing import assert_close
+
+import fedglad
+import stylegan_xl
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import read_config
+from fedglad.federation.messages import Record
+from fedglad.privacy.ledger import Ledger
+from tests.fedglad.finished import command
+from tests.stored import RELEASES, make
+
+ONE_TEST_IMAGE = 0.051
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name, autouse=True)
+def expected(request, tmp_path, monkeypatch):
+    """Work in a copy of one release's samples."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+    return read("expected.json")
+
+
+def read(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def unfinished(run):
+    """The summary of a run, which is then as if it had stopped just before writing that."""
+    summary = read(f"{run}/summary.json")
+    Path(run, "summary.json").unlink()
+    return summary
+
+
+@pytest.mark.parametrize("name", ["generator.safetensors", "generator.pkl"])
+def test_a_generator_draws_the_same_image(name, expected):
+    assert make.sample(stylegan_xl.load(name)) == pytest.approx(expected["generator"], abs=1e-4)
+
+
+@pytest.mark.parametrize("run", ["run", "private"])
+def test_a_config_gives_the_same_settings(run):
+    stored = tomllib.loads(Path(run, "config.toml").read_text(encoding="utf-8"))
+    now = DistillSettings.resolve(read_config(Path(run, "config.toml"))).model_dump(mode="json")
+    changed = [name for name, value in stored.items() if now.get(name) != value]
+    assert changed == ["format", "data_path"]  # which has become absolute
+
+
+@pytest.mark.parametrize("run", ["run", "private"])
+def test_a_run_is_finished_again_from_its_checkpoints(run, expected):
+    then, images = unfinished(run), torch.load(f"{run}/images_best.pt")
+    said = []
+    result = fedglad.distill(out=run, resume=True, listener=said.append)
+    assert "1 of 1 rounds are done" in str(said)
+    assert torch.equal(torch.load(f"{run}/images_best.pt"), images)
+    assert_close(result.images.mean((1, 2)), torch.tensor(expected["sets"][run]))
+    assert result.summary["global_accuracy"] == pytest.approx(then["global_accuracy"], abs=ONE_TEST_IMAGE)
+    assert result.summary["upload_bytes"] == then["upload_bytes"]
+    assert result.summary.keys() >= then.keys()
+    if run == "private":
+        assert result.summary["privacy"]["epsilon"] == pytest.approx(then["privacy"]["epsilon"], rel=0.02)
+        assert Ledger(Path("private/ledgers/client_00000.json")).history()["run"]["weights"].count > 0
+
+
+def test_a_run_takes_another_round():
+    then = read("run/summary.json")
+    summary = fedglad.distill(out="run", resume=True, rounds=2).summary
+    assert (summary["rounds"], summary["left_out"]) == (2, [])
+    assert summary["upload_bytes"] > then["upload_bytes"]
+    assert summary["global_accuracy"] >= then["global_accuracy"] - 2 * ONE_TEST_IMAGE > 0.7
+
+
+def test_a_run_is_evaluated_as_it_was():
+    command("evaluate", "run", "--out", "again.json")
+    ((label, then),) = read("run/summary.json")["evaluation"].items()
+    now = read("again.json")["evaluation"][label]
+    assert now["recipe"].items() >= then["recipe"].items()
+    for name in ("synthetic", "random_real"):
+        assert now[name]["mean"] == pytest.approx(then[name]["mean"], abs=2 * ONE_TEST_IMAGE)
+
+
+def test_a_runs_latents_still_render_its_images(expected):
+    command("export", "run", "--latents", "--out", "new.npz")
+    latents = safetensors.torch.load_file("new.latents.safetensors")
+    rendered = (stylegan_xl.load("new.generator.safetensors").synthesis(latents["w"]) + 1) / 2
+    for images in (rendered.clamp(0, 1), fedglad.load_synthetic("new.npz").images):
+        assert_close(images.mean((1, 2)), torch.tensor(expected["sets"]["run"]), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["set.npz", "set.pt", "set.safetensors", "png"])
+def test_an_export_holds_its_runs_images(name, expected):
+    found = fedglad.load_synthetic(f"exports/{name}")
+    assert (found.labels.tolist(), found.classes) == ([0, 1], ["trouser", "trainer"])
+    within = 1 / 510 if name == "png" else 1e-6
+    assert_close(found.images.mean((1, 2)), torch.tensor(expected["sets"]["run"][:2]), atol=within, rtol=0)
+
+
+def test_runs_and_a_sweep_are_reported_and_its_grid_is_read():
+    command("report", "run", "private", "sweep", "--out", "all.html")
+    page = Path("all.html").read_text(encoding="utf-8")
+    for summary in (*Path().glob("sweep/cells/*/summary.json"), "run/summary.json", "private/summary.json"):
+        assert Path(summary).parent.name in page
+        assert f"{100 * read(summary)['global_accuracy']:.1f}" in page
+    assert "Cells: 1," in command("sweep", "--config", "sweep/grid.toml", "--out", "sweep", "--dry-run")
+
+
+def test_a_training_continues_from_its_middle_to_the_same_weights():
+    unfinished("plain")
+    max(Path("plain/checkpoints").iterdir()).unlink()
+    weights = Path("plain/model.safetensors").rename("then.safetensors")
+    assert "Resuming after step 6 of 12" in command("train", "--resume", "--out", "plain")
+    now, then = map(safetensors.torch.load_file, ("plain/model.safetensors", weights))
+    assert_close(now, then, rtol=0, atol=2e-3)
+
+
+def test_a_private_training_is_finished_again_and_pays_nothing_twice():
+    then, weights = unfinished("train"), Path("train/model.safetensors").rename("then.safetensors")
+    command("train", "--resume", "--out", "train")
+    now = read("train/summary.json")
+    assert_close(*map(safetensors.torch.load_file, ("train/model.safetensors", weights)), rtol=0, atol=0)
+    assert now["accuracy"] == pytest.approx(then["accuracy"], abs=ONE_TEST_IMAGE)
+    assert now["privacy"]["mechanism"] == then["privacy"]["mechanism"]
+    spent = [[block["epsilon"] for block in summary["privacy"]["blocks"]] for summary in (now, then)]
+    assert spent[0] == pytest.approx(spent[1], rel=0.02)
+    assert len(spent[0]) == 2
+
+
+def test_a_silo_keeps_its_ceiling_its_spending_and_its_replies(expected, monkeypatch):
+    request, (digest, spent) = Record.load(Path("silo-request.safetensors")), expected["silo"]
+    upload, now = make.ask_silo(request)
+    assert (upload.digest(), now) == (digest, pytest.approx(spent, rel=0.02))
+    monkeypatch.setitem(make.SILO, "epsilon", None)
+    with pytest.raises(fedglad.InputError, match="cannot be lifted"):
+        make.ask_silo(request)
