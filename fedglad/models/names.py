@@ -87,7 +87,9 @@ class ModelSpec:
         if self.norm == "auto":
             object.__setattr__(self, "norm", "group" if self.name == "ResNet20" else "instance")
         if self.width is not None and self.name not in PUBLISHED_WIDTHS:
-            raise InputError(f"{self.name} has a fixed width. Leave --width out.")
+            raise InputError(
+                f"{self.name} has a fixed width. Leave --width out, or undo a preset's with --width none."
+            )
         for size, value, limit in (("width", self.width, MAX_WIDTH), ("depth", self.depth, MAX_DEPTH)):
             if value is not None and not 1 <= value <= limit:
                 raise InputError(f"The {size} of {self.name} must be from 1 to {limit}, not {value}.")

@@ -4,7 +4,10 @@ import re
 import shlex
 from pathlib import Path
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
+ROOT = Path(__file__).resolve().parents[2]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PROGRAMS = ("fedglad", "scripts/run")
 
 
 def blocks(page, language):
@@ -15,4 +18,12 @@ def blocks(page, language):
 
 def commands(page):
     """The words after `fedglad` of each command line."""
-    return [shlex.split(line)[1:] for block in blocks(page, "sh") for line in block.splitlines()]
+    return [words for block in blocks(page, "sh") for words in commands_in(block)]
+
+
+def commands_in(script):
+    for line in script.replace("\\\n", " ").splitlines():
+        if any(program in line for program in PROGRAMS):
+            words = shlex.split(line, comments=True)
+            if starts := [place for place, word in enumerate(words) if word in PROGRAMS]:
+                yield words[starts[0] + 1 :]

@@ -17,7 +17,7 @@ def reduced(outside, monkeypatch):
     """The preset that the documentation uses, on the toy data and in pixels."""
     toy.flags(Path.cwd())
     smaller = {"data_path": Path("toy.npz"), "nworkers": 2, "space": "p", "budget": 12, "epoch_eval_train": 1}
-    monkeypatch.setitem(PRESETS, "tiny", PRESETS["tiny"] | smaller | {"width": None})
+    monkeypatch.setitem(PRESETS, "tiny", PRESETS["tiny"] | smaller)
 
 
 def test_the_documented_examples_run_and_print_only_what_they_ask_for(reduced, capfd):
