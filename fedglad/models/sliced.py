@@ -111,11 +111,14 @@ def _grouped_backward(
     slots = group * width + torch.arange(len(kept), device=x.device) - (sizes.cumsum(0) - sizes)[group]
     sources = (active[:, None] * inputs + torch.arange(inputs, device=x.device)).flatten()
 
-    narrow = spread(filters[kept], 0, slots, groups * width)
+    narrow = outputs_first(spread(filters[kept], 0, slots, groups * width), groups)
+    seen = x if groups == convolution.groups else select(x, sources)
+    if groups == 1:  # oneDNN can crash on an ungrouped, strided 1×1 of few inputs, last in memory
+        seen, narrow = (one.clone(memory_format=torch.contiguous_format) for one in (seen, narrow))
     x_grad, narrow_grad = convolution._replace(groups=groups).backward(
         spread(sliced, 1, slots, groups * width),
-        x if groups == convolution.groups else select(x, sources),
-        outputs_first(narrow, groups),
+        seen,
+        narrow,
         for_input,
         True,
     )

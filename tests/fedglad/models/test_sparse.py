@@ -77,6 +77,12 @@ def test_any_geometry_in_either_layout():
         assert_as_masked(layer.to(memory_format=layout), x, upstream, backward)
 
 
+def test_a_lone_group_of_a_strided_pointwise_convolution():
+    layer = nn.Conv2d(32, 32, 1, 2, groups=8).to(memory_format=torch.channels_last)
+    x = torch.randn(4, 32, 16, 16).contiguous(memory_format=torch.channels_last).requires_grad_()
+    assert_as_masked(layer, x, torch.randn(4, 32, 8, 8), Backward(0.01), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("name", ["plain", "grouped", "depthwise"])
 def test_under_autocast(name):
     layer = LAYERS[name]()

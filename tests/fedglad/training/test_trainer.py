@@ -5,11 +5,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from fedglad.compute import Compute
 from fedglad.errors import RunError
 from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import pack_tiles, unpack_tiles
-from fedglad.training.trainer import Recipe, shuffled_batches, train
+from fedglad.training.trainer import Recipe, Trainer, shuffled_batches, train
 from tests.fedglad import toy
 
 
@@ -34,6 +35,24 @@ def test_training_equals_sgd_written_out(averaging):
     torch.testing.assert_close(
         [weight.detach() for weight in network.parameters()], averages, atol=1e-4, rtol=0
     )
+
+
+def test_any_module_learns_by_its_own_loss_with_adams_betas():
+    module, examples = torch.nn.Conv2d(1, 1, 1), ImageSet(torch.arange(8.0).view(2, 1, 2, 2), torch.arange(2))
+    obvious = copy.deepcopy(module)
+    adam = torch.optim.Adam(obvious.parameters(), 0.1, (0.0, 0.5))
+    recipe = Recipe(epochs=1, batch_size=2, optimizer="adam", lr=0.1, beta2=0.5)
+
+    def loss(images, targets, draws):
+        return F.mse_loss(module(images), -2 * images)
+
+    trainer = Trainer(module, examples, recipe, Compute(torch.device("cpu")), loss=loss)
+    for _ in range(4):
+        trainer.step(torch.arange(2), 0.1, torch.Generator())
+        adam.zero_grad()
+        F.mse_loss(obvious(examples.images), -2 * examples.images).backward()
+        adam.step()
+    torch.testing.assert_close(module.state_dict(), obvious.state_dict())
 
 
 def test_the_rate_warms_up_and_then_follows_a_cosine():
