@@ -6,8 +6,11 @@ from torch import Tensor
 
 
 def sigmoid_loss(logits: Tensor, targets: Tensor, /, *, reduction: str = "mean") -> Tensor:
-    """An example's loss is the mean over its attributes. `reduction` is over the examples."""
-    each = F.binary_cross_entropy_with_logits(logits, targets.to(logits.dtype), reduction="none").mean(1)
+    """The negative log-likelihood of each example's attributes. `reduction` is over the examples.
+
+    It is a sum: a mean would divide the gradient by their number, and the usual rates would learn nothing.
+    """
+    each = F.binary_cross_entropy_with_logits(logits, targets.to(logits.dtype), reduction="none").sum(1)
     return each.sum() if reduction == "sum" else each.mean()
 
 

@@ -1,7 +1,6 @@
 """CelebA (Liu et al., 2015), as its authors, torchvision and Kaggle lay it out."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -94,13 +93,14 @@ def _find_list(tree: Tree, stem: str) -> str | None:
 
 
 def _find_images(tree: Tree, listed: ImageList) -> tuple[Tree, dict[str, str]]:
-    """The aligned images' folder that has most of those listed: unpacking may have stopped halfway."""
-    best, most = (tree, dict[str, str]()), (False, 0)
-    for store, folder, files in _folders(tree):
-        count = len(files.keys() & listed.places.keys())
-        if count and (rank := (IMAGES in folder.lower(), count)) > most:
-            best, most = (store, files), rank
-        if most == (True, len(listed.places)):
+    """The copy that has most of those listed, since unpacking may have stopped halfway."""
+    best, most = (tree, dict[str, str]()), 0
+    for store in _stores(tree):
+        # Backwards, so that the first of several formats is kept.
+        files = {key(name): name for name in reversed(_aligned(store)) if is_image(name)}
+        if (count := len(files.keys() & listed.places.keys())) > most:
+            best, most = (store, files), count
+        if most == len(listed.places):
             break
     if not best[1]:
         packed = any(IMAGES in name.lower() and not is_image(name) for name in tree.stamps)
@@ -109,16 +109,16 @@ def _find_images(tree: Tree, listed: ImageList) -> tuple[Tree, dict[str, str]]:
     return best
 
 
-def _folders(tree: Tree) -> Iterator[tuple[Tree, str, dict[str, str]]]:
-    """Each folder of images with its files by key, and then those in the images' zip."""
-    folders: dict[str, dict[str, str]] = defaultdict(dict)
-    for name in filter(is_image, tree.stamps):
-        folders[name.rpartition("/")[0]].setdefault(key(name), name)
-    for folder, files in folders.items():
-        yield tree, f"{tree.path.name}/{folder}", files
+def _stores(tree: Tree) -> Iterator[Tree]:
+    yield tree
     for name in tree.stamps:
         if name.lower().endswith(".zip") and IMAGES in name.lower() and Path(tree.where(name)).is_file():
-            yield from _folders(open_tree(Path(tree.where(name))))
+            yield open_tree(Path(tree.where(name)))
+
+
+def _aligned(tree: Tree) -> list[str]:
+    """The aligned images or their archives, for the unaligned ones have the same names. Or else all files."""
+    return [name for name in tree.stamps if IMAGES in name.lower()] or list(tree.stamps)
 
 
 def _roles(tree: Tree, images: list[str], listed: int, listener: Listener) -> np.ndarray:

@@ -29,7 +29,7 @@ def test_loss_accuracy_and_baseline_by_hand():
         torch.tensor([[0.0, math.log(3)], [-math.log(3), 9], [1, 1]]),
         torch.tensor([[1, 1], [1, 1], [0, 1]]),
     )
-    assert sigmoid_loss(logits[:1], targets[:1]) == pytest.approx((math.log(2) + math.log(4 / 3)) / 2)
+    assert sigmoid_loss(logits[:1], targets[:1]) == pytest.approx(math.log(2) + math.log(4 / 3))
     assert sigmoid_loss(logits, targets, reduction="sum") == pytest.approx(3 * sigmoid_loss(logits, targets))
     assert attribute_accuracies(logits, targets).tolist() == [0, 1]
     assert majority_accuracies(1 - targets).tolist() == pytest.approx([2 / 3, 1])

@@ -67,6 +67,10 @@ RESAVED = under("IMG_ALIGN_CELEBA_PNG", {f"{n:06}.PNG": flat(20 * n) for n in NU
         *((KAGGLE, path) for path in ("", "img_align_celeba/img_align_celeba")),
         ({"archive.zip": zipped(KAGGLE)}, "archive.zip"),
         (RESAVED, ""),
+        (
+            {f"part{n % 2}/{name}": x for n, (name, x) in enumerate(IMAGES.items())} | ATTRIBUTES | PARTITION,
+            "",
+        ),
     ],
 )
 @pytest.mark.parametrize("name", [None, "celeba"])
