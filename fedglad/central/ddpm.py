@@ -1,6 +1,7 @@
 """The task of training a diffusion model on the noise-prediction loss."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from fedglad.central.sampling import draw, spread_classes
 from fedglad.central.selection import FIXED, some_of
 from fedglad.central.state import RunningMeans, optimizer_state, restore_optimizer
 from fedglad.central.task import GRID_SAMPLES, GenerativeTask
-from fedglad.config.ddpm import DdpmSettings
+from fedglad.config.ddpm import SAMPLING_STEPS, DdpmSettings
 from fedglad.errors import InputError, RunError
 from fedglad.events import Listener
 from fedglad.federation.messages import Record
@@ -24,7 +25,8 @@ from fedglad.training.trainer import Recipe, Trainer
 
 WARMUP = 0.05
 SAMPLING_SHARE = 0.1
-"""Unless --sample-every says otherwise, grids add about this much to the time of the steps, at most."""
+"""Unless the settings say otherwise, grids add about this much to the time of the steps, at most."""
+FEWEST_GRID_STEPS = 4
 PASSES_IN_A_STEP = 3
 """What a forward and a backward pass cost together, in forward passes."""
 
@@ -46,7 +48,7 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
             width=settings.width,
             classes=dataset.classes if has_classes and settings.conditional is not False else (),
             timesteps=settings.timesteps,
-            sampling_steps=settings.sampling_steps,
+            sampling_steps=settings.sampling_steps or min(SAMPLING_STEPS, settings.timesteps),
         )
         self.label = f"{'Conditional' if design.classes else 'Unconditional'} UNet-w{settings.width}"
         self.model = DiffusionModel.create(design, self.seed.at("weights"), plan.compute)
@@ -72,12 +74,19 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
             stopwatch=self.stopwatch,
         )
         self._means = RunningMeans()
+        self._affordable = SAMPLING_SHARE * PASSES_IN_A_STEP * settings.batch_size / GRID_SAMPLES
+        """The steps of a grid's sampling that one step of training pays for."""
+        affordable = max(round(self._affordable * plan.steps), FEWEST_GRID_STEPS)
+        self._grid_steps = settings.sampling_steps or min(design.sampling_steps, affordable)
 
     @property
     def sample_every(self) -> int:
-        settings = self.settings
-        grid_in_steps = GRID_SAMPLES * settings.sampling_steps / (PASSES_IN_A_STEP * settings.batch_size)
-        return settings.sample_every or max(super().sample_every, math.ceil(grid_in_steps / SAMPLING_SHARE))
+        paid_for = math.ceil(self.model.design.sampling_steps / self._affordable)
+        return self.settings.sample_every or max(super().sample_every, paid_for)
+
+    def notices(self) -> Iterator[str]:
+        if self._grid_steps < (usual := self.model.design.sampling_steps):
+            yield f"The run is short, so its grid takes {self._grid_steps} sampling steps, and not {usual}."
 
     def step(self, step: int) -> None:
         rate, keep = self._recipe.rate(step, self.plan.steps), self.plan.kept(self._recipe.sparsity, step)
@@ -93,10 +102,9 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
 
     def samples(self) -> Tensor:
         self._trainer.check_finite("--lr")
-        design = self.model.design
-        class_ids = spread_classes(range(len(design.classes)), GRID_SAMPLES)
+        class_ids = spread_classes(range(len(self.model.design.classes)), GRID_SAMPLES)
         return draw(
-            self.model, GRID_SAMPLES, class_ids, self.seed, design.sampling_steps, self.settings.batch_test
+            self.model, GRID_SAMPLES, class_ids, self.seed, self._grid_steps, self.settings.batch_test
         )
 
     def state(self) -> Record:

@@ -39,8 +39,11 @@ class DdpmSettings(SparsitySettings, GenerativeSettings):
         None, "Tell the model each image's class.  [default: if images have one class each]", group="Model"
     )
     timesteps: int = option(1000, "Levels of noise.", group="Model", ge=1, le=MAX_TIMESTEPS)
-    sampling_steps: int = option(
-        SAMPLING_STEPS, "How many of them a sample passes through.", group="Model", ge=1
+    sampling_steps: int | None = option(
+        None,
+        f"How many of them a sample passes through.  [default: {SAMPLING_STEPS}, or fewer in a short run]",
+        group="Model",
+        ge=1,
     )
 
     epochs: int | None = option(
@@ -66,7 +69,7 @@ class DdpmSettings(SparsitySettings, GenerativeSettings):
 
     @model_validator(mode="after")
     def _check_steps(self) -> Self:
-        check_sampling_steps(self.sampling_steps, self.timesteps)
+        check_sampling_steps(self.sampling_steps or 1, self.timesteps)
         return self
 
 

@@ -49,7 +49,11 @@ class TrainingDataSettings(SourceSettings):
         None, "Train on this run's or export's set. The real data then serves for testing.", group="Data"
     )
     blocks: int | None = option(
-        None, "Cut the training data into this many blocks, each with a ledger.", group="Data", ge=1, le=1000
+        None,
+        "Cut the training data into this many blocks. Under DP, each has a ledger.",
+        group="Data",
+        ge=1,
+        le=1000,
     )
     use_blocks: tuple[NonNegativeInt, ...] = option(
         (), "The blocks to train on, numbered from 0.  [default: all]", group="Data", metavar="N..."
@@ -100,6 +104,9 @@ class TrainSettings(TensorBoardSettings, DeviceSettings, TrainingDataSettings):
         f"One of {', '.join(TASKS.entries)}. Each has its own flags: see --task NAME --help.  "
         f"[default: {DEFAULT_TASK}]",
         group="Options",
+    )
+    seed: int = option(
+        0, "Seed of the weights, the batches and other draws.", group="Compute", ge=0, lt=2**63
     )
     epochs: int | None = option(10, "Passes over the data.", group="Training", ge=1, le=100_000)
     steps: int | None = option(

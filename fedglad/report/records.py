@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from fedglad.config.files import read_config
+from fedglad.config.train import KIND as TRAINING
 from fedglad.errors import InputError
 from fedglad.evaluation.tables import SYNTHETIC
 from fedglad.events import Listener, Notice
 from fedglad.files import read_json
 from fedglad.runs.folder import FORMAT, RunFolder
-from fedglad.runs.manifest import shareable
+from fedglad.runs.manifest import is_kind, shareable
 
 MOST_RUNS = 500
 SEARCH_DEPTH = 2
@@ -85,10 +86,12 @@ def _finished_below(folder: Path, depth: int, listener: Listener) -> Iterator[Pa
             continue
         if not _is_run(path):
             yield from _finished_below(path, depth - 1, listener) if depth > 1 else ()
-        elif RunFolder(path).summary.is_file():
-            yield path
-        else:
+        elif not RunFolder(path).summary.is_file():
             listener(Notice(f"{path} did not finish, and is left out."))
+        elif is_kind(RunFolder(path).summary, TRAINING):
+            listener(Notice(f"{path} is a run of `{TRAINING}`, which has no report, and is left out."))
+        else:
+            yield path
 
 
 def _events(path: Path) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,10 @@ import pytest
 import torch
 from PIL import Image
 
+from fedglad.central.ddpm import DiffusionTraining
+from fedglad.central.plan import make_plan
 from fedglad.errors import InputError, RunError
+from fedglad.events import ignore
 from tests.fedglad import toy
 from tests.fedglad.central.jobs import Jobs, command
 
@@ -86,6 +89,7 @@ def test_sampling_again_repeats_the_grid_and_writes_sets(trained, tmp_path):
         *((f"{name} {{run}}", "fedglad sample") for name in ("audit", "evaluate", "export")),
         ("train --synthetic {run}", "fedglad sample"),
         ("report {run}", "only those have reports"),
+        ("report {run}/.. --out page.html", "has no report, and is left out"),
     ],
 )
 def test_what_cannot_be_done_with_a_run_is_refused(trained, tmp_path, monkeypatch, words, message):
@@ -112,6 +116,14 @@ def test_without_one_class_for_each_image_it_is_unconditional(tmp_path, labels):
         jobs.run(**DDPM, data_path=data, conditional=True)
     assert not jobs.run(**DDPM, data_path=data, steps=1)["conditional"]
     assert "unconditional" in command("sample", tmp_path / "run", "--classes", 0).output
+
+
+@pytest.mark.parametrize(("steps", "grid_steps", "every"), [(20, 4, 334), (100, 15, 334), (5000, 50, 1000)])
+def test_grids_cost_a_small_share_of_any_run(tmp_path, monkeypatch, steps, grid_steps, every):
+    task = DiffusionTraining(make_plan(Jobs(tmp_path).settings(task="ddpm", steps=steps), ignore), ignore)
+    passes = []
+    monkeypatch.setattr(task.model, "estimate_noise", lambda noisy, t, class_ids: passes.append(t) or noisy)
+    assert (len(task.samples()), len(passes), task.sample_every) == (64, grid_steps, every)
 
 
 def test_tensorboard_gets_the_curves_and_the_grid(tmp_path):

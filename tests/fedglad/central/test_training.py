@@ -185,7 +185,7 @@ def test_a_synthetic_set_is_trained_on_and_its_real_data_is_tested_on(jobs, tmp_
         ("--timesteps 5", "--timesteps belongs to --task ddpm"),
         ("--task ddpm --epsilon 1", "--epsilon belongs to --task classify"),
         ("--task=DDPM --no_anneal", "--no-anneal belongs to --task classify"),
-        ("--task ddpm --timesteps 10", "--sampling-steps is 50"),
+        ("--task ddpm --timesteps 10 --sampling-steps 50", "--sampling-steps is 50"),
         ("--task ddpm --width 12", "multiple of 8"),
         ("--attribute smiling", "is for multi-label data"),
     ],
