@@ -43,6 +43,10 @@ def run_audit(
     if history is None and (settings.checkpoints or settings.points or settings.save_gradients):
         raise InputError(f"{path} is a set alone, with no weights. For gradients, give the run's folder.")
     checkpoints = chosen_checkpoints(history, settings.checkpoints) if history else []
+    with fitting_together(path):
+        for number in checkpoints:  # now, so that a stray checkpoint costs no earlier audit
+            assert history is not None
+            history.network.load_state_dict(history.weights(number))
     gradients = _gradient_audit(history, checkpoints, settings, listener) if history else None
     _clear(out)
 

@@ -7,7 +7,7 @@ from pydantic import field_validator, model_validator
 
 from fedglad.config.base import Settings, option
 from fedglad.config.names import METHODS
-from fedglad.models.names import ModelSpec
+from fedglad.models.names import MODELS, ModelSpec
 
 Norm = Literal["instance", "batch", "layer", "group", "none"]
 
@@ -36,7 +36,11 @@ class FederationSettings(Settings):
         0.01, "FedAF's weight on the server's soft-label term.", group="Federation", ge=0
     )
 
-    model: str = option("ConvNet", "The global model, which is also the matching one.", group="Training")
+    model: str = option(
+        "ConvNet",
+        f"The global and matching model: {', '.join(MODELS.entries)} or torchvision's.",
+        group="Training",
+    )
     width: int | None = option(
         None, "Its width.  [default: 32 for ConvNet, else the published size]", group="Training"
     )
