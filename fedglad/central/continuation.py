@@ -15,7 +15,7 @@ FORMAT = 1
 
 def check_settings(folder: RunFolder, settings: TrainSettings) -> None:
     now = settings.model_dump(mode="json")
-    defaults = settings.model_construct().model_dump(mode="json")  # for unset or newer settings
+    defaults = type(settings).model_construct().model_dump(mode="json")  # for unset or newer settings
     then = (
         defaults
         | dict.fromkeys(LENGTHS)
