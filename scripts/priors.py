@@ -95,32 +95,40 @@ def figures(judged: ImageSet, test: ImageSet, classifier: Network) -> tuple[floa
 
 @main.command()
 @click.argument("generators", nargs=-1, required=True)
-@click.option("--rounds", default=10, help="Of each run.")
+@click.option(
+    "--variant", "variants", type=click.Choice(list(VARIANTS)), multiple=True, default=list(VARIANTS)
+)
+@click.option("--rounds", default=3, help="Of each run. Clients distil in the last.")
+@click.option("--budget", default=100, help="The images of each set.")
 @click.option("--seed", default=0, help="Of each run.")
 @click.option("--out", type=Path, default=Path("runs/priors"), help="Where the runs are kept.")
-def distil(generators: tuple[str, ...], rounds: int, seed: int, out: Path) -> None:
+def distil(
+    generators: tuple[str, ...], variants: tuple[str, ...], rounds: int, budget: int, seed: int, out: Path
+) -> None:
     """Distil the bundled sample with each generator, at its default cut and with w alone."""
     rows = []
     for generator in generators:
         name = Path(generator).parent.name or generator
-        for variant, options in VARIANTS.items():
+        for variant in variants:
             summary = fedglad.distill(
                 generator=generator,
                 rounds=rounds,
+                distil_every=0,
+                budget=budget,
                 seed=seed,
                 eval_mode="S",
                 initial_control=True,
                 jobs=1,
-                out=out / f"{name}_{variant}_{rounds}_{seed}",
+                out=out / f"{name}_{variant}_{rounds}_{budget}_{seed}",
                 resume=True,
-                **options,
+                **VARIANTS[variant],
             ).summary
             (scores,) = summary["evaluation"].values()
             means = [scores[kind]["mean"] for kind in ("synthetic", "initial", "random_real")]
             percents = [f"{100 * x:.1f}" for x in (*means, summary["global_accuracy"])]
             rows.append([name, variant, *percents, f"{summary['upload_bytes']:,}"])
     header = ["Generator", "Latents", "Set", "Initial images", "Random real", "Global model", "Upload, bytes"]
-    show(f"{rounds} rounds", header, rows)
+    show(f"{rounds} rounds, {budget} images", header, rows)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ class Layout(Record):
     z_dim: Width = 64
     w_dim: Width = 512
     embedding_dim: Width = 320
+    mapping_rate: float = Field(default=0.01, gt=0)  # multiplies the learning rate of its dense layers
     heads: tuple[Depth, ...] = ()  # the layers of each head that doubles the resolution, in order
     stem_resolution: Resolution | None = None  # None: no heads
 

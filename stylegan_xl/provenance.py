@@ -65,7 +65,7 @@ class Provenance(Record):
         return int(np.isin(fingerprints, self._hashes).sum())
 
     def describe(self) -> list[str]:
-        """A phrase for each thing that was trained on, oldest first."""
+        """A phrase for each thing that was trained on."""
         phrases = [f"the data of the official {_readable(self.official)}"] if self.official else []
         phrases += [f"{data.images:,} images of {_readable(data.name)}" for data in self.datasets]
         return ["unrecorded data"] * self.unknown + phrases

@@ -26,7 +26,6 @@ FIRST_STOPBAND = 2**2.1
 LAST_STOPBAND_OVER_CUTOFF = 2**0.3
 CRITICAL_LAYERS = 3  # the last ones, RGB included, whose cutoff is half the resolution
 TAPS_PER_FACTOR = 6
-MAPPING_LEARNING_RATE = 0.01
 CLAMP = 256.0
 OUTPUT_SCALE = 0.25
 
@@ -188,7 +187,7 @@ def _mapping(layout: Layout) -> MappingSpec:
         z_dim=layout.z_dim,
         classes=layout.classes,
         embed_proj=_dense(layout.embedding_dim, layout.z_dim, lrelu=True) if layout.classes else None,
-        layers=tuple(_dense(width, layout.w_dim, lrelu=True, rate=MAPPING_LEARNING_RATE) for width in widths),
+        layers=tuple(_dense(width, layout.w_dim, lrelu=True, rate=layout.mapping_rate) for width in widths),
     )
 
 
@@ -196,7 +195,10 @@ def _with_classes(mapping: MappingSpec, classes: int) -> MappingSpec:
     if bool(classes) == bool(mapping.classes):
         return MappingSpec(**dict(mapping) | {"classes": classes})
     width = mapping.layers[0].outputs
-    fresh = _mapping(Layout(z_dim=mapping.z_dim, w_dim=width, embedding_dim=width, classes=classes))
+    rate = mapping.layers[0].bias_gain
+    fresh = _mapping(
+        Layout(z_dim=mapping.z_dim, w_dim=width, embedding_dim=width, classes=classes, mapping_rate=rate)
+    )
     return MappingSpec(**dict(fresh) | {"layers": (fresh.layers[0], *mapping.layers[1:])})
 
 

@@ -1,7 +1,7 @@
 """The GAN task: a StyleGAN-XL generator against a discriminator, each with a trainer of its own."""
 
 import copy
-from collections.abc import Iterator
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from fedglad.models.discriminator import Discriminator
 from fedglad.models.streams import DrawFrom
 from fedglad.runs.folder import RunFolder
 from fedglad.training.augmentation import Augmentation
+from fedglad.training.codes import principal_codes
 from fedglad.training.examples import Examples, Normalisation
 from fedglad.training.trainer import Recipe, Trainer
 from stylegan_xl import Generator
@@ -34,11 +35,17 @@ WARMUP = 0.01
 MAGNITUDE_DECAY = 0.999
 MAGNITUDE_INTERVAL = 16
 """Steps between measurements, each of which takes a forward pass."""
+CODE_LENGTH, CODE_SHARE = 12, 0.9
+"""How many of z's numbers describe the real image, and how much of their variance does."""
 JUDGED_IMAGES = 256
 
 
 class GanTraining(GenerativeTask[GanSettings]):
-    """The non-saturating loss (Goodfellow et al., 2014). One batch of generated images serves both steps."""
+    """The non-saturating loss (Goodfellow et al., 2014). One batch of generated images serves both steps.
+
+    Left to the discriminator, a small generator is slow to find shapes, and slower to vary them. So part of
+    each z describes one real image, towards which the generated one is also pulled.
+    """
 
     file = "generator.safetensors"
 
@@ -47,7 +54,8 @@ class GanTraining(GenerativeTask[GanSettings]):
         settings, dataset, device = self.settings, plan.dataset, plan.compute.device
         plan.check_sparsity(settings.sparsity)
         plan.check_sparsity(settings.d_sparsity)
-        self.augmentation = Augmentation.parse(settings.dsa_strategy, flip=dataset.flip)
+        strategy = settings.strategy(len(plan.batches.members), plan.epochs)
+        self.augmentation = Augmentation.parse(strategy, flip=dataset.flip)
         self.normalisation = Normalisation(dataset.mean, dataset.std, device)
 
         self.generator = starting_generator(plan, listener).to(device)
@@ -77,9 +85,13 @@ class GanTraining(GenerativeTask[GanSettings]):
             )
         )
         self.means = RunningMeans()
-        self._labels = plan.training.class_ids
+        self._labels = plan.training.class_ids if self.generator.c_dim else torch.zeros(len(plan.training))
+        self._codes = None
+        if settings.pixel_pull:
+            length = min(CODE_LENGTH, self.generator.z_dim)
+            self._codes = principal_codes(plan.training, plan.batches.members, self._labels, length)
         self._class_ids: Tensor | None = None
-        self._generated = torch.empty(0)
+        self._z = self._generated = torch.empty(0)
         self._folder: RunFolder | None = None
         self._stepped = False
 
@@ -87,7 +99,7 @@ class GanTraining(GenerativeTask[GanSettings]):
         plan, settings = self.plan, self.settings
         rows, draws = plan.batches.at(step), self.seed.at("step", step).generator()
         keep, d_keep = plan.kept(settings.sparsity, step), plan.kept(settings.d_sparsity, step)
-        self._class_ids = self._conditions(self._labels[rows])
+        self._z, self._class_ids = self._z_for(rows, draws), self._conditions(self._labels[rows])
 
         self.discriminator.requires_grad_(False).eval()
         loss = self.trainer.step(rows, self.recipe.rate(step, plan.steps), draws, keep)
@@ -97,7 +109,7 @@ class GanTraining(GenerativeTask[GanSettings]):
         self.means.add(loss=loss, d_loss=d_loss, keep=keep, d_keep=d_keep)
 
         if step % MAGNITUDE_INTERVAL == 0:
-            self._track_magnitudes(self._noise(len(rows), draws))
+            self._track_magnitudes()
         # Early steps weigh more, or a short training would end near its start.
         decay = min(settings.averaging, (step + 1) / (step + 10))
         torch._foreach_lerp_(_tensors(self.average), _tensors(self.generator), 1 - decay)
@@ -125,7 +137,7 @@ class GanTraining(GenerativeTask[GanSettings]):
             trainer.check_finite("--lr or --d-lr")
         if self._folder and self._stepped:  # a run that is stopped early has a result too
             self._write(self._folder)
-        record = Record({name: dict(network.state_dict()) for name, network in self._networks()})
+        record = Record({name: dict(network.state_dict()) for name, network in self._networks().items()})
         record |= optimizer_state(self.trainer.optimizer)
         record |= optimizer_state(self.d_trainer.optimizer, "d_optimizer")
         return record | self.means.state() | Record(values={"start": self.start})
@@ -136,7 +148,7 @@ class GanTraining(GenerativeTask[GanSettings]):
                 f"This run did not start from {self.settings.generator} as it is now. "
                 "Give the generator that it started from with --generator, or start a new run."
             )
-        for name, network in self._networks():
+        for name, network in self._networks().items():
             network.load_state_dict(record.parts[name])
         restore_optimizer(self.trainer.optimizer, record)
         restore_optimizer(self.d_trainer.optimizer, record, "d_optimizer")
@@ -147,9 +159,11 @@ class GanTraining(GenerativeTask[GanSettings]):
         return {"conditional": self.generator.c_dim > 0, "trained_on": self.provenance.describe()}
 
     def _generator_loss(self, images: Tensor, _: Tensor, draws: torch.Generator) -> Tensor:
-        generated = self.generator(self._noise(len(images), draws), self._class_ids)
+        generated = self.generator(self._z, self._class_ids)
         self._generated = generated.detach()
-        return F.softplus(-self.discriminator(self.augmentation(generated, draws), self._class_ids)).mean()
+        logits = self.discriminator(self.augmentation(generated, draws), self._class_ids)
+        distance = F.l1_loss(generated, self._as_generated(images))
+        return F.softplus(-logits).mean() + self.settings.pixel_pull * distance
 
     def _discriminator_loss(self, images: Tensor, _: Tensor, draws: torch.Generator) -> Tensor:
         both = torch.cat([self._as_generated(images), self._generated])
@@ -179,11 +193,12 @@ class GanTraining(GenerativeTask[GanSettings]):
     @torch.no_grad()
     def _draw(self, generator: Generator, z: Tensor, labels: Tensor) -> Tensor:
         ws = generator.mapping(z, self._conditions(labels))
-        return torch.cat([generator.synthesis(part) for part in ws.split(self.settings.batch_size)])
+        return torch.cat([generator.synthesis(part) for part in ws.split(self.settings.batch_test)])
 
     @torch.no_grad()
-    def _track_magnitudes(self, z: Tensor) -> None:
-        for layer, magnitude in input_magnitudes(self.generator, self.generator.mapping(z, self._class_ids)):
+    def _track_magnitudes(self) -> None:
+        ws = self.generator.mapping(self._z, self._class_ids)
+        for layer, magnitude in input_magnitudes(self.generator, ws):
             if layer.weight.requires_grad:
                 layer.magnitude_ema.lerp_(magnitude, 1 - MAGNITUDE_DECAY**MAGNITUDE_INTERVAL)
 
@@ -196,15 +211,21 @@ class GanTraining(GenerativeTask[GanSettings]):
     def _as_generated(self, images: Tensor) -> Tensor:
         return self.normalisation.undo(images) * 2 - 1
 
+    def _z_for(self, rows: Tensor, draws: torch.Generator) -> Tensor:
+        z = self._noise(len(rows), draws)
+        if self._codes is not None:
+            described = z[:, :CODE_LENGTH]
+            described.mul_(math.sqrt(1 - CODE_SHARE)).add_(self._codes[rows], alpha=math.sqrt(CODE_SHARE))
+        return z
+
     def _noise(self, count: int, draws: torch.Generator) -> Tensor:
         return torch.randn(count, self.generator.z_dim, generator=draws)
 
     def _conditions(self, labels: Tensor) -> Tensor | None:
         return labels.to(self.plan.compute.device) if self.generator.c_dim else None
 
-    def _networks(self) -> Iterator[tuple[str, nn.Module]]:
-        yield from (("generator", self.generator), ("average", self.average))
-        yield "discriminator", self.discriminator
+    def _networks(self) -> dict[str, nn.Module]:
+        return {"generator": self.generator, "average": self.average, "discriminator": self.discriminator}
 
 
 def _default_rate(generator: Generator) -> float:

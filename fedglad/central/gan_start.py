@@ -1,5 +1,7 @@
 """The generator that a GAN's training starts from, fitted to the data, and the record of what it becomes."""
 
+from typing import Any
+
 import stylegan_xl
 from fedglad.central.plan import TrainingPlan
 from fedglad.config.data import SIDES
@@ -12,6 +14,9 @@ from stylegan_xl.catalogue import fresh_layout
 from stylegan_xl.provenance import Provenance
 from stylegan_xl.remodel import remodel
 
+COMPACT_MAPPING_RATE = 0.15
+"""At the published 0.01, the mapping hardly moves in a training that a CPU can afford."""
+
 
 def starting_generator(plan: TrainingPlan[GanSettings], listener: Listener) -> Generator:
     """The weights that are to learn require gradients."""
@@ -19,8 +24,10 @@ def starting_generator(plan: TrainingPlan[GanSettings], listener: Listener) -> G
     channels, side, _ = plan.shape
     seed = Seed(settings.seed).at("generator").integer()
     if layout := fresh_layout(source):
-        shape = {"resolution": side, "img_channels": channels, "classes": len(classes)} | settings.shaping
-        return stylegan_xl.create(layout, seed=seed, **shape).requires_grad_()
+        shape: dict[str, Any] = {"resolution": side, "img_channels": channels, "classes": len(classes)}
+        if layout == "compact":
+            shape["mapping_rate"] = COMPACT_MAPPING_RATE
+        return stylegan_xl.create(layout, seed=seed, **shape, **settings.shaping).requires_grad_()
 
     old = stylegan_xl.load(
         source, progress=lambda done, total: listener(Progress(f"Downloading {source}", done, total, "B"))

@@ -104,7 +104,7 @@ def info(source: str, overrides: dict[str, int]) -> None:
     click.echo(f"Classes     {architecture.c_dim or 'none (unconditional)'}")
     click.echo(f"Latents     z {architecture.z_dim}, w {architecture.num_ws}x{architecture.w_dim}")
     click.echo(f"Parameters  {architecture.parameter_count:,}")
-    click.echo(f"Trained on  {'; then '.join(network.provenance.describe()) or 'nothing'}\n")
+    click.echo(f"Trained on  {'; '.join(network.provenance.describe()) or 'nothing'}\n")
     click.echo(_layer_table(architecture))
 
 

@@ -12,6 +12,8 @@ from fedglad.config.train import GenerativeSettings
 from stylegan_xl.catalogue import OFFICIAL_NAMES, fresh_layout
 
 HEAD_LAYERS = 4
+PIXEL_WEIGHT = 10.0
+SCARCE_AUGMENTATION, SCARCE_IMAGES, MANY_EPOCHS = "color_crop_cutout", 5000, 20
 SHAPING = ("channels", "layers", "kernel")
 
 _GENERATOR, _TRAINING = "Generator", "Training"
@@ -45,10 +47,11 @@ class GanSettings(DiscriminatorSparsitySettings, SparsitySettings, GenerativeSet
     epochs: int | None = option(
         None, "In place of --steps: passes over the data.", group=_TRAINING, ge=1, le=100_000
     )
-    steps: int | None = option(10_000, "Steps of each network.", group=_TRAINING, ge=1, le=10**9)
+    steps: int | None = option(4000, "Steps of each network.", group=_TRAINING, ge=1, le=10**9)
     batch_size: int = option(
         16, "Real images in a step, and as many generated.", group=_TRAINING, aliases=("batch_train",), ge=2
     )
+    batch_test: int = option(16, "Images drawn at once for grids and figures.", group=_TRAINING, ge=1)
     lr: float | None = option(
         None,
         "The generator's rate.  [default: 0.03 up to 32 channels, falling to 0.0025 for wide ones]",
@@ -56,9 +59,19 @@ class GanSettings(DiscriminatorSparsitySettings, SparsitySettings, GenerativeSet
         gt=0,
     )
     d_lr: float = option(0.001, "The discriminator's rate.", group=_TRAINING, gt=0)
-    d_width: int = option(32, "The channels of its first layer.", group=_TRAINING, ge=1, le=1024)
-    dsa_strategy: str = option(
-        "color_crop", "Augmentation of all that it sees, real or generated, or none.", group=_TRAINING
+    d_width: int = option(24, "The channels of its first layer.", group=_TRAINING, ge=1, le=1024)
+    dsa_strategy: str | None = option(
+        None,
+        "Augmentation of all that it sees, real or generated, or none.  "
+        f"[default: {SCARCE_AUGMENTATION} for under {SCARCE_IMAGES:,} images or over {MANY_EPOCHS} epochs]",
+        group=_TRAINING,
+    )
+    pixel_weight: float | None = option(
+        None,
+        "Pulls each generated image towards the real one that its z describes; 0 for a plain GAN.  "
+        f"[default: {PIXEL_WEIGHT:g}, or 0 from a trained generator]",
+        group=_TRAINING,
+        ge=0,
     )
     averaging: float = option(
         0.998,
@@ -72,6 +85,19 @@ class GanSettings(DiscriminatorSparsitySettings, SparsitySettings, GenerativeSet
     def shaping(self) -> dict[str, int]:
         """The overrides of an untrained generator's layout."""
         return {name: value for name in SHAPING if (value := getattr(self, name)) is not None}
+
+    @property
+    def pixel_pull(self) -> float:
+        """A trained generator has its own meaning for z, which the pull would undo."""
+        if self.pixel_weight is not None:
+            return self.pixel_weight
+        return PIXEL_WEIGHT if fresh_layout(self.generator) else 0.0
+
+    def strategy(self, images: int, epochs: int) -> str:
+        """Augmentation slows learning, so by default it is for data that could be learnt by heart."""
+        if self.dsa_strategy is not None:
+            return self.dsa_strategy
+        return SCARCE_AUGMENTATION if images < SCARCE_IMAGES or epochs > MANY_EPOCHS else "none"
 
     @field_validator("generator")
     @classmethod

@@ -16,6 +16,8 @@ from fedglad.config.gan import GanSettings
 from fedglad.errors import InputError, RunError
 from fedglad.events import Progress, ignore
 from fedglad.models.discriminator import Discriminator
+from fedglad.training.codes import principal_codes
+from fedglad.training.examples import ImageSet
 from tests.fedglad import toy
 from tests.fedglad.central.jobs import Killed, command, write_data
 
@@ -80,15 +82,28 @@ def test_a_killed_run_resumes_exactly(folder, tmp_path):
         assert (tmp_path / name).read_bytes() == (folder / "first" / name).read_bytes()
 
 
-def test_it_learns_what_tells_classes_apart(tmp_path):
+def test_the_discriminator_alone_teaches_what_tells_classes_apart(tmp_path):
     labels = np.arange(64) % 2
     images = np.zeros((64, 32, 32), np.uint8) + (50 + 150 * labels[:, None, None]).astype(np.uint8)
     np.savez(tmp_path / "toy.npz", images=images, labels=labels)
-    training = task(tmp_path, steps=120, dsa_strategy="none", batch_size=4, layers=3, d_lr=0.004)
-    for step in range(120):
+    training = task(
+        tmp_path, steps=80, dsa_strategy="none", batch_size=4, layers=3, d_lr=0.004, pixel_weight=0
+    )
+    for step in range(80):
         training.step(step)
     dark, light = training.samples().view(2, -1).mean(1)
     assert light - dark > 0.25
+
+
+def test_codes_are_white_in_each_class_and_follow_the_images():
+    brightness = torch.randn(40, generator=torch.Generator().manual_seed(0))
+    labels, rows = torch.arange(40) % 2, torch.arange(4, 40)
+    images = (brightness * (1 + labels) + 9 * labels).view(-1, 1, 1, 1).expand(-1, 3, 16, 16)
+    codes = principal_codes(ImageSet(images, labels), rows, labels, 2)
+    for members in (rows[::2], rows[1::2]):
+        deviation, mean = torch.std_mean(brightness[members], correction=0)
+        expected = torch.stack([torch.zeros(18), (brightness[members] - mean) / deviation], 1)
+        torch.testing.assert_close(codes[members], expected, atol=1e-3, rtol=0)
 
 
 def test_every_weight_learns_and_the_average_lags(folder):
@@ -123,11 +138,11 @@ def test_a_head_is_grown_on_a_frozen_stem_and_the_record_adds_up(folder):
     assert training.provenance.fingerprints == old.provenance.fingerprints
 
 
-def test_a_grey_conditional_generator_goes_on_in_colour_without_classes(folder, tmp_path):
+def test_a_grey_conditional_generator_goes_on_with_unlabelled_colour_images(folder, tmp_path):
     colours = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
-    np.savez(tmp_path / "toy.npz", images=colours, labels=np.arange(20) % 2)
+    np.savez(tmp_path / "toy.npz", images=colours)
     start = str(folder / "first/generator.safetensors")
-    run_training(settings(tmp_path, generator=start, unconditional=True, steps=1, out=tmp_path / "run"))
+    run_training(settings(tmp_path, generator=start, steps=1, out=tmp_path / "run"))
     generator = stylegan_xl.load(tmp_path / "run/generator.safetensors")
     assert (generator.c_dim, generator.img_channels, len(generator.provenance.datasets)) == (0, 3, 2)
 
