@@ -108,3 +108,9 @@ def test_another_trainings_checkpoint_is_refused(other):
     Path("plain/summary.json").unlink()
     (Record.load(last := max(Path("plain/checkpoints").iterdir())) | other).save(last)
     assert "do not fit together" in command("train", "--resume", "--out", "plain", status=2)
+
+
+def test_an_audit_refuses_another_trainings_checkpoint():
+    other = Record({"model": {"weight": torch.ones(1)}})
+    (Record.load(last := max(Path("plain/checkpoints").iterdir())) | other).save(last)
+    assert "do not fit together" in command("audit", "plain", status=2)

@@ -36,6 +36,7 @@ DATA = "--data-path data.npz --device cpu --width 4"
 RUN = f"{DATA} --jobs 1 --beta 100 --rounds 1 --batch-train 8 --ipc 1 --iterations 2"
 JUDGED = "--eval-mode S --epoch-eval-train 30"
 LATENTS = "--generator generator.safetensors --layer -1 --start-steps 40"
+STEPS = "--data-path data.npz --device cpu --steps 4 --batch-size 4"
 COMMANDS = [
     f"distill {RUN} {JUDGED} {LATENTS} --nworkers 2 --local-epochs 3 --out run",
     f"distill {RUN} --eval-mode none --space p --nworkers 1 --epsilon 900 --lot-size 8 --out private",
@@ -43,11 +44,14 @@ COMMANDS = [
     "export run --client 0 --format png --out exports/png",
     f"train {DATA} --epochs 1 --batch-size 4 --epsilon 900 --lr 0.2 --blocks 2 --ledgers ledgers --out train",
     f"train {DATA} --epochs 2 --batch-size 8 --out plain",
+    f"generator train {STEPS} --generator generator.safetensors --d-width 1 --out gan",
+    f"train --task ddpm {STEPS} --width 8 --sampling-steps 2 --out ddpm",
     f"sweep {RUN} --method fedavg --seed 0 --nworkers 1 --parallel 1 --out sweep",
 ]
 SILO = {"data_path": "data.npz", "state": "silo", "device": "cpu", "epsilon": 10}
 SILO |= {"examples": 48, "classes": ["trouser", "trainer"], "res": 32}
-NEVER_READ = ("*.html", "*.pdf", "*.tex", "*.log", "*.lock", "partition.png", "images_*.png", "accuracy-by-*")
+NEVER_READ = ("*.html", "*.pdf", "*.tex", "*.log", "*.lock", "partition.png", "images_*.png", "samples*.png")
+TOO_LARGE = ("ddpm/checkpoints/*", "gan/checkpoints/step_00000000.*")
 
 
 def write_data():
@@ -65,6 +69,14 @@ def sample(generator):
     """A few pixels, which depend on all of a generator."""
     ws = generator.mapping(torch.linspace(-1, 1, generator.z_dim)[None], [1])
     return generator.synthesis(ws)[0, :, ::8, ::8].flatten().tolist()
+
+
+def diffuse():
+    """The same of the diffusion model in this folder."""
+    command("sample", "ddpm", "--count", 1, "--device", "cpu", "--out", "drawn.pt")
+    images = torch.load("drawn.pt")["images"]
+    Path("drawn.pt").unlink()
+    return images[0, :, ::8, ::8].flatten().tolist()
 
 
 def ask_silo(request):
@@ -92,12 +104,13 @@ def write_samples():
     (request := request | Record(values={"settings": settings})).save(Path("silo-request.safetensors"))
     upload, spent = ask_silo(request)
     sets = {run: fedglad.load_synthetic(run).images.mean((1, 2)).tolist() for run in ("run", "private")}
-    return {"generator": sample(generator), "sets": sets, "silo": [upload.digest(), spent]}
+    drawn = {"generator": sample(generator), "gan": sample(stylegan_xl.load("gan/generator.safetensors"))}
+    return drawn | {"ddpm": diffuse(), "sets": sets, "silo": [upload.digest(), spent]}
 
 
 def tidy(folder):
     """Drop what is only for people to look at, and make this machine's paths relative."""
-    for path in {path for pattern in NEVER_READ for path in folder.rglob(pattern)}:
+    for path in {path for pattern in NEVER_READ + TOO_LARGE for path in folder.rglob(pattern)}:
         path.unlink()
     for path in filter(Path.is_file, folder.rglob("*")):
         if path.suffix in (".toml", ".json", ".jsonl"):

@@ -132,6 +132,21 @@ def test_a_private_training_is_finished_again_and_pays_nothing_twice():
     assert len(spent[0]) == 2
 
 
+def test_a_gan_is_written_again_from_its_checkpoint(expected):
+    unfinished("gan")
+    then = stylegan_xl.load(Path("gan/generator.safetensors").rename("then.safetensors"))
+    command("generator", "train", "--resume", "--out", "gan")
+    now = stylegan_xl.load("gan/generator.safetensors")
+    for generator in (then, now):
+        assert make.sample(generator) == pytest.approx(expected["gan"], abs=1e-4)
+    assert now.provenance == then.provenance
+    assert [(data.name, data.images) for data in then.provenance.datasets] == [("data.npz", 48)]
+
+
+def test_a_diffusion_model_draws_the_same_image(expected):
+    assert make.diffuse() == pytest.approx(expected["ddpm"], abs=1e-3)
+
+
 def test_a_silo_keeps_its_ceiling_its_spending_and_its_replies(expected, monkeypatch):
     request, (digest, spent) = Record.load(Path("silo-request.safetensors")), expected["silo"]
     upload, now = make.ask_silo(request)
