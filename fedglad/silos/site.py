@@ -99,9 +99,9 @@ class Site:
         if not set(named_code(given)) <= set(self.plugins):
             raise Refusal("plug-ins that its operator has not allowed with --plugin")
         local = own.model_dump(include=RUN_SETTINGS) | {"generator": self._generator(terms.generator)}
-        settings = DistillSettings.resolve(
-            given, local | {"jobs": 1, "eval_mode": "none"}, plugins=self.plugins
-        )
+        # A silo evaluates nothing, but the settings that need an evaluation must still hold.
+        local |= {"jobs": 1, "eval_mode": "S"}
+        settings = DistillSettings.resolve(given, local, plugins=self.plugins)
         if settings.pix_init == "real":
             raise Refusal("to start from real images")
         if settings.epsilon is None and own.epsilon is not None:

@@ -19,6 +19,7 @@ from tests.fedglad import toy
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
 OPTIONS = {"nworkers": 3, "rounds": 2, "keep_latents": True, "eval_mode": "S", "num_eval": 2}
+OPTIONS |= {"keep": 0.8, "schedule": "linear", "sparse_in": ("clients", "evaluation")}
 
 
 def each_rank(folder):

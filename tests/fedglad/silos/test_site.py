@@ -87,6 +87,14 @@ def test_a_resumed_run_with_restarted_silos_equals_the_local_one(federation, mon
     torch.testing.assert_close(*map(sites.models_and_images, (resumed.folder, local.folder)), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("stage", ["clients", "evaluation"])
+def test_silos_follow_the_runs_sparsity(federation, stage):
+    options = {"rounds": 1, "space": "p", "eval_mode": "S", "keep": 0.5, "sparse_in": stage}
+    local = fedglad.distill(out=federation.folder / "local", **federation.local, **sites.OPTIONS | options)
+    distant = federation.open().run(**options)
+    torch.testing.assert_close(*map(sites.models_and_images, (distant.folder, local.folder)), rtol=0, atol=0)
+
+
 def test_a_silo_keeps_a_generator_that_saw_its_images_out_of_private_runs(federation):
     path, generator = federation.folder / "g.safetensors", stylegan_xl.create("compact", channels=4)
     for site in federation.open().sites.values():
