@@ -28,15 +28,7 @@ from fedglad.training.trainer import Recipe, Trainer
 
 SHAPE = (1, 32, 32)
 CLASSES = 10
-MODELS = [
-    "ResNet18",
-    "ResNet18-w16",
-    "VGG11",
-    "ConvNet-w128",
-    "ConvNet-w32",
-    "CNN",
-    "torchvision.mobilenet_v2",
-]
+MODELS = ["ResNet18", "ResNet18-w16", "ConvNet-w128", "ConvNet-w32", "mobilenet_v2"]
 
 
 def convolution_calls(network: Network, images: Tensor) -> list[tuple[nn.Module, Tensor]]:
@@ -84,8 +76,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--keep", type=float, default=0.2)
-    parser.add_argument("--batch", type=int, default=64)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--private", action="store_true", help="time steps of DP-SGD")
     arguments = parser.parse_args()
     torch.set_num_threads(1)

@@ -17,9 +17,13 @@ from fedglad.models.sliced import Convolution, SlicedConvolution, TorchConvoluti
 _PLAIN = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 _TRANSPOSED = ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation")
 _GENERAL = (*_PLAIN[:-1], "transposed", "output_padding", "groups")
-_ARGUMENTS: dict[Callable[..., Tensor], tuple[str, ...]] = {
-    **dict.fromkeys((F.conv1d, F.conv2d, F.conv3d), _PLAIN),
-    **dict.fromkeys((F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d), _TRANSPOSED),
+_ARGUMENTS: dict[object, tuple[str, ...]] = {
+    F.conv1d: _PLAIN,
+    F.conv2d: _PLAIN,
+    F.conv3d: _PLAIN,
+    F.conv_transpose1d: _TRANSPOSED,
+    F.conv_transpose2d: _TRANSPOSED,
+    F.conv_transpose3d: _TRANSPOSED,
     torch.convolution: _GENERAL,
 }
 
@@ -74,7 +78,8 @@ class SparsePass(TorchFunctionMode):
         kwargs = kwargs or {}
         names = _ARGUMENTS.get(func)
         if names and torch.is_grad_enabled() and sparse_pass() is self:
-            given = {"transposed": names is _TRANSPOSED} | dict(zip(names, args, strict=False)) | kwargs
+            given: dict[str, Any] = {"transposed": names is _TRANSPOSED}
+            given |= dict(zip(names, args, strict=False)) | kwargs
             if given["weight"].requires_grad:
                 return self._call(**given)
         return func(*args, **kwargs)
