@@ -29,8 +29,9 @@ from fedglad.training.trainer import Recipe, Trainer
 from stylegan_xl import Generator
 from stylegan_xl.statistics import input_magnitudes, update_w_avg
 
-NARROW_RATE, NARROW_CHANNELS = 0.03, 32
+NARROW_RATE, NARROW_CHANNELS = 0.02, 32
 PUBLISHED_RATE = 0.0025
+MOMENTUM = 0.5
 WARMUP = 0.01
 MAGNITUDE_DECAY = 0.999
 MAGNITUDE_INTERVAL = 16
@@ -72,6 +73,7 @@ class GanTraining(GenerativeTask[GanSettings]):
             batch_size=settings.batch_size,
             optimizer="adam",
             lr=settings.lr or _default_rate(self.generator),
+            momentum=MOMENTUM,
             warmup=WARMUP,
             cosine=True,
             sparsity=settings.sparsity,

@@ -12,7 +12,7 @@ from fedglad.config.train import GenerativeSettings
 from stylegan_xl.catalogue import OFFICIAL_NAMES, fresh_layout
 
 HEAD_LAYERS = 4
-PIXEL_WEIGHT = 10.0
+PIXEL_WEIGHT = 50.0
 SCARCE_AUGMENTATION, SCARCE_IMAGES, MANY_EPOCHS = "color_crop_cutout", 5000, 20
 SHAPING = ("channels", "layers", "kernel")
 
@@ -47,14 +47,14 @@ class GanSettings(DiscriminatorSparsitySettings, SparsitySettings, GenerativeSet
     epochs: int | None = option(
         None, "In place of --steps: passes over the data.", group=_TRAINING, ge=1, le=100_000
     )
-    steps: int | None = option(4000, "Steps of each network.", group=_TRAINING, ge=1, le=10**9)
+    steps: int | None = option(5000, "Steps of each network.", group=_TRAINING, ge=1, le=10**9)
     batch_size: int = option(
         16, "Real images in a step, and as many generated.", group=_TRAINING, aliases=("batch_train",), ge=2
     )
     batch_test: int = option(16, "Images drawn at once for grids and figures.", group=_TRAINING, ge=1)
     lr: float | None = option(
         None,
-        "The generator's rate.  [default: 0.03 up to 32 channels, falling to 0.0025 for wide ones]",
+        "The generator's rate.  [default: 0.02 up to 32 channels, falling to 0.0025 for wide ones]",
         group=_TRAINING,
         gt=0,
     )

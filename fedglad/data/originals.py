@@ -43,7 +43,7 @@ def _digest(pixels: np.ndarray) -> bytes:
         return b""
     if pixels.shape[2] > 1 and (pixels == pixels[..., :1]).all():
         pixels = pixels[..., :1]
-    (rows,), (columns,) = pixels.any((1, 2)).nonzero(), pixels.any((0, 2)).nonzero()
+    rows, columns = np.flatnonzero(pixels.any((1, 2))), np.flatnonzero(pixels.any((0, 2)))
     inside_black = pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     shape = np.array(inside_black.shape, "<u4")
     return hashlib.blake2b(shape.tobytes() + inside_black.tobytes(), digest_size=8).digest()
