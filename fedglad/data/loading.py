@@ -45,7 +45,7 @@ def load_dataset(
     groups = read_groups(settings.groups, source.parts) if settings.groups else np.arange(len(labels))
     # Multi-label data has the same splits whichever attribute is chosen.
     strata = np.zeros(len(labels), np.int64) if is_multi_label(source) else labels
-    roles = complete_splits(roles, strata, groups, settings.holdout, listener)
+    roles = complete_splits(roles, strata, groups, settings.holdout, listener, sparing=needs == "images")
     dataset = _decode(source, classes, labels, roles, settings, listener)
     check_coverage(classes, dataset.train.labels.numpy(), dataset.test.labels.numpy(), listener)
     return dataset

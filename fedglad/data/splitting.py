@@ -9,14 +9,24 @@ from fedglad.events import Listener, Notice
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
+SPARING_SHARE, SPARING_IMAGES = 0.05, 256
+"""A generative model needs every image that it can get, and only a few to show overfitting."""
 
 _SEED = 0  # fixed, so that runs with different seeds are tested on the same images
 
 
 def complete_splits(
-    roles: np.ndarray, labels: np.ndarray, groups: np.ndarray, holdout: int | None, listener: Listener
+    roles: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    holdout: int | None,
+    listener: Listener,
+    sparing: bool = False,
 ) -> np.ndarray:
-    """Each image's role, once training images have been set aside. Images of one group stay together."""
+    """Each image's role, once training images have been set aside. Images of one group stay together.
+
+    If `sparing`, a missing test split is small, and comes without a validation split.
+    """
     roles, random = roles.copy(), np.random.RandomState(_SEED)
     sizes = np.bincount(labels[roles == Role.TRAIN], minlength=labels.max() + 1)
 
@@ -29,8 +39,9 @@ def complete_splits(
             listener(Notice(f"Set aside {len(chosen):,} images{how} as {role.name.lower()} data."))
 
     if not (roles == Role.TEST).any():
-        set_aside(Role.TEST, np.maximum(np.round(sizes * TEST_SHARE), 1))
-        if holdout is None and not (roles == Role.VALIDATION).any():
+        share = min(SPARING_SHARE, SPARING_IMAGES / sizes.sum()) if sparing else TEST_SHARE
+        set_aside(Role.TEST, np.maximum(np.round(sizes * share), 1))
+        if holdout is None and not sparing and not (roles == Role.VALIDATION).any():
             set_aside(Role.VALIDATION, np.maximum(np.round(sizes * VALIDATION_SHARE), 1))
     if holdout is not None:
         set_aside(Role.VALIDATION, _apportion(holdout, np.bincount(labels[roles == Role.TRAIN])))

@@ -20,6 +20,13 @@ def test_missing_splits_are_stratified_and_every_class_keeps_a_training_image():
     assert table(roles, labels) == [[70, 7, 1, 1], [10, 1, 0, 0], [20, 2, 1, 0]]
 
 
+@pytest.mark.parametrize(("sizes", "tested"), [([100, 8], [5, 1]), ([15_000, 5_000], [192, 64])])
+def test_a_generative_model_keeps_nearly_all_its_images(sizes, tested):
+    labels = np.repeat([0, 1], sizes)
+    roles = complete_splits(np.zeros_like(labels), labels, np.arange(len(labels)), None, ignore, sparing=True)
+    assert table(roles, labels)[1:] == [[0, 0], tested]
+
+
 def test_holdout_takes_exactly_that_many_and_leaves_the_test_split():
     labels, given_roles = (
         np.repeat([0, 1, 0, 1], [60, 30, 5, 5]),
