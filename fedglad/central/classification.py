@@ -12,6 +12,7 @@ from fedglad.central.private import PrivateTraining
 from fedglad.central.state import RunningMeans, optimizer_state, restore_optimizer, save_weights
 from fedglad.central.task import Task
 from fedglad.config.classify import ClassifySettings
+from fedglad.config.sparsity import NO_CONVOLUTIONS
 from fedglad.events import Listener, Notice
 from fedglad.federation.messages import Record
 from fedglad.models.build import build_model
@@ -46,7 +47,9 @@ class Classification(Task[ClassifySettings]):
         settings = plan.settings
         Augmentation.parse(settings.dsa_strategy, flip=True)  # refused before any ledger is touched
         plan.check_sparsity(settings.sparsity)
-        self.label = settings.model_spec(plan.shape[1]).label
+        self.label = (spec := settings.model_spec(plan.shape[1])).label
+        if not (settings.sparsity.dense or spec.convolves):
+            listener(Notice(NO_CONVOLUTIONS.format(self.label)))
         self.network = starting_network(plan, listener)
         self._recipe = Recipe(
             epochs=plan.epochs,

@@ -12,6 +12,7 @@ from torch import Tensor
 from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import METHODS
+from fedglad.config.sparsity import NO_CONVOLUTIONS
 from fedglad.config.synthesis import GENERATOR_CHOICES
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_dataset
@@ -140,6 +141,10 @@ def plan_for(
     _, channels, side, _ = dataset.train.images.shape
     canvas = Canvas((channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.clamp)
     check_models(settings, canvas, len(dataset.classes))
+    if {"clients", "server"} & set(settings.sparse_stages) and not (
+        spec := settings.model_spec(side)
+    ).convolves:
+        listener(Notice(NO_CONVOLUTIONS.format(spec.label)))
     check_figure(settings.best_by, dataset.classes)
 
     compute, space, stand_in = Compute(device, settings.precision), None, False

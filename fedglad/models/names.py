@@ -124,6 +124,11 @@ class ModelSpec:
         return label
 
     @property
+    def convolves(self) -> bool:
+        """A plug-in is taken to."""
+        return self.name not in ("FF", "ViT")
+
+    @property
     def channels(self) -> int:
         """`width`, with the published one in place of None."""
         return self.width or PUBLISHED_WIDTHS[self.name]

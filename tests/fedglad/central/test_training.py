@@ -98,6 +98,12 @@ def test_milestones_divide_the_rate_by_ten_and_the_cosine_ends_near_zero(jobs):
     assert [line["lr"] for line in jobs.epochs()] == pytest.approx([0.006913, 0.000381], abs=1e-6)
 
 
+def test_sparsity_says_when_it_has_nothing_to_act_on(jobs):
+    for model, idle in (("mlp", True), ("ConvNet", False)):
+        jobs.run(model, model=model, keep=0.5, steps=1)
+        assert ("has no convolutions" in jobs.notices) == idle
+
+
 def test_steps_end_within_an_epoch_and_the_kept_fraction_is_logged(jobs):
     options = {"steps": 14, "evaluate_every": 4, "keep": 0.25, "interleave": True}
     assert jobs.run(**options)["steps"] == 14
