@@ -28,6 +28,8 @@ def load(source: Source, *, progress: OnProgress | None = None) -> Generator:
     if isinstance(source, str) and source.lower() in OFFICIAL_NAMES:
         return _load_official(source.lower(), progress)
     path = Path(source).expanduser()
+    if (inside := path / "generator.safetensors").is_file():
+        raise CheckpointError(f"{path} is a folder. Give the generator in it: {inside}")
     if not path.is_file():
         raise CheckpointError(
             f"{path} is {'a folder' if path.is_dir() else 'not a file'}. "

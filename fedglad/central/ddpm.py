@@ -38,15 +38,14 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
         super().__init__(plan, listener)
         settings, dataset = plan.settings, plan.dataset
         plan.check_sparsity(settings.sparsity)
-        has_classes = len(dataset.classes) > 1 and not dataset.multi_label
-        if settings.conditional and not has_classes:
+        if settings.conditional and not dataset.has_classes:
             remedy = "Choose an --attribute as the class, or leave" if dataset.multi_label else "Leave"
             raise InputError(f"--conditional needs one of several classes for each image. {remedy} it out.")
         design = Design(
             channels=plan.shape[0],
             side=plan.shape[1],
             width=settings.width,
-            classes=dataset.classes if has_classes and settings.conditional is not False else (),
+            classes=dataset.classes if dataset.has_classes and settings.conditional is not False else (),
             timesteps=settings.timesteps,
             sampling_steps=settings.sampling_steps or min(SAMPLING_STEPS, settings.timesteps),
         )

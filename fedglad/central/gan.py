@@ -118,6 +118,7 @@ class GanTraining(GenerativeTask[GanSettings]):
         self._stepped = True
 
     def measure(self, steps_done: int) -> dict[str, Any]:
+        self._check_finite()
         rates = {
             "lr": self.recipe.rate(steps_done - 1, self.plan.steps),
             "d_lr": self.d_recipe.rate(steps_done - 1, self.plan.steps),
@@ -127,6 +128,7 @@ class GanTraining(GenerativeTask[GanSettings]):
 
     def samples(self) -> Tensor:
         """Classes run in order, with an equal share of the grid."""
+        self._check_finite()
         z = self._noise(GRID_SAMPLES, self.seed.at("samples").generator())
         labels = torch.arange(GRID_SAMPLES) * self.generator.c_dim // GRID_SAMPLES
         return (self._draw(self.average, z, labels) + 1) / 2
@@ -135,8 +137,7 @@ class GanTraining(GenerativeTask[GanSettings]):
         self._folder = folder
 
     def state(self) -> Record:
-        for trainer in (self.trainer, self.d_trainer):
-            trainer.check_finite("--lr or --d-lr")
+        self._check_finite()
         if self._folder and self._stepped:  # a run that is stopped early has a result too
             self._write(self._folder)
         record = Record({name: dict(network.state_dict()) for name, network in self._networks().items()})
@@ -203,6 +204,10 @@ class GanTraining(GenerativeTask[GanSettings]):
         for layer, magnitude in input_magnitudes(self.generator, ws):
             if layer.weight.requires_grad:
                 layer.magnitude_ema.lerp_(magnitude, 1 - MAGNITUDE_DECAY**MAGNITUDE_INTERVAL)
+
+    def _check_finite(self) -> None:
+        for trainer in (self.trainer, self.d_trainer):
+            trainer.check_finite("--lr or --d-lr")
 
     def _write(self, folder: RunFolder) -> None:
         result = copy.deepcopy(self.average)

@@ -8,6 +8,7 @@ from fedglad.config.data import SIDES
 from fedglad.config.gan import GanSettings
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, Progress
+from fedglad.experiment.generators import namesakes, takes_classes
 from fedglad.seeds import Seed
 from stylegan_xl import Generator
 from stylegan_xl.catalogue import fresh_layout
@@ -55,9 +56,9 @@ def starting_generator(plan: TrainingPlan[GanSettings], listener: Listener) -> G
 
 def conditions(plan: TrainingPlan[GanSettings]) -> tuple[str, ...]:
     """The generator's classes. It has none if the images do not each have one of several."""
-    dataset = plan.dataset
-    unlabelled = plan.settings.unconditional or dataset.multi_label or len(dataset.classes) < 2
-    return () if unlabelled else dataset.classes
+    settings, dataset = plan.settings, plan.dataset
+    wanted = takes_classes(settings.generator) and not settings.unconditional
+    return dataset.classes if wanted and dataset.has_classes else ()
 
 
 def record_after(start: Provenance, plan: TrainingPlan[GanSettings], listener: Listener) -> Provenance:
@@ -82,7 +83,7 @@ def _doublings(start: int, side: int, settings: GanSettings) -> int:
 
 def _origins(old: Generator, classes: tuple[str, ...]) -> list[int | None]:
     """The old class that each starts as: by name if any name is known, or else in order."""
-    ids = {name: index for index, name in enumerate(old.provenance.classes[: old.c_dim])}
-    if ids.keys() & set(classes):
-        return [ids.get(name) for name in classes]
+    named = namesakes(old, classes)
+    if any(index is not None for index in named):
+        return named
     return [index if index < old.c_dim else None for index in range(len(classes))]

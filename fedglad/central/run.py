@@ -86,7 +86,6 @@ class _Run:
         self.task, self.plan, self.settings, self.stopwatch = task, task.plan, task.settings, task.stopwatch
         self.folder, self.board, self.listener = folder, board, listener
         task.enter(folder)
-        write_config(folder.config, self.settings)  # after any ledger: a run that has this file has that one
         self.phases = (*PHASES, SAMPLING) if isinstance(task, GenerativeTask) else PHASES
         self.checkpoints = StepCheckpoints(folder.checkpoints)
         self.checkpoint_every = self.settings.checkpoint_every or self.plan.evaluate_every
@@ -98,6 +97,8 @@ class _Run:
     def train(self, stop: threading.Event) -> bool:
         """Whether the last step was reached."""
         self._restore()
+        # After any ledger, which a run that has this file must have, and after all that can refuse a resume.
+        write_config(self.folder.config, self.settings)
         self._announce()
         self._save()
         while self.step < self.plan.steps:

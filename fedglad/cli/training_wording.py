@@ -58,6 +58,8 @@ def _privacy(summary: dict[str, Any]) -> Iterator[str]:
     privacy, inherited = summary["privacy"], (summary["synthetic_set"] or {}).get("privacy")
     if inherited:
         yield f"Privacy   that of the set: ε = {at_most(inherited['epsilon'])} at δ = {inherited['delta']:g}"
+        if summary["task"] == "gan":
+            yield "          It does not cover what the generator had seen before."
     elif privacy is None:
         cause = "without --epsilon, " * (summary["task"] == "classify")
         yield f"Privacy   none: {cause}the weights can reveal training examples"

@@ -26,6 +26,8 @@ class GanSettings(DiscriminatorSparsitySettings, SparsitySettings, GenerativeSet
     runner: ClassVar[str] = "fedglad.central.gan:GanTraining"
     free: ClassVar[set[str]] = GenerativeSettings.free | {"generator"}
 
+    flip: bool | None = option(None, "Add mirroring to the augmentation.", group="Data")
+
     generator: str = option(
         "compact",
         "Start from compact, random:LAYOUT, an official name or a file.",
@@ -97,7 +99,8 @@ class GanSettings(DiscriminatorSparsitySettings, SparsitySettings, GenerativeSet
         """Augmentation slows learning, so by default it is for data that could be learnt by heart."""
         if self.dsa_strategy is not None:
             return self.dsa_strategy
-        return SCARCE_AUGMENTATION if images < SCARCE_IMAGES or epochs > MANY_EPOCHS else "none"
+        families = [SCARCE_AUGMENTATION] if images < SCARCE_IMAGES or epochs > MANY_EPOCHS else []
+        return "_".join(families + ["flip"] * bool(self.flip)) or "none"
 
     @field_validator("generator")
     @classmethod

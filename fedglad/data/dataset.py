@@ -51,3 +51,8 @@ class Dataset:
     def multi_label(self) -> bool:
         """Whether `classes` are attributes, of which an image has any number."""
         return self.train.labels.ndim == 2
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether each image has one of several classes."""
+        return len(self.classes) > 1 and not self.multi_label

@@ -1,5 +1,6 @@
 """Which generator a run uses, where it is cut, and how labels map to its classes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ def load_generator(
         return generator
     _, channels, side, _ = dataset.train.images.shape
     overrides: dict[str, Any] = {"resolution": side, "img_channels": channels}
-    if (layout := fresh_layout(source)) in LAYOUTS and LAYOUTS[layout].get("classes") != 0:
+    if takes_classes(source):
         overrides["classes"] = len(dataset.classes)
     return stylegan_xl.resolve(
         source,
@@ -52,6 +53,11 @@ def load_generator(
         progress=lambda done, total: listener(Progress(f"Downloading {source}", done, total, "B")),
         **overrides,
     )
+
+
+def takes_classes(source: str) -> bool:
+    """False for a fresh generator whose layout is unconditional, whatever the data."""
+    return LAYOUTS.get(fresh_layout(source) or "", {}).get("classes") != 0
 
 
 def has_stand_in(source: str) -> bool:
@@ -72,7 +78,7 @@ def choose_cut(layer: int | None, source: str, architecture: Architecture) -> in
 
 
 def class_ids(generator: Generator, source: str, dataset: Dataset) -> Tensor | None:
-    """The generator's class for each label: the one of the same name if all have one, or else in order."""
+    """The generator's class for each label: the one of the same name, or else the first that is left."""
     if generator.img_channels < dataset.train.images.shape[1]:
         raise InputError(
             f"The generator {source} is grey, and the data is in colour. Choose another --generator."
@@ -81,12 +87,19 @@ def class_ids(generator: Generator, source: str, dataset: Dataset) -> Tensor | N
         return None
     if dataset.generator_classes is not None and generator.c_dim == LAYOUTS["imagenet128"]["classes"]:
         return torch.tensor(dataset.generator_classes)
-    ids = {name: index for index, name in enumerate(generator.provenance.classes[: generator.c_dim])}
-    if ids.keys() >= set(dataset.classes):
-        return torch.tensor([ids[name] for name in dataset.classes])
     if generator.c_dim < len(dataset.classes):
         raise InputError(
             f"The generator {source} has {generator.c_dim} classes, and the data has {len(dataset.classes)}. "
             "Choose a --generator with enough of them, or compact, which follows the data."
         )
-    return torch.arange(len(dataset.classes))
+    named = namesakes(generator, dataset.classes)
+    left = iter(sorted(set(range(generator.c_dim)).difference(named)))
+    return torch.tensor([next(left) if index is None else index for index in named])
+
+
+def namesakes(generator: Generator, classes: Sequence[str]) -> list[int | None]:
+    """The generator's class of each name. Letter case counts only if it tells classes apart."""
+    known = generator.provenance.classes[: generator.c_dim]
+    cased = any(len(set(map(str.casefold, names))) < len(names) for names in (known, classes))
+    ids = {name if cased else name.casefold(): index for index, name in enumerate(known)}
+    return [ids.get(name if cased else name.casefold()) for name in classes]

@@ -1,6 +1,7 @@
 """Miniature GANs on the toy data."""
 
 import json
+import shutil
 from functools import partial
 
 import numpy as np
@@ -145,6 +146,25 @@ def test_a_grey_conditional_generator_goes_on_with_unlabelled_colour_images(fold
     run_training(settings(tmp_path, generator=start, steps=1, out=tmp_path / "run"))
     generator = stylegan_xl.load(tmp_path / "run/generator.safetensors")
     assert (generator.c_dim, generator.img_channels, len(generator.provenance.datasets)) == (0, 3, 2)
+    assert generator.provenance.datasets[-1].images == 19
+
+
+def test_an_unconditional_layout_stays_so(folder):
+    assert task(folder, generator="random:unconditional", channels=4, layers=3).generator.c_dim == 0
+
+
+def test_flip_joins_the_default_augmentation(folder):
+    assert "flip" not in task(folder).augmentation.families
+    assert set(task(folder, flip=True).augmentation.families) == {"color", "crop", "cutout", "flip"}
+    assert settings(folder, flip=True).strategy(images=10**6, epochs=1) == "flip"
+
+
+def test_a_refused_resume_leaves_the_run_able_to_resume(folder, tmp_path):
+    run = shutil.copytree(folder / "first", tmp_path / "run")
+    (run / "summary.json").unlink()
+    refused = command("generator", "train", "--resume", "--out", run, "--generator", "random:cifar10")
+    assert refused.exit_code == 2 and "did not start from" in refused.output
+    assert command("generator", "train", "--resume", "--out", run).exit_code == 0
 
 
 def test_a_run_resumes_only_from_the_generator_that_it_began_with(folder, tmp_path):
@@ -159,7 +179,8 @@ def test_a_run_resumes_only_from_the_generator_that_it_began_with(folder, tmp_pa
 def test_a_diverged_run_writes_no_generator(folder, tmp_path):
     with pytest.raises(RunError, match="Lower --lr"):
         run_training(settings(folder, lr=1e30, out=tmp_path))
-    assert not (tmp_path / "generator.safetensors").exists()
+    assert not (tmp_path / "generator.safetensors").exists() and not (tmp_path / "samples.png").exists()
+    assert '"loss"' not in (tmp_path / "metrics.jsonl").read_text()
 
 
 @pytest.mark.parametrize(
@@ -174,12 +195,14 @@ def test_a_diverged_run_writes_no_generator(folder, tmp_path):
         ("--d-keep 0.5 --d-sparse-warmup 9 --steps 3", "No step of this run would be sparse"),
         ("--generator START --channels 8", "shapes an untrained generator"),
         ("--generator START --res 64", "Add --grow"),
+        ("--generator RUN", "Give the generator in it"),
         ("--generator START --grow", "give a larger --res"),
         ("--generator START --grow --res 64 --freeze-stem --unconditional", "keeps the mapping"),
     ],
 )
 def test_what_does_not_apply_is_refused_before_anything_is_written(flags, message, folder):
-    words = [folder / "first/generator.safetensors" if word == "START" else word for word in flags.split()]
+    paths = {"RUN": folder / "first", "START": folder / "first/generator.safetensors"}
+    words = [paths.get(word, word) for word in flags.split()]
     result = command("generator", "train", *words, "--data-path", folder / "toy.npz", "--out", folder / "no")
     assert result.exit_code == 2 and message in result.output
     assert not (folder / "no").exists()

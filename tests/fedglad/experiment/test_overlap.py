@@ -111,8 +111,14 @@ def test_an_official_generator_is_known_by_its_family():
         check_overlap(Provenance(official="imagenet64"), imagenet, settings, ignore)
 
 
-def test_classes_are_matched_by_name_where_all_have_one():
+def test_classes_are_matched_by_name_and_the_others_take_what_is_left():
     dataset, generator = toy.plan().dataset, stylegan_xl.create("compact", channels=4, classes=4)
     generator.provenance = Provenance(classes=("bag", "boot", "coat", "shirt"))
-    for classes, ids in {("shirt", "boot"): [3, 1], ("shirt", "hat"): [0, 1]}.items():
+    matches = {
+        ("shirt", "Boot"): [3, 1],
+        ("hat", "shirt", "bag"): [1, 3, 0],
+        ("x", "y"): [0, 1],
+        ("Coat", "coat"): [0, 2],
+    }
+    for classes, ids in matches.items():
         assert class_ids(generator, "g", replace(dataset, classes=classes)).tolist() == ids
