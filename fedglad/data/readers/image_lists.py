@@ -32,7 +32,7 @@ def key(name: str) -> str:
 
 
 def read_list(tree: Tree, name: str, meanings: Mapping[str, int], listener: Listener) -> ImageList:
-    """`meanings` has the values that a cell may hold."""
+    """`meanings` has the whole numbers that a cell may hold. pandas may write them as floats."""
     where = tree.where(name)
     lines = _cells(tree, name)
     number, first = next(lines, (0, []))
@@ -53,7 +53,7 @@ def read_list(tree: Tree, name: str, meanings: Mapping[str, int], listener: List
         )
 
     places: dict[str, int] = {}
-    values = bytearray()
+    values, spellings = bytearray(), {**meanings, **{f"{cell}.0": x for cell, x in meanings.items()}}
     for line, cells in chain([(number, first)], lines):
         if len(cells) != len(first) or not width or not is_image(cells[start]):
             raise InputError(
@@ -63,7 +63,7 @@ def read_list(tree: Tree, name: str, meanings: Mapping[str, int], listener: List
         if places.setdefault(key(cells[start]), len(places)) * width != len(values):
             raise InputError(f"{where}, line {line:,}, lists {cells[start]} a second time. Keep one.")
         try:
-            values.extend(map(meanings.__getitem__, cells[start + 1 :]))
+            values.extend(map(spellings.__getitem__, cells[start + 1 :]))
         except KeyError as error:
             raise InputError(
                 f"{where}, line {line:,}, holds {error.args[0][:40]!r}. Write one of: {', '.join(meanings)}."

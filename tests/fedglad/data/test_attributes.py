@@ -1,4 +1,5 @@
 import io
+import re
 import zipfile
 
 import numpy as np
@@ -47,6 +48,7 @@ KAGGLE = under("img_align_celeba", FOLDER) | {
     "list_attr_celeba.csv": text([["image_id", *NAMES], *ROWS], ","),
     "list_eval_partition.csv": text([["image_id", "partition"], *SPLITS], ","),
 }
+CSVS = ("list_attr_celeba.csv", "list_eval_partition.csv")
 RESAVED = under("IMG_ALIGN_CELEBA_PNG", {f"{n:06}.PNG": flat(20 * n) for n in NUMBERS}) | {
     "List_Attr_CelebA.CSV": text(
         [["", '"image_id"', *NAMES], *([str(n), *cells] for n, cells in enumerate(ROWS[::-1])), [""] * 5],
@@ -67,6 +69,7 @@ RESAVED = under("IMG_ALIGN_CELEBA_PNG", {f"{n:06}.PNG": flat(20 * n) for n in NU
         *((KAGGLE, path) for path in ("", "img_align_celeba/img_align_celeba")),
         ({"archive.zip": zipped(KAGGLE)}, "archive.zip"),
         (RESAVED, ""),
+        (KAGGLE | {name: re.sub(rb"(?<=[, -]\d)(?=[,\n])", b".0", KAGGLE[name]) for name in CSVS}, ""),
         (
             {f"part{n % 2}/{name}": x for n, (name, x) in enumerate(IMAGES.items())} | ATTRIBUTES | PARTITION,
             "",
