@@ -7,7 +7,7 @@ import torch
 from pydantic import NonNegativeInt, TypeAdapter
 
 from fedglad.federation.loop import Absence, Outcome
-from fedglad.federation.messages import Record
+from fedglad.federation.messages import Record, Tensors
 from fedglad.federation.methods.base import LAST_STEP, Method
 from fedglad.federation.state import ServerState
 from fedglad.federation.validation import forms
@@ -31,7 +31,7 @@ def _fits(state: ServerState, method: Method) -> bool:
     found, expected = (
         {label: forms(x) for label, x in one.models.items()} for one in (state, method.start())
     )
-    parameters = dict(context.fresh_network(context.seed).named_parameters())
+    parameters: Tensors = dict(context.fresh_network(context.seed).named_parameters())
     return (
         all(found.get(label) == wanted for label, wanted in expected.items())
         and forms(state.extra.parts.get(LAST_STEP, parameters)) == forms(parameters)

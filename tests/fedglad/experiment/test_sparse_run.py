@@ -3,7 +3,10 @@ import json
 import pytest
 
 import fedglad
+from fedglad.config.distill import DistillSettings
 from fedglad.errors import InputError
+from fedglad.events import Notice
+from fedglad.experiment.plan import make_plan
 from fedglad.experiment.reassessment import reassess
 from fedglad.federation.clients import ClientHalf
 from fedglad.training.trainer import Trainer
@@ -37,6 +40,12 @@ def steps(monkeypatch):
 
     monkeypatch.setattr(Trainer, "backward", watched)
     return seen.values()
+
+
+def test_a_run_says_when_its_model_has_no_convolutions():
+    events = []
+    make_plan(DistillSettings.resolve(toy.options(model="FF", keep=0.5)), events.append, toy.datasets())
+    assert any("has no convolutions" in event.text for event in events if isinstance(event, Notice))
 
 
 def test_epochs_count_across_rounds_and_a_resume_changes_nothing(tmp_path, monkeypatch, steps):
