@@ -43,7 +43,8 @@ def main() -> None:
 def data(out: Path, fashion: Path) -> None:
     """Write the images of Fashion-MNIST that are not in the bundled sample, as .npz."""
     training, test = read_idx(open_tree(fashion))
-    rest = take(training, slice(SAMPLED_TRAIN, None), "train") | take(test, slice(SAMPLED_TEST, None), "test")
+    rest: dict[str, Any] = take(training, slice(SAMPLED_TRAIN, None), "train")
+    rest |= take(test, slice(SAMPLED_TEST, None), "test")
     with atomic_path(out) as scratch, scratch.open("wb") as file:
         np.savez(file, **rest)
 
