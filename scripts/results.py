@@ -38,7 +38,7 @@ TUNED: dict[str, dict[str, Any]] = {
 """What each baseline changes in its defaults, having done better with it on validation data."""
 ABLATIONS: dict[str, dict[str, Any]] = {
     "before-steps": {"iterations": 0},
-    "pixels": {"space": "p", "iterations": 120},  # a step on pixels costs about a third of one on latents
+    "pixels": {"space": "p", "iterations": 70},  # a step on pixels costs about a third of one on latents
 }
 
 

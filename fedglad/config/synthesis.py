@@ -9,25 +9,33 @@ from fedglad.config.federation import FederationSettings
 from fedglad.config.names import OBJECTIVES
 
 DEFAULT_BUDGET = 300
+CONDENSED_DEFAULTS: dict[str, Any] = {"condense": 10, "budget": 800, "growth": 4.0, "iterations": 20}
+"""Our method's, when no size is given. Clients make many images quickly, for the server to make few."""
+_UNSIZED = "with no size given"
 GENERATOR_CHOICES = ("generator", "special_gan", "rand_gan_con", "rand_gan_un")
 
 _SET, _SPACE, _FITTING = "Synthetic set", "Space", "Fitting"
 
 
 class SynthesisSettings(FederationSettings):
-    rivals: ClassVar[Rivals] = (("ipc", "budget"), GENERATOR_CHOICES)
+    rivals: ClassVar[Rivals] = (("ipc", "budget"), ("server_ipc", "condense"), GENERATOR_CHOICES)
 
     ipc: int | None = option(
         None, "Images for each class that a client holds, in each round.", group=_SET, ge=1, le=100_000
     )
     budget: int | None = option(
         None,
-        f"In place of --ipc: the final set's size at most, shared by need.  [default: {DEFAULT_BUDGET}]",
+        "In place of --ipc: the most images in the final pool, shared by need.  "
+        f"[default: {DEFAULT_BUDGET}, or {CONDENSED_DEFAULTS['budget']} when condensing]",
         group=_SET,
         ge=1,
     )
     growth: float = option(
-        2.0, "With --budget, each set's size over that of the one before.", group=_SET, ge=1, le=100
+        2.0,
+        f"With --budget, each pool's size over the one before; {CONDENSED_DEFAULTS['growth']:g} {_UNSIZED}.",
+        group=_SET,
+        ge=1,
+        le=100,
     )
     distil_every: int = option(
         3,
@@ -39,8 +47,15 @@ class SynthesisSettings(FederationSettings):
         0.85, "How far images move to the examples that the global model finds hard.", group=_SET, ge=0, lt=1
     )
     tiles: int = option(1, "Pictures packed into each image: 1, 4 or 16.", group=_SET)
+    condense: int | None = option(
+        None,
+        "The server distils the pool to at most this many images a class, to judge and export; 0 for none.  "
+        f"[default: {CONDENSED_DEFAULTS['condense']} for --method fedglad {_UNSIZED} and no --epsilon]",
+        group=_SET,
+        ge=0,
+    )
     server_ipc: int | None = option(
-        None, "Let the server distil the pool into one set, of this many images a class.", group=_SET, ge=1
+        None, "Instead, to exactly this many, on which it also trains.", group=_SET, ge=1
     )
     keep_latents: bool = option(False, "Carry latents from round to round.", group=_SET)
 
@@ -81,7 +96,11 @@ class SynthesisSettings(FederationSettings):
 
     objective: str = option("groups", f"One of {', '.join(OBJECTIVES.entries)}.", group=_FITTING)
     iterations: int = option(
-        40, "Steps on the objective in a round.", group=_FITTING, aliases=("Iteration",), ge=0
+        40,
+        f"Steps on the objective in a round; {CONDENSED_DEFAULTS['iterations']} {_UNSIZED}.",
+        group=_FITTING,
+        aliases=("Iteration",),
+        ge=0,
     )
     targets: int = option(
         3, "Measurements of real data that the steps cycle through; 0 for one a step.", group=_FITTING, ge=0
@@ -109,6 +128,8 @@ class SynthesisSettings(FederationSettings):
     pixel_weight: float = option(
         0.1, "Weight of 8×8 thumbnails, which hold the brightness that norms hide.", group=_FITTING, ge=0
     )
+    condense_margin: float = option(3.5, "--margin, when the server condenses.", group=_FITTING)
+    condense_pixel_weight: float = option(1.0, "--pixel-weight, when it does.", group=_FITTING, ge=0)
     match_logits: bool = option(False, "Match mean logits as well as embeddings.", group=_FITTING)
     logit_weight: float = option(0.001, "FedAF's weight on all clients' mean logits.", group=_FITTING, ge=0)
     augment_matching: bool = option(False, "Augment real and synthetic images alike.", group=_FITTING)
@@ -151,9 +172,13 @@ class SynthesisSettings(FederationSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_budget(cls, values: dict[str, Any]) -> dict[str, Any]:
-        unsized = values.get("ipc") is None and values.get("budget") is None
-        return values | {"budget": DEFAULT_BUDGET} if unsized else values
+    def _fill_sizes(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("ipc") is not None or values.get("budget") is not None:
+            return values
+        ours = str(values.get("method", "fedglad")).strip().lower() == "fedglad"
+        unasked = ours and all(values.get(name) is None for name in ("condense", "server_ipc", "epsilon"))
+        defaults = CONDENSED_DEFAULTS if unasked or values.get("condense") else {"budget": DEFAULT_BUDGET}
+        return values | {name: value for name, value in defaults.items() if values.get(name) is None}
 
     @field_validator("objective")
     @classmethod

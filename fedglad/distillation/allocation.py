@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fedglad.config.distill import DistillSettings
 from fedglad.distillation.client_data import SMALLEST_GROUP, Census
@@ -28,6 +28,15 @@ def by_share(census: Census, quota: int, tiles: int) -> dict[int, int]:
         if images[label] < room[label]:
             heapq.heappush(claims, (-masses[label] / (2 * images[label] + 1), label))
     return {label: count for label, count in images.items() if count}
+
+
+def of_pool(settings: DistillSettings, pooled: Mapping[int, int]) -> dict[int, int]:
+    """The server's own set, given each class's count in the pool. It is empty if the pool stands as it is."""
+    if settings.server_ipc:
+        return dict.fromkeys(sorted(pooled), settings.server_ipc)
+    if not settings.condense or max(pooled.values()) <= settings.condense:
+        return {}
+    return {label: min(pooled[label], settings.condense) for label in sorted(pooled)}
 
 
 def round_budget(settings: DistillSettings, number: int) -> int:

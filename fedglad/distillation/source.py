@@ -77,7 +77,7 @@ class Source(ClientData):
                 points = torch.cat([project(network.embed(images, fused=True)) for images in batches])
             points, weights = points.float().cpu(), census.weights[rows]
             first = torch.multinomial(weights, sizes[label], generator=seed.at(label).generator())
-            groups = cluster(points, weights, points[first], SMALLEST_GROUP)
+            groups = cluster(points, weights, points[first], census.smallest_group)
             cells.labels.extend([label] * sizes[label])
             cells.members.extend(rows[groups == group] for group in range(sizes[label]))
         return cells

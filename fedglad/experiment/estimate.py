@@ -70,11 +70,11 @@ def estimate(plan: Plan) -> Estimate:
         turns = settings.frac * sum(map(bool, images))  # of each client, in rounds that distil
         seconds["distillation"] = (fitting + turns * measuring) / probe.jobs
         pools = list(accumulate(images, add if settings.pool == "all" else lambda kept, new: new or kept))
-        if own := workload.images_condensed(plan):
+        sources = [pool for pool, new in zip(pools, images, strict=True) if new]
+        if own := sum(workload.images_condensed(plan, pool) for pool in sources):
             fitting = own * ((starts + 1) * cost.start_step + settings.iterations * cost.step)
-            sources = [pool * settings.tiles for pool, new in zip(pools, images, strict=True) if new]
-            measuring = (targets + 1) * sum(sources) * cost.measure
-            seconds["server distillation"] = (len(sources) * fitting + measuring) / probe.jobs
+            measuring = (targets + 1) * sum(sources) * settings.tiles * cost.measure
+            seconds["server distillation"] = (fitting + measuring) / probe.jobs
         if settings.server_ipc is not None:
             pools = [pool and settings.server_ipc * context.classes for pool in pools]
         seconds |= _server_seconds(plan, probe, [int(count) * settings.tiles for count in pools])

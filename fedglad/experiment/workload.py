@@ -5,7 +5,7 @@ from bisect import bisect
 
 from fedglad.config.distill import DistillSettings
 from fedglad.data.partition import class_counts
-from fedglad.distillation.allocation import SMALLEST_CLASS, round_budget
+from fedglad.distillation.allocation import SMALLEST_CLASS, of_pool, round_budget
 from fedglad.distillation.client_data import SMALLEST_GROUP
 from fedglad.experiment.plan import Plan
 
@@ -25,9 +25,12 @@ def images_in_round(plan: Plan, number: int) -> float:
     return settings.frac * min(wanted, len(plan.training_data) / SMALLEST_GROUP / settings.tiles)
 
 
-def images_condensed(plan: Plan) -> int:
-    """The size of the set that the server distils from the pool, in each round in which clients distil."""
-    return (plan.settings.server_ipc or 0) * plan.context.classes * plan.method.clients_distil
+def images_condensed(plan: Plan, pooled: float) -> int:
+    """The size of the set that the server distils from a pool of this many images, if it does."""
+    if not (pooled and plan.method.clients_distil):
+        return 0
+    classes = range(plan.context.classes)
+    return sum(of_pool(plan.settings, dict.fromkeys(classes, math.ceil(pooled / len(classes)))).values())
 
 
 def examples_in_epoch(plan: Plan) -> int:

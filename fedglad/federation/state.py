@@ -42,6 +42,12 @@ class ServerState:
     def images(self) -> ImageSet | None:
         return ImageSet.join([self.pool[origin] for origin in self.origins]) if self.pool else None
 
+    @property
+    def uploaded(self) -> ImageSet | None:
+        """The pool without the server's own set."""
+        sets = [self.pool[origin] for origin in sorted(self.pool) if origin.client != SERVER]
+        return ImageSet.join(sets) if sets else None
+
     def record(self) -> Record:
         parts = {f"model/{label}": weights for label, weights in self.models.items()}
         for origin, images in self.pool.items():

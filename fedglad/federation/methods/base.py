@@ -110,7 +110,7 @@ class Method(ABC):
     def train_on_pool(
         self, state: ServerState, this: Round, meter: Meter, penalty: Penalty | None = None
     ) -> ServerState:
-        if (images := state.images) is None:
+        if (images := state.uploaded if self.settings.condense else state.images) is None:
             return state
         network, compute = self.context.network(state.weights), self.context.compute
         recipe, seed = self.context.server_recipe(this.number), this.seed.at("refine")

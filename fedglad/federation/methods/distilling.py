@@ -1,6 +1,7 @@
 """What the methods that make images share: sizing a set, distilling it, sending it and pooling it."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -52,7 +53,8 @@ class DistillingMethod(Method):
 
     def phases(self, this: Round) -> list[Meter]:
         """The round's meter, split roughly among the clients, the server's own set, and its training."""
-        return this.meter.split([10, 3 * (self.settings.server_ipc is not None), 1])
+        own_set = bool(self.settings.condense or self.settings.server_ipc)
+        return this.meter.split([10, 3 * own_set, 1])
 
     def distil_locally(
         self,
@@ -131,7 +133,7 @@ class DistillingMethod(Method):
                 images = parts["images"]["images"] if "images" in parts else renderer.render(parts["latents"])
                 labels = torch.tensor(upload.content.values["labels"])
                 sets[upload.client] = ImageSet(images, labels, self.settings.tiles)
-        return self._condense(self.pooled(state, sets, this.number), this, meter) if sets else state
+        return self._with_own_set(self.pooled(state, sets, this.number), this, meter) if sets else state
 
     def pooled(self, state: ServerState, sets: dict[int, ImageSet], number: int) -> ServerState:
         def stays(origin: Origin) -> bool:
@@ -181,19 +183,33 @@ class DistillingMethod(Method):
             parts["generator"] = renderer.space.generator.state_dict()
         return Record(parts, {"labels": problem.image_labels.tolist()})
 
-    def _condense(self, state: ServerState, this: Round, meter: Meter) -> ServerState:
-        """With --server-ipc, distil the pool as a client distils its data."""
-        if self.settings.server_ipc is None or (images := state.images) is None:
+    def _with_own_set(self, state: ServerState, this: Round, meter: Meter) -> ServerState:
+        """Distil the pool as a client distils its data, if --condense or --server-ipc asks."""
+        pool, context = state.uploaded, self.context
+        assert pool is not None
+        if not (sizes := allocation.of_pool(self.settings, Counter(pool.labels.tolist()))):
             return state
-        source = Source(images, self.context.classes, self.context.compute)
-        # These are nobody's examples, so a class with only a few of them is kept too.
-        sizes = dict.fromkeys(images.labels.unique().tolist(), self.settings.server_ipc)
-        start, end = self.context.network(state.weights), self.context.network(state.weights)
+        source = Source(pool, context.classes, context.compute)
+        start, end = context.network(state.weights), context.network(state.weights)
         if OBJECTIVES.load(self.settings.objective).needs_trajectory:
-            source.train(end, self.context.local_recipe(this.number), this.seed.at("expert"))
+            source.train(end, context.local_recipe(this.number), this.seed.at("expert"))
         problem = self.problem(sizes, start, this.seed.at("condense"))
         problem = replace(problem, source=source, trajectory=Trajectory(start, end))
-        renderer = self.renderer(state.generator)
-        latents, origin = self.distil(problem, renderer, meter), Origin(this.number, SERVER)
+        renderer, origin = self.renderer(state.generator), Origin(this.number, SERVER)
+        latents = self.distil(_condensing(problem) if self.settings.condense else problem, renderer, meter)
         own = self.finished(problem, renderer, latents)
         return replace(state, pool=state.pool | {origin: own}, latents={origin: latents})
+
+
+def _condensing(problem: Problem) -> Problem:
+    """A few images teach best if they are typical ones, and the clients have stretched theirs already."""
+    settings, census = problem.settings, problem.data.census(None, 0)
+    plainer = {
+        "margin": settings.condense_margin,
+        "pixel_weight": settings.condense_pixel_weight,
+        "stretch": 0.0,
+    }
+    # A pooled image is nobody's example, so groups may be as small as the sizes need.
+    room = min(census.counts[label] // count for label, count in problem.pictures_per_class.items())
+    census = replace(census, smallest_group=min(room, census.smallest_group))
+    return replace(problem, settings=settings.model_copy(update=plainer), census=census)

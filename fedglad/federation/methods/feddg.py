@@ -32,6 +32,7 @@ class FedDG(DistillingMethod):
             (settings.objective != "mtt", "--objective mtt"),
             (settings.pix_init != "noise", "--pix-init noise"),
             (settings.distil_every != 1, "--distil-every 1"),
+            (bool(settings.condense), "--server-ipc in place of --condense"),
             (settings.keep_latents, "fresh latents each round, without --keep-latents"),
             (settings.learns_generator, "a frozen generator, without --learn-g"),
         ):

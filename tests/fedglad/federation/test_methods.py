@@ -5,7 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from fedglad.config.distill import DistillSettings
 from fedglad.config.names import METHODS
+from fedglad.distillation.allocation import of_pool
 from fedglad.errors import InputError, RunError
 from fedglad.federation.averaging import average
 from fedglad.federation.loop import sample_clients
@@ -251,6 +253,42 @@ def test_the_servers_own_set_stands_for_the_pool_however_small(options, tmp_path
     state = toy.rounds(plan, tmp_path)[-1].state
     assert state.origins == list(state.latents) == [(2, SERVER)]
     assert state.images.labels.tolist() == [0, 0, 1, 1, 2, 2]
+
+
+def test_condensing_shrinks_the_set_and_leaves_the_global_model_as_it_was(tmp_path):
+    whole, condensed = (
+        toy.rounds(toy.plan(ipc=6, rounds=2, condense=ipc), tmp_path / str(ipc))[-1].state for ipc in (0, 3)
+    )
+    assert len(whole.images) == 2 * 3 * 6
+    assert condensed.origins == [(2, SERVER)]
+    assert condensed.images.labels.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert torch.equal(condensed.uploaded.images, whole.images.images)
+    assert all(torch.equal(condensed.weights[name], tensor) for name, tensor in whole.weights.items())
+
+
+@pytest.mark.parametrize(
+    ("pooled", "sizes"),
+    [({0: 3, 4: 2}, {}), ({4: 1, 0: 9, 2: 3}, {0: 3, 2: 3, 4: 1})],
+)
+def test_condensing_never_adds_images(pooled, sizes):
+    assert list(of_pool(DistillSettings(condense=3), pooled).items()) == list(sizes.items())
+
+
+@pytest.mark.parametrize(
+    ("options", "condense", "budget"),
+    [
+        ({}, 10, 800),
+        ({"method": "FedGlad", "condense": 20}, 20, 800),
+        ({"condense": 0}, 0, 300),
+        ({"budget": 50}, None, 50),
+        ({"ipc": 5}, None, None),
+        *(({name: 5}, None, 300) for name in ("server_ipc", "epsilon")),
+        ({"method": "feddm"}, None, 300),
+    ],
+)
+def test_only_the_default_size_is_condensed_unasked(options, condense, budget):
+    settings = DistillSettings.resolve(options)
+    assert (settings.condense, settings.budget) == (condense, budget)
 
 
 @pytest.mark.parametrize("method", METHODS.entries)
