@@ -2,7 +2,6 @@
 
 import torch
 
-from fedglad.distillation.distiller import random_latents
 from fedglad.distillation.latents import chunks
 from fedglad.distillation.source import Source
 from fedglad.distillation.split_backward import Renderer
@@ -27,8 +26,9 @@ def random_real(like: ImageSet, training_data: Source, seed: Seed) -> ImageSet:
 
 def unfitted(like: ImageSet, renderer: Renderer, seed: Seed) -> ImageSet:
     """Images from random latents, which show what the generator knew before it met any client's data."""
+    seeds = [seed.at(row) for row in range(len(like.labels))]
     images = [
-        renderer.render(random_latents(renderer, like.labels[rows], seed.at(rows.start)))
+        renderer.render(renderer.space.start(like.labels[rows], seeds[rows]))
         for rows in chunks(slice(0, len(like.labels)), renderer.chunk_size)
     ]
     return ImageSet(torch.cat(images), like.labels, like.tiles)
