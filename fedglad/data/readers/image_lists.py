@@ -1,6 +1,7 @@
 """Lists with a line for each image: its file name, then values. They are split by blanks, or are CSV."""
 
 import csv
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -14,6 +15,10 @@ from fedglad.events import Listener, Notice
 from fedglad.files import decode_text
 
 MAX_BYTES = 256 << 20
+
+_IMAGE_COLUMN = re.compile(
+    r"(image|img|file|photo|picture)?[_-]?(id|file|(file_?)?(name|path))?", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,12 @@ def key(name: str) -> str:
 def read_list(tree: Tree, name: str, meanings: Mapping[str, int], listener: Listener) -> ImageList:
     """`meanings` has the whole numbers that a cell may hold. pandas may write them as floats."""
     where = tree.where(name)
-    lines = _cells(tree, name)
+    try:
+        text = decode_text(tree.read(name, MAX_BYTES), where).split("\n")
+    except READ_ERRORS as error:
+        raise _unreadable(where, error) from None
+    delimiter = next((mark for mark in ",;" if mark in "".join(text[:5])), None)
+    lines = _cells(text, delimiter, where)
     number, first = next(lines, (0, []))
     stated = int(first[0]) if len(first) == 1 and first[0].isdecimal() and len(first[0]) < 12 else None
     if stated is not None:
@@ -46,10 +56,13 @@ def read_list(tree: Tree, name: str, meanings: Mapping[str, int], listener: List
         raise InputError(f"{where} lists no images. Copy or download it again.")
     start = next((place for place, cell in enumerate(first) if is_image(cell)), 0)  # pandas adds an index
     width = len(first) - start - 1
-    if heading and not (0 < width <= len(heading) <= len(first)):
+    # One name too many is the images' own column or, where blanks divide the names, half of a name.
+    split_name = not delimiter and len(heading) > width and not _IMAGE_COLUMN.fullmatch(heading[-width - 1])
+    if heading and (split_name or not 0 < width <= len(heading) <= len(first)):
+        remedy = "Write _ for a blank within a name, and image_id for any name of the images' column."
         raise InputError(
             f"{where} has {len(heading)} names in its heading, and {width} values in line {number}. "
-            "Copy or download it again."
+            + (remedy if split_name and width else "Copy or download it again.")
         )
 
     places: dict[str, int] = {}
@@ -75,16 +88,18 @@ def read_list(tree: Tree, name: str, meanings: Mapping[str, int], listener: List
     )
 
 
-def _cells(tree: Tree, name: str) -> Iterator[tuple[int, list[str]]]:
+def _cells(lines: list[str], delimiter: str | None, where: str) -> Iterator[tuple[int, list[str]]]:
     """Each line that is not blank, with its number."""
     try:
-        lines = decode_text(tree.read(name, MAX_BYTES), tree.where(name)).split("\n")
-        delimiter = next((mark for mark in ",;" if mark in "".join(lines[:5])), None)
         rows = (
             ([cell for cell in map(str.strip, row) if cell] for row in csv.reader(lines, delimiter=delimiter))
             if delimiter
             else map(str.split, lines)
         )
         yield from ((number, row) for number, row in enumerate(rows, 1) if row)
-    except (*READ_ERRORS, csv.Error) as error:
-        raise InputError(f"Cannot read {tree.where(name)}: {error}. Copy or download it again.") from None
+    except csv.Error as error:
+        raise _unreadable(where, error) from None
+
+
+def _unreadable(where: str, error: Exception) -> InputError:
+    return InputError(f"Cannot read {where}: {error}. Copy or download it again.")

@@ -69,6 +69,8 @@ RESAVED = under("IMG_ALIGN_CELEBA_PNG", {f"{n:06}.PNG": flat(20 * n) for n in NU
         *((KAGGLE, path) for path in ("", "img_align_celeba/img_align_celeba")),
         ({"archive.zip": zipped(KAGGLE)}, "archive.zip"),
         (RESAVED, ""),
+        (PLAIN | {"list_attr_celeba.txt": text([["File_Name", *NAMES], *ROWS])}, ""),
+        (KAGGLE | {"list_attr_celeba.csv": text([["who is it", *NAMES], *ROWS], ",")}, ""),
         (KAGGLE | {name: re.sub(rb"(?<=[, -]\d)(?=[,\n])", b".0", KAGGLE[name]) for name in CSVS}, ""),
         (
             {f"part{n % 2}/{name}": x for n, (name, x) in enumerate(IMAGES.items())} | ATTRIBUTES | PARTITION,
@@ -123,6 +125,8 @@ def attributes(*rows):
         (attributes(), "lists no images"),
         (attributes(*ROWS), "lacks the line of attributes' names"),
         (attributes(NAMES[:2], *ROWS), "2 names in its heading, and 3 values"),
+        (attributes(("Bald", "Big Nose", "Young"), *ROWS), "4 names .* Write _ for a blank"),
+        (attributes(("image_id", "Bald", "Big Nose", "Young"), *ROWS), "5 names .* Write _ for a blank"),
         (attributes(NAMES, *ROWS[:5], ROWS[5][:2]), "line 7, is not an image's name and 3 values"),
         (attributes(NAMES, *ROWS, ROWS[0]), "000001.jpg a second time"),
         (attributes(NAMES, ["000001.jpg", "1", "yes", "1"]), "line 2, holds 'yes'"),
