@@ -1,7 +1,7 @@
 """What there is to audit in a training's folder, in a distillation's, or in an exported set."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ from fedglad.models.build import build_model
 from fedglad.models.network import Network
 from fedglad.runs.folder import FORMAT, RunFolder
 from fedglad.runs.reading import not_a_set, read_synthetic, run_of
+from fedglad.runs.sets import SetStore
+from fedglad.runs.stored import StoredSet
 from fedglad.training.examples import Examples, ImageSet, RealExamples
 
 _OF_A_DISTILLATION = {*DataSettings.model_fields, "model", "width", "depth", "norm", "model_options"}
@@ -149,7 +151,8 @@ def _distillation(
     members, privacy = real_examples(dataset, dataset.train, device), summary["privacy"]
     synthetic = None
     if summary["synthetic_images"] or audit.round is not None:
-        synthetic = read_synthetic(folder.path, audit.round).for_dataset(dataset, device, listener)
+        stored = _with_uploads(read_synthetic(folder.path, audit.round), listener)
+        synthetic = stored.for_dataset(dataset, device, listener)
 
     def weights(number: int) -> Tensors:
         state = stored_state(folder.checkpoints, number, None)
@@ -186,6 +189,22 @@ def _distillation(
         synthetic,
         history,
     )
+
+
+def _with_uploads(stored: StoredSet, listener: Listener) -> StoredSet:
+    """A copy that condensing blurs has reached the server all the same, and lies in the run's folder."""
+    store = SetStore(stored.path)
+    if not (sent := store.behind(store.load(stored.manifest["provenance"]["round"]))):
+        return stored
+    images = ImageSet.join([replace(stored.images, soft_labels=None), *sent.values()])
+    own = len(stored.images.labels)
+    listener(
+        Notice(
+            f"Auditing the server's {own:,} images and, after them, the {len(images.labels) - own:,} that "
+            "clients sent. For the server's alone, audit an export."
+        )
+    )
+    return replace(stored, images=images)
 
 
 def _stored_set(path: Path, audit: AuditSettings, listener: Listener) -> Subject:

@@ -36,9 +36,9 @@ def introduction(plan: "Plan") -> str:
         lines["Generator"] = (
             f"{settings.generator} ({origin}), {cut}" if settings.space == "wp" else "none: pixels"
         )
-        lines["Pool"] = ", ".join(spec.label for spec in settings.pool_specs(context.model)) or "none"
+        lines["Judged on"] = ", ".join(spec.label for spec in settings.pool_specs(context.model)) or "none"
         if settings.eval_mode == "narrow":
-            lines["Pool"] += "\nThese are narrowed; --eval-mode M has the published sizes."
+            lines["Judged on"] += "\nThese are narrowed; --eval-mode M has the published sizes."
     lines["Device"] = (
         f"{settings.device}, {backend_name(context.compute.device)} back end, {settings.precision}"
     )
@@ -84,6 +84,8 @@ def results(result: "Result") -> str:
     ]
     lines[0] = f"Global model ({summary['global_model']}): {summary['global_accuracy']:.1%} on test data"
     lines.append(f"Uploaded: {_size(summary['upload_bytes'])}")
+    if pooled := (summary["synthetic_set"] or {}).get("condensed_from"):
+        lines.append(f"Set: {summary['synthetic_images']:,} images, condensed from the clients' {pooled:,}")
     if privacy := summary["privacy"]:
         lines.append(
             f"Spent: ε = {at_most(privacy['epsilon'])} at δ = {privacy['delta']:g}, the most of any client"

@@ -71,7 +71,8 @@ def counted(count: int, noun: str) -> str:
 def traits(described: dict[str, Any]) -> list[str]:
     """What makes a set more than so many labelled images."""
     tiles = [f"{described['tiles']} tiles each"] if described["tiles"] > 1 else []
-    return [*tiles, "soft labels" if described["soft_labels"] else "hard labels"]
+    pool = [f"condensed from {pooled:,}"] if (pooled := described.get("condensed_from")) else []
+    return [*pool, *tiles, "soft labels" if described["soft_labels"] else "hard labels"]
 
 
 def verdict(evaluation: Evaluation) -> str:

@@ -99,6 +99,7 @@ class Assessment:
             "best_round": number,
             "chosen_by": self._figure if self._merit(number) >= 0 else None,
             "rounds": sorted({origin.round for origin in best.sizes}),
+            "condensed_from": sum(best.sources.values()) or None,
             "tiles": images.tiles,
             "soft_labels": images.soft_labels is not None,
             "clamped": self.settings.clamp,

@@ -68,10 +68,12 @@ def read_run(run: Path, round: int | None = None, client: int | None = None) -> 
                 "enough of any class. Give a run that made some."
             )
         best = summary["synthetic_set"]["best_round"]
-        kept = SetStore(run).load(best if round is None else round)
+        store = SetStore(run)
+        kept = store.load(best if round is None else round)
         images, origins = kept.images, list(kept.sizes)
         if client is not None:
-            parts = {origin: part for origin, part in kept.parts.items() if origin.client != SERVER}
+            parts = kept.parts | store.behind(kept)
+            parts = {origin: parts[origin] for origin in sorted(parts) if origin.client != SERVER}
             if not (origins := [origin for origin in parts if origin.client == client]):
                 others = ", ".join(map(str, sorted({origin.client for origin in parts})))
                 remedy = f"Choose a --client from: {others}" if others else "The server made them all"

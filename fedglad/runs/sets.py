@@ -30,14 +30,18 @@ class RoundSet:
     """The weights that gave the soft labels, if there are any. They label the controls too."""
     scores: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     """Each architecture's evaluations so far."""
+    sources: dict[Origin, int] = field(default_factory=dict)
+    """The sizes of the clients' sets, of any round, from which the server distilled its own."""
 
     @staticmethod
     def of(number: int, state: ServerState) -> "RoundSet | None":
         if (images := state.images) is None:
             return None
-        sizes = {origin: len(state.pool[origin].labels) for origin in state.origins}
-        others = sorted(origin for origin in state.pool if origin.round == number and origin not in sizes)
-        return RoundSet(number, images, sizes, {origin: state.pool[origin] for origin in others})
+        pooled = {origin: len(state.pool[origin].labels) for origin in sorted(state.pool)}
+        sizes = {origin: pooled[origin] for origin in state.origins}
+        sources = {origin: size for origin, size in pooled.items() if origin not in sizes}
+        uploads = {origin: state.pool[origin] for origin in sources if origin.round == number}
+        return RoundSet(number, images, sizes, uploads, sources=sources)
 
     @property
     def parts(self) -> dict[Origin, ImageSet]:
@@ -92,6 +96,7 @@ class SetStore:
         values = {
             "tiles": kept.images.tiles,
             "sizes": [[*origin, size] for origin, size in kept.sizes.items()],
+            "sources": [[*origin, size] for origin, size in kept.sources.items()],
             "scores": kept.scores,
         }
         Record(uploads | {"teacher": kept.teacher}, values).save(self._description(kept.round))
@@ -116,10 +121,18 @@ class SetStore:
             for name, part in parts.items()
             if name.startswith("upload/")
         }
-        sizes = {Origin(made, client): size for made, client, size in values["sizes"] if size}
-        return RoundSet(
-            number, from_tensors(tensors, values["tiles"]), sizes, uploads, teacher, values["scores"]
+        sizes, sources = (
+            {Origin(made, client): size for made, client, size in rows if size}
+            for rows in (values["sizes"], values.get("sources", []))
         )
+        images = from_tensors(tensors, values["tiles"])
+        return RoundSet(number, images, sizes, uploads, teacher, values["scores"], sources)
+
+    def behind(self, kept: RoundSet) -> dict[Origin, ImageSet]:
+        """The clients' sets behind the server's own, as they were sent. Each is stored with its round."""
+        parts = {number: self.load(number).parts for number in {origin.round for origin in kept.sources}}
+        sent = {origin: replace(parts[origin.round][origin], soft_labels=None) for origin in kept.sources}
+        return sent or kept.uploads
 
     def _description(self, number: int) -> Path:
         return self.generator.with_name(f"round_{round_tag(number)}.safetensors")
