@@ -1,5 +1,6 @@
 """How many synthetic images there are, what parameterises them, and what they are fitted to."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt, field_validator, model_validator
@@ -55,7 +56,10 @@ class SynthesisSettings(FederationSettings):
         ge=0,
     )
     server_ipc: int | None = option(
-        None, "Instead, to exactly this many, on which it also trains.", group=_SET, ge=1
+        None,
+        "In place of --condense: exactly this many a class, on which the server also trains.",
+        group=_SET,
+        ge=1,
     )
     keep_latents: bool = option(False, "Carry latents from round to round.", group=_SET)
 
@@ -169,6 +173,12 @@ class SynthesisSettings(FederationSettings):
         if self.lr_img is not None:
             return self.lr_img
         return 0.2 if self.space == "p" or self.layer == -1 else 0.5
+
+    @classmethod
+    def respell(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
+        """`--condense none` turns it off. Merely unset, it would fall back to its default."""
+        given = super().respell(layer)
+        return given | ({"condense": 0} if cls._unsets("condense", given.get("condense")) else {})
 
     @model_validator(mode="before")
     @classmethod

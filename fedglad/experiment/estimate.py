@@ -77,7 +77,8 @@ def estimate(plan: Plan) -> Estimate:
             seconds["server distillation"] = (fitting + measuring) / probe.jobs
         if settings.server_ipc is not None:
             pools = [pool and settings.server_ipc * context.classes for pool in pools]
-        seconds |= _server_seconds(plan, probe, [int(count) * settings.tiles for count in pools])
+        judged = (workload.images_condensed(plan, pools[-1]) or int(pools[-1])) * settings.tiles
+        seconds |= _server_seconds(plan, probe, sum(map(int, pools)) * settings.tiles, judged)
         if plan.method.clients_distil:
             upload += sum(images) * cost.upload_bytes + turns * len(plan.clients) * _generator_bytes(plan)
         per_client = max(images) / settings.frac * max(context.client_sizes) / len(plan.training_data)
@@ -93,7 +94,8 @@ def _generator_bytes(plan: Plan) -> int:
     return sum(tensor.nbytes for tensor in space.generator.state_dict().values())
 
 
-def _server_seconds(plan: Plan, probe: "_Probe", pools: list[int]) -> dict[str, float]:
+def _server_seconds(plan: Plan, probe: "_Probe", taught: int, judged: int) -> dict[str, float]:
+    """The server trains on `taught` pictures over all rounds, and the last set has `judged`."""
     settings, context = plan.settings, plan.context
     specs = settings.pool_specs(context.model)
     rates = {spec: probe.training(spec, plan.judge.recipe(spec, 1)) for spec in {context.model, *specs}}
@@ -106,15 +108,13 @@ def _server_seconds(plan: Plan, probe: "_Probe", pools: list[int]) -> dict[str, 
         seen = recipe.epochs * examples + len(plan.judge.test) / 2
         return settings.num_eval * rates[spec] * seen / probe.jobs
 
-    seconds = sum(evaluation(spec, pools[-1]) for spec in specs) * (2 + settings.initial_control)
+    seconds = sum(evaluation(spec, judged) for spec in specs) * (2 + settings.initial_control)
     early = specs[: 1 if settings.wait_eval else None]
-    seconds += workload.earlier_evaluations(settings) * sum(evaluation(spec, pools[-1]) for spec in early)
+    seconds += workload.earlier_evaluations(settings) * sum(evaluation(spec, judged) for spec in early)
     if settings.full_control:
         whole = len(plan.training_data)
-        seconds += sum(
-            evaluation(spec, whole, plan.judge.full_recipe(spec, whole, pools[-1])) for spec in specs
-        )
-    return {"server training": trained * sum(pools) * settings.server_epochs, "evaluation": seconds}
+        seconds += sum(evaluation(spec, whole, plan.judge.full_recipe(spec, whole, judged)) for spec in specs)
+    return {"server training": trained * taught * settings.server_epochs, "evaluation": seconds}
 
 
 class _Probe:

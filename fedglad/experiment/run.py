@@ -137,7 +137,8 @@ class Run:
             "upload_bytes": outcome.upload_bytes,
         }
         trained = outcome.clients if self.plan.method.trains_locally else []
-        if kept := self.plan.context.kept(outcome.number, trained, len(images or ())):
+        pooled = len(self.plan.method.training_images(outcome.state) or ())
+        if kept := context.kept(outcome.number, trained, pooled):
             values["keep"] = kept
         privacy = self.books.privacy()
         values |= {"epsilon": privacy["epsilon"]} if privacy else {"seconds": self._seconds["rounds"]}

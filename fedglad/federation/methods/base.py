@@ -16,6 +16,7 @@ from fedglad.federation.state import ServerState
 from fedglad.meter import Meter
 from fedglad.models.network import Network
 from fedglad.seeds import Seed
+from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Penalty, train
 
 LAST_STEP = "last step"
@@ -107,10 +108,14 @@ class Method(ABC):
         step = Record({LAST_STEP: {name: weights[name] - state.weights[name] for name in names}})
         return replace(self.with_weights(state, weights), extra=state.extra | step)
 
+    def training_images(self, state: ServerState) -> ImageSet | None:
+        """What the server trains on. A set from --condense is only judged and exported."""
+        return state.uploaded if self.settings.condense else state.images
+
     def train_on_pool(
         self, state: ServerState, this: Round, meter: Meter, penalty: Penalty | None = None
     ) -> ServerState:
-        if (images := state.uploaded if self.settings.condense else state.images) is None:
+        if (images := self.training_images(state)) is None:
             return state
         network, compute = self.context.network(state.weights), self.context.compute
         recipe, seed = self.context.server_recipe(this.number), this.seed.at("refine")

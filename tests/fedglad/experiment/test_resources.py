@@ -75,6 +75,16 @@ def test_the_estimate_follows_the_servers_own_set():
     assert own["server distillation"] == pytest.approx(3 * 3 / 4 + 12 * 3 / 40)
 
 
+@pytest.mark.usefixtures("each_step_takes_a_second")
+def test_the_estimate_trains_on_the_pool_and_judges_the_condensed_set():
+    pooled, own, condensed = (
+        estimate(toy.plan(space="p", sg_batch=4, eval_mode="S", **size)).seconds
+        for size in ({}, {"server_ipc": 1}, {"condense": 1})
+    )
+    assert condensed["server training"] == pooled["server training"]
+    assert condensed["evaluation"] == own["evaluation"] < pooled["evaluation"]
+
+
 def test_the_estimate_has_room_for_the_process_and_every_upload(monkeypatch):
     monkeypatch.setattr(estimating, "PROBE_SECONDS", 0)
     monkeypatch.setattr(estimating, "peak_bytes", lambda device: 1e9)

@@ -279,7 +279,7 @@ def test_condensing_never_adds_images(pooled, sizes):
     [
         ({}, 10, 800),
         ({"method": "FedGlad", "condense": 20}, 20, 800),
-        ({"condense": 0}, 0, 300),
+        *(({"condense": off}, 0, 300) for off in (0, "None")),
         ({"budget": 50}, None, 50),
         ({"ipc": 5}, None, None),
         *(({name: 5}, None, 300) for name in ("server_ipc", "epsilon")),
