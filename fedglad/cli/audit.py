@@ -21,7 +21,7 @@ _FIGURES = {
 }
 
 
-@click.command(cls=GroupedCommand)
+@click.command(cls=GroupedCommand, short_help="Measure what a run reveals of its training data.")
 @click.argument("path", type=click.Path(path_type=Path))
 @settings_options(AuditSettings)
 def audit(settings: AuditSettings, path: Path, plugins: tuple[str, ...]) -> None:

@@ -23,7 +23,7 @@ def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@click.command(cls=GroupedCommand)
+@click.command(cls=GroupedCommand, short_help="Train fresh networks on a synthetic set, and test them.")
 @click.argument("path", type=click.Path(path_type=Path))
 @round_option
 @client_option

@@ -20,11 +20,14 @@ round_option = click.option(
     "--round", type=round_number, metavar="N|best", help="Of a run, which round's set.  [default: best]"
 )
 client_option = click.option(
-    "--client", type=int, metavar="K", help="Of a run, only this client's images. Clients count from 0."
+    "--client",
+    type=int,
+    metavar="K",
+    help="Of a run, only the images that this client sent. Clients count from 0.",
 )
 
 
-@click.command()
+@click.command(short_help="Write a run's synthetic set, with a manifest.")
 @click.argument("run", type=click.Path(path_type=Path))
 @click.option(
     "--format",

@@ -93,7 +93,7 @@ def _require_suffix(out: Path, suffix: str) -> None:
         raise InputError(f"--out must end in {suffix}, as in {out.stem}{suffix}.")
 
 
-@generator.command()
+@generator.command(short_help="Print a generator's sizes, training and cuts.")
 @_with_source
 def info(source: str, overrides: dict[str, int]) -> None:
     """Print a generator's sizes, what it was trained on, and the feature map f at each cut."""

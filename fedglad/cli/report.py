@@ -7,7 +7,7 @@ import click
 from fedglad.cli.console import Console
 
 
-@click.command()
+@click.command(short_help="Write a run's report, or compare several runs.")
 @click.argument("runs", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
     "--out",

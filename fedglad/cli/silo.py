@@ -21,7 +21,12 @@ class _GroupedGroup(GroupedCommand, click.Group):
         self.format_commands(ctx, formatter)
 
 
-@click.group(cls=_GroupedGroup, invoke_without_command=True, subcommand_metavar="[keys ...]")
+@click.group(
+    cls=_GroupedGroup,
+    invoke_without_command=True,
+    subcommand_metavar="[keys ...]",
+    short_help="Serve this site's data to a server, or make the keys.",
+)
 @settings_options(SiloSettings)
 def silo(settings: SiloSettings, plugins: tuple[str, ...]) -> None:
     """Serve this site's data to `fedglad distill --engine flower`, until stopped.
@@ -38,7 +43,7 @@ def silo(settings: SiloSettings, plugins: tuple[str, ...]) -> None:
             serve(settings, console, plugins, lambda site: click.echo(_introduction(site)))
 
 
-@silo.command()
+@silo.command(short_help="Make the certificates and keys for a server and its sites.")
 @click.argument("names", nargs=-1, required=True)
 @click.option("--address", required=True, metavar="HOST:PORT", help="Where the sites will reach the server.")
 @click.option(

@@ -28,7 +28,7 @@ RECALL_OF = "recall:"
 class EvaluationSettings(Settings):
     eval_mode: str = option(
         "narrow",
-        "The pool: narrow, S, M, CIFAR, imagenet, none, or a list such as S,VGG11,ResNet18-w16.",
+        "Architectures: narrow, S, M, CIFAR, imagenet, none, or a list such as S,VGG11,ResNet18-w16.",
         group="Evaluation",
     )
     num_eval: int = option(1, "Fresh networks for each architecture and set.", group="Evaluation", ge=1)

@@ -29,7 +29,7 @@ class FederationSettings(Settings):
         0.5, "Momentum of the averaged weights, from round to round.", group="Federation", ge=0, lt=1
     )
     pool: Literal["last", "all"] = option(
-        "last", "Which rounds' images the server trains on, and exports.", group="Federation"
+        "last", "Which rounds' images the server keeps in its pool.", group="Federation"
     )
     mu: float = option(0.001, "FedProx's pull towards the global weights.", group="Federation", ge=0)
     label_weight: float = option(
