@@ -14,6 +14,7 @@ from stylegan_xl.download import is_web_page
 from stylegan_xl.errors import CheckpointError
 from stylegan_xl.generator import Generator
 from stylegan_xl.inert import Malformed
+from stylegan_xl.interrupts import interrupts_deferred
 from stylegan_xl.official import read_official
 from stylegan_xl.provenance import Provenance
 from stylegan_xl.storage import atomic_path
@@ -100,7 +101,7 @@ def _describe_foreign(start: bytes) -> str:
 
 def _read_safetensors(path: Path) -> tuple[_Header, dict[str, Tensor]]:
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
+        with interrupts_deferred(), safetensors.safe_open(path, framework="pt") as file:
             header = _header_in(file.metadata() or {})
             # Copies, so that the generator does not depend on the file staying as it is.
             names = file.keys()

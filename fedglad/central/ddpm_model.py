@@ -21,6 +21,7 @@ from fedglad.models.unet import UNet
 from fedglad.runs.folder import FORMAT
 from fedglad.seeds import Seed
 from fedglad.training.diffusion import Diffusion, noise_from
+from stylegan_xl.interrupts import interrupts_deferred
 
 FILE = "ddpm.safetensors"
 
@@ -53,7 +54,7 @@ class DiffusionModel:
     @classmethod
     def load(cls, path: Path, compute: Compute) -> Self:
         try:
-            with safetensors.safe_open(path, "pt") as file:
+            with interrupts_deferred(), safetensors.safe_open(path, "pt") as file:
                 described = json.loads(file.metadata()["fedglad"])
                 check_format(path, described["format"], FORMAT)
                 design = Design.model_validate(described["ddpm"])

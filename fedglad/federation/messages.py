@@ -17,6 +17,7 @@ from torch import Tensor
 
 from fedglad.errors import InputError
 from fedglad.files import check_format
+from stylegan_xl.interrupts import interrupts_deferred
 from stylegan_xl.storage import atomic_path
 
 FORMAT = 1
@@ -84,7 +85,7 @@ class Record:
     def load(path: Path, device: torch.device | str = "cpu") -> "Record":
         """On a CPU the tensors stay mapped from the file."""
         damaged = f"{path} is damaged or is not a checkpoint. Restore it, or repeat the run."
-        with _reading(damaged), safetensors.safe_open(path, framework="pt") as file:
+        with _reading(damaged), interrupts_deferred(), safetensors.safe_open(path, framework="pt") as file:
             flat = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
             record = _assemble(path, file.metadata(), flat)
         return record.to(device)

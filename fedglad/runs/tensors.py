@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fedglad.data.tree import open_zip
 from fedglad.errors import InputError
+from stylegan_xl.interrupts import interrupts_deferred
 from stylegan_xl.storage import atomic_path
 
 FILE_FORMATS = ("npz", "pt", "safetensors")
@@ -43,7 +44,8 @@ def load_tensors(path: Path, file_format: str) -> dict[str, Tensor]:
                 numeric = ((name, array) for name, array in arrays.items() if array.dtype.kind in "buif")
                 return {name: torch.from_numpy(array) for name, array in numeric}
         if file_format == "safetensors":
-            return safetensors.torch.load_file(path)
+            with interrupts_deferred():
+                return safetensors.torch.load_file(path)
         content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
         named = content if isinstance(content, dict) else {"": content}
         return {name: tensor.detach() for name, tensor in named.items() if isinstance(tensor, Tensor)}

@@ -1,6 +1,7 @@
 import contextlib
 import pickle
 import random
+import signal
 
 import pytest
 import torch
@@ -10,6 +11,25 @@ from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.messages import DamagedRecord, Exchange, Record, Request
 
 RECORD = Record({"model/A": {"blocks.0.weight": torch.arange(6.0).view(2, 3).T}}, {"round": [1, "é"]})
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_while_reading_is_not_taken_for_damage(number, tmp_path, monkeypatch):
+    def interrupted(storage, index):
+        if index == 0:  # torch probes a storage this way, and hides whatever that raises
+            signal.raise_signal(number)
+        return lookup(storage, index)
+
+    RECORD.save(tmp_path / "r.safetensors")
+    lookup = torch.UntypedStorage.__getitem__
+    monkeypatch.setattr(torch.UntypedStorage, "__getitem__", interrupted)
+    before = signal.signal(number, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            Record.load(tmp_path / "r.safetensors")
+        assert signal.getsignal(number) is signal.default_int_handler
+    finally:
+        signal.signal(number, before)
 
 
 def test_a_record_survives_the_disk(tmp_path):
