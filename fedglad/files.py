@@ -1,9 +1,10 @@
-"""Small text and JSON files, written atomically and read with limits; and claims on folders."""
+"""Small text and JSON files, written atomically and read with limits; and whose a file or a folder is."""
 
 import codecs
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,35 @@ from fedglad.errors import InputError
 from stylegan_xl.storage import atomic_path
 
 MAX_JSON_BYTES = 64 << 20
+PNG_KIND = "Software"
+"""The key of the text in which a PNG states its kind."""
+
+_BEFORE_KIND = rf'"kind"\s*:\s*"|<meta name="generator" content="|tEXt{PNG_KIND}'
+
+
+def is_kind(path: Path, kind: str) -> bool:
+    """Whether a JSON file, a page or a PNG states that it is of `kind`, such as "fedglad report".
+
+    Judged by its first lines, so that a damaged or newer one is still recognised, and explained.
+    """
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096).replace(b"\0", b"")
+    return bool(re.search(f"({_BEFORE_KIND}){re.escape(kind)}".encode(), start))
+
+
+def check_destination(path: Path, kind: str | None = None) -> None:
+    """Refuse a path that cannot be written, or that holds anything but an earlier output of this `kind`.
+
+    Call it before the work starts, for every path that the user chose or that follows from one.
+    """
+    if (path.exists() or path.is_symlink()) and not (kind and is_kind(path, kind)):
+        whose = "is not an earlier output of this command" if kind else "this command replaces nothing"
+        raise InputError(f"{path} exists, and {whose}. Choose another --out, or delete it.")
+    above = next(folder for folder in path.absolute().parents if folder.exists())
+    if not above.is_dir():
+        raise InputError(f"{above} is a file, so it cannot hold {path.name}. Choose another --out.")
 
 
 def write_text(path: Path, text: str) -> None:
