@@ -14,6 +14,8 @@ class Split:
     """uint8, N×C×H×W. It may be mapped from a file larger than memory, so take a batch at a time."""
     labels: Tensor
     """int64 places in `Dataset.classes` or, in multi-label data, a row of 0 and 1 for each image."""
+    set_aside: bool = False
+    """Whether fedglad took any of these from the training data, as opposed to finding them apart from it."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -114,8 +114,10 @@ def _decode(
     if source.side is None and (decoded.form.sizing or decoded.form.rescales):
         listener(Notice(f"{decoded.form.describe()} --res, --fit and --window change this."))
     places = [np.flatnonzero(decoded.readable & (roles == role)) for role in Role]
+    moved = roles != _for_each_image(source.parts, [part.role for part in source.parts])
     train, validation, test = (
-        Split(torch.from_numpy(decoded.splits[role]), torch.from_numpy(labels[places[role]])) for role in Role
+        Split(torch.from_numpy(decoded.splits[role]), torch.from_numpy(labels[rows]), bool(moved[rows].any()))
+        for role, rows in zip(Role, places, strict=True)
     )
     return Dataset(
         name=source.name,
