@@ -104,7 +104,13 @@ class Run:
         work = [sum(plan.context.client_sizes) + REAL_EXAMPLES_PER_IMAGE * count for count in images]
         meter = Meter.start("Rounds", self._emit)
         yield from run_rounds(
-            plan.method, engine, self.books.checkpoints, meter.split(work), after, self._emit
+            plan.method,
+            engine,
+            self.books.checkpoints,
+            meter.split(work),
+            after,
+            self._emit,
+            plan.judge.validation,
         )
         meter.close()
 

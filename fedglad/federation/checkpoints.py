@@ -49,6 +49,8 @@ class Checkpoints:
         self, request: Request, key: str, client: int, work: Callable[[Record], tuple[Record, Record]]
     ) -> Record:
         """The upload that is stored under `key`. Failing that, `work` makes one from the client's state."""
+        if not request.exchange.kept:
+            return work(Record())[0]
         position = (request.round, request.turn)
         path = self._turn_path(client, position)
         if (stored := self._read(path, _Turn)) and stored.values["request"] == key:

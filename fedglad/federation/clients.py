@@ -33,6 +33,8 @@ class ClientHalf:
         self, request: Request, client: int, data: ClientData, meter: Meter, state: Record
     ) -> tuple[Record, Record]:
         """The upload and the new state, or LeftOut."""
+        if self.context.settings.epsilon is not None and not request.exchange.kept:
+            raise InputError(f"The exchange {request.exchange.name!r} is not kept, so it cannot be private.")
         turn = Turn(
             request, client, data, state, self.context.seed.at("client", request.round, client), meter
         )

@@ -17,6 +17,7 @@ from fedglad.federation.state import ServerState
 from fedglad.federation.validation import Inspector, LeftOut
 from fedglad.meter import Meter
 from fedglad.seeds import Seed
+from fedglad.training.examples import Examples
 
 MOST_NAMED = 20
 
@@ -66,6 +67,7 @@ def run_rounds(
     meters: Sequence[Meter],
     after: Outcome | None = None,
     listener: Listener = ignore,
+    validation: Examples | None = None,
 ) -> Iterator[Outcome]:
     """Run a round for each meter, and yield it once its checkpoint is on disk."""
     context, inspector = method.context, Inspector(method)
@@ -75,7 +77,8 @@ def run_rounds(
             len(context.client_sizes), context.settings.frac, context.seed.at("sample", number)
         )
         line = _Line(engine, inspector, listener, number, asked, quorum(context.settings.quorum, len(asked)))
-        state = method.server(last.state, Round(number, line.ask, context.seed.at("server", number), meter))
+        this = Round(number, line.ask, context.seed.at("server", number), meter, validation)
+        state = method.server(last.state, this)
         total, absences = last.total_upload_bytes + line.upload_bytes, last.absences + line.absences
         record = Outcome(number, state, line.clients, line.upload_bytes, total, absences).record().dense()
         checkpoints.commit(number, record)

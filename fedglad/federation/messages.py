@@ -172,6 +172,11 @@ class Exchange:
     """The parts that an answer may hold, of: weights, images, latents, targets, generator."""
     numbers: frozenset[str] = frozenset()
     """The values that an answer must hold, each a finite number that is not negative."""
+    kept: bool = True
+    """Whether its turns are checkpointed. If not, clients have no state, and a resumed round asks again.
+
+    A private run keeps every turn, since a second answer would have to be paid for.
+    """
 
 
 @dataclass(frozen=True)
@@ -187,12 +192,16 @@ class Request:
         exchange = self.exchange
         declared = [exchange.name, sorted(exchange.uploads), sorted(exchange.numbers)]
         values = {"round": self.round, "turn": self.turn, "exchange": declared}
+        if not exchange.kept:  # stored turns name their requests by hash, so theirs must not change
+            values["kept"] = False
         return Record(values=values) | self.content.under("content")
 
     @staticmethod
     def of(record: Record) -> "Request":
         name, uploads, numbers = record.values["exchange"]
-        exchange = Exchange(name, frozenset(uploads), frozenset(numbers))
+        exchange = Exchange(
+            name, frozenset(uploads), frozenset(numbers), bool(record.values.get("kept", True))
+        )
         number, turn = int(record.values["round"]), int(record.values["turn"])
         return Request(number, exchange, record.section("content"), turn)
 

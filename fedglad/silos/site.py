@@ -28,7 +28,8 @@ from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Reply, Terms, print
 from fedglad.silos.state import SiteState
 from stylegan_xl.catalogue import fresh_layout
 
-MOST_EXCHANGES = 100
+MOST_KEPT_EXCHANGES = 100
+"""In a round. Each leaves a file on the silo's disk."""
 
 
 class Refusal(LeftOut):
@@ -164,14 +165,16 @@ class Site:
     def _take_turn(self, session: _Session, asked: Record) -> Record:
         plan, client = session.plan, session.terms.client
         request = Request.of(asked.to(plan.context.compute.device))
-        if not (1 <= request.round <= plan.settings.rounds and 1 <= request.turn <= MOST_EXCHANGES):
+        too_many = request.exchange.kept and not 1 <= request.turn <= MOST_KEPT_EXCHANGES
+        if too_many or not 1 <= request.round <= plan.settings.rounds:
             raise Refusal("a round that the run does not have")
         data = private.client_source(plan.context, plan.training_data, client, session.account)
         work = partial(ClientHalf(plan.method).take_turn, request, client, data, UNWATCHED)
         checkpoints = self.state.checkpoints(session.terms.run, private=session.account is not None)
         upload = checkpoints.answer(request, asked.digest(), client, work)
         checkpoints.prune(request.round)
-        self.listener(Notice(f"Round {request.round}: answered with {upload.nbytes / 1e3:,.0f} kB."))
+        if request.exchange.kept:
+            self.listener(Notice(f"Round {request.round}: answered with {upload.nbytes / 1e3:,.0f} kB."))
         return upload
 
 

@@ -67,7 +67,8 @@ def rounds(plan, folder):
     """Every round's outcome."""
     checkpoints = Checkpoints(folder, keep_all=False)
     engine = LocalEngine(plan.method, [plan.source(k) for k in range(len(plan.clients))], checkpoints)
-    return list(run_rounds(plan.method, engine, checkpoints, Meter.start().split([1] * plan.settings.rounds)))
+    meters = Meter.start().split([1] * plan.settings.rounds)
+    return list(run_rounds(plan.method, engine, checkpoints, meters, validation=plan.judge.validation))
 
 
 def distill(out, **overrides):

@@ -29,7 +29,8 @@ class LocalEngine(Engine):
         self.checkpoints, self.confide = checkpoints, confide
 
     def exchange(self, request: Request, clients: list[int], meter: Meter) -> list[Answer]:
-        key, sizes = request.record().digest(), [self.context.client_sizes[client] for client in clients]
+        key = request.record().digest() if request.exchange.kept else ""
+        sizes = [self.context.client_sizes[client] for client in clients]
         tasks = [
             partial(self._answer, request, key, client, part)
             for client, part in zip(clients, meter.split(sizes), strict=True)

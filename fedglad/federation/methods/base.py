@@ -16,7 +16,7 @@ from fedglad.federation.state import ServerState
 from fedglad.meter import Meter
 from fedglad.models.network import Network
 from fedglad.seeds import Seed
-from fedglad.training.examples import ImageSet
+from fedglad.training.examples import Examples, ImageSet
 from fedglad.training.trainer import Penalty, train
 
 LAST_STEP = "last step"
@@ -46,6 +46,8 @@ class Round:
     """Send a request to this round's clients. Their uploads come back in client order."""
     seed: Seed
     meter: Meter
+    validation: Examples | None = None
+    """The server's own validation data, if it has any."""
 
 
 class Method(ABC):

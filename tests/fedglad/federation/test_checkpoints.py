@@ -102,3 +102,14 @@ def test_only_the_same_request_is_answered_from_disk(tmp_path):
         for n, key in enumerate("aab")
     ]
     assert answers == [0, 0, 2]
+
+
+def test_an_exchange_that_is_not_kept_travels_as_such_and_leaves_no_file(tmp_path):
+    sent = Request(1, Exchange("count", frozenset(), kept=False), Record())
+    request, checkpoints = Request.of(Record.decode(sent.record().encode())), Checkpoints(tmp_path, False)
+    answers = [
+        checkpoints.answer(request, "key", 0, lambda _, n=n: (Record(values={"n": n}), Record())).values["n"]
+        for n in range(2)
+    ]
+    assert answers == [0, 1]
+    assert not list(tmp_path.iterdir())

@@ -4,9 +4,11 @@ import pytest
 import torch
 
 import fedglad
+from fedglad.federation.clients import ClientHalf
 from fedglad.federation.loop import quorum
-from fedglad.federation.messages import Record
+from fedglad.federation.messages import Exchange, Record, Request
 from fedglad.federation.methods.fedglad import FedGlad
+from fedglad.meter import UNWATCHED
 from tests.fedglad import toy
 
 
@@ -82,3 +84,10 @@ def test_the_summary_and_the_log_name_the_absent(tmp_path, monkeypatch):
 
 def test_the_quorum_rounds_up_but_not_for_floating_point():
     assert [quorum(0.5, 3), quorum(0.07, 100), quorum(0.01, 2), quorum(1, 7)] == [2, 7, 1, 7]
+
+
+def test_a_private_client_answers_only_what_is_kept():
+    half = ClientHalf(toy.plan(method="fedavg", epsilon=10).method)
+    request = Request(1, Exchange("gradients", frozenset(), kept=False), Record())
+    with pytest.raises(fedglad.InputError, match="cannot be private"):
+        half.take_turn(request, 0, None, UNWATCHED, Record())
