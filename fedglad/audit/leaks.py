@@ -10,13 +10,14 @@ from torch import Tensor
 
 from fedglad.audit import plots
 from fedglad.audit.membership import attack
-from fedglad.audit.neighbours import COPY_RATIO, copy_ratios, like, nearness, pictures_of
+from fedglad.audit.neighbours import like, nearness, pictures_of
 from fedglad.audit.subjects import Subject
 from fedglad.compute import Compute
 from fedglad.files import write_csv
 from fedglad.models.network import Network
+from fedglad.privacy.copies import Originals
 from fedglad.runs.grids import save_grid
-from fedglad.training.examples import ImageSet, RealExamples
+from fedglad.training.examples import ImageSet, RealExamples, in_order
 from fedglad.training.inference import predict
 
 PAIRS_ACROSS = 8
@@ -28,30 +29,42 @@ def audit_set(subject: Subject, images: ImageSet, out: Path) -> dict[str, Any]:
     members, classes = subject.members, subject.dataset.classes
     pictures = pictures_of(images, members.normalisation)
     inside, outside = nearness(pictures, [members]), nearness(pictures, subject.non_members)
-    ratios = copy_ratios(inside, outside)
-    order = ratios.argsort(stable=True)
+    originals = Originals(members.normalisation.undo(batch) for batch, _ in in_order(members, _BATCH))
+    found = originals.compare(pictures)
+    order, copies = found.ratio.argsort(stable=True), found.copies
+    partners = torch.where(copies, found.nearest, inside.nearest_real)
+    real = torch.cat(
+        [
+            like(pictures, members.batch(rows)[0], members.normalisation).cpu()
+            for rows in partners.split(_BATCH)
+        ]
+    )
+    pairs = torch.stack([pictures.cpu(), real], 1)
+    apart = pairs.diff(dim=1).flatten(1).square().mean(1).sqrt()
     labels, real_labels, rows = images.class_ids.tolist(), inside.classes.tolist(), members.indices.tolist()
     header = ["image", "tile", "class", "nearest_row", "its_class", "distance", "non_member_distance", "copy"]
     table = [
         [
             *divmod(i, images.tiles),
             classes[labels[i]],
-            rows[nearest := int(inside.nearest_real[i])],
-            classes[real_labels[nearest]],
-            float(inside.to_real[i]),
+            rows[partners[i]],
+            classes[real_labels[partners[i]]],
+            float(apart[i]),
             float(outside.to_real[i]),
-            int(ratios[i] < COPY_RATIO),
+            int(copies[i]),
+            float(found.ratio[i]),
         ]
         for i in order.tolist()
     ]
-    write_csv(out / "nearest.csv", [header, *table])
+    write_csv(out / "nearest.csv", [[*header, "error_ratio"], *table])
     for sheet, shown in enumerate(order.split(PAIRS_A_SHEET), start=1):
-        _save_pairs(out / f"nearest_{sheet:03d}.png", pictures[shown], members, inside.nearest_real[shown])
+        columns = 2 * min(PAIRS_ACROSS, len(shown))
+        save_grid(pairs[shown].flatten(0, 1), out / f"nearest_{sheet:03d}.png", columns)
     distances = {"members": inside.to_set[:, 0], "non_members": outside.to_set[:, 0]}
     plots.save_distances(out / "distances.png", distances)
     return {
         "pictures": len(pictures),
-        "copies": int((ratios < COPY_RATIO).sum()),
+        "copies": int(copies.sum()),
         "distances": {group: _quantiles(values) for group, values in distances.items()},
         "membership": _attack(inside.scores(), inside.classes, outside.scores(), outside.classes),
     }
@@ -75,11 +88,6 @@ def _attack(
     scores, classes = torch.cat([inside, outside]), torch.cat([inside_classes, outside_classes])
     result = attack(scores.numpy(), (torch.arange(len(scores)) < len(inside)).numpy(), classes.numpy())
     return None if result is None else asdict(result)
-
-
-def _save_pairs(path: Path, pictures: Tensor, members: RealExamples, nearest: Tensor) -> None:
-    real = like(pictures, members.batch(nearest)[0], members.normalisation)
-    save_grid(torch.stack([pictures, real], 1).flatten(0, 1), path, 2 * min(PAIRS_ACROSS, len(pictures)))
 
 
 def _quantiles(distances: Tensor) -> dict[str, float]:

@@ -11,8 +11,6 @@ from torch import Tensor
 from fedglad.training.examples import ImageSet, Normalisation, RealExamples, in_order
 
 RUNNERS_UP = 5
-COPY_RATIO = 1 / 3
-"""A picture is a copy if a member is this much nearer to it than any non-member is."""
 
 _VALUES_AT_ONCE = 1 << 22
 _LEVEL = 1 / 255
@@ -66,8 +64,3 @@ def nearness(pictures: Tensor, groups: Sequence[RealExamples]) -> Nearness:
             to_set.append(distances.topk(min(1 + RUNNERS_UP, len(flat)), largest=False).values.cpu())
     classes = torch.cat([group.class_ids for group in groups])
     return Nearness(to_real.cpu(), nearest_real.cpu(), torch.cat(to_set), classes)
-
-
-def copy_ratios(members: Nearness, others: Nearness) -> Tensor:
-    """For each picture. An image that members and non-members both have gives 1."""
-    return (members.to_real + _LEVEL) / (others.to_real + _LEVEL)
