@@ -29,10 +29,10 @@ from fedglad.events import Listener, Notice
 from fedglad.experiment import generators, hardware
 from fedglad.experiment.identity import with_first_schedule
 from fedglad.experiment.overlap import check_overlap
+from fedglad.experiment.rehearsal import check_models
 from fedglad.federation import private
 from fedglad.federation.context import Context
 from fedglad.federation.methods.base import Method
-from fedglad.models.build import build_model
 from fedglad.privacy.data import check_whole, check_window
 from fedglad.privacy.ledger import Account
 from fedglad.runs.folder import RunFolder
@@ -188,14 +188,6 @@ def generator_space(
     return GeneratorSpace(
         canvas, compute, generator.to(compute.device), layer, class_ids, settings.avg_w, settings.rand_f
     )
-
-
-def check_models(settings: DistillSettings, canvas: Canvas, classes: int) -> None:
-    """Build each network without its memory, so that one that cannot take these images is refused now."""
-    matching = settings.model_spec(canvas.shape[1])
-    with torch.device("meta"):
-        for spec in (matching, *settings.pool_specs(matching)):
-            build_model(spec, canvas.shape, classes, Seed(0).generator())
 
 
 def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:

@@ -62,6 +62,8 @@ MODELS = Registry(
 NORMS = ("instance", "batch", "layer", "group", "none")
 PUBLISHED_WIDTHS = dict.fromkeys(MODELS.entries, 64) | {"ConvNet": 128, "AlexNet": 128, "ViT": 512}
 PUBLISHED_WIDTHS |= {"ResNet20": 16, "CNN": 16, "FF": 256}
+UNKNOWN_WIDTH = 256
+"""Plug-ins and torchvision's models are taken to be wide, which gives them a cautious learning rate."""
 CONVNET_DEPTH = 3
 MAX_WIDTH = 2048
 MAX_DEPTH = 48
@@ -131,4 +133,4 @@ class ModelSpec:
     @property
     def channels(self) -> int:
         """`width`, with the published one in place of None."""
-        return self.width or PUBLISHED_WIDTHS[self.name]
+        return self.width or PUBLISHED_WIDTHS.get(self.name, UNKNOWN_WIDTH)

@@ -1,0 +1,42 @@
+"""One step of every network that a run will train, so that none fails after hours of rounds."""
+
+import torch
+
+from fedglad.compute import Compute, is_out_of_memory
+from fedglad.config.distill import DistillSettings
+from fedglad.distillation.spaces import Canvas
+from fedglad.errors import FedgladError, InputError
+from fedglad.evaluation.recipes import evaluation_recipe
+from fedglad.models.build import build_model
+from fedglad.models.names import ModelSpec
+from fedglad.models.network import Shape
+from fedglad.seeds import Seed
+from fedglad.training.examples import ImageSet
+from fedglad.training.trainer import Recipe, Trainer
+
+EXAMPLES = 2
+"""The fewest that batch norm takes."""
+
+
+def check_models(settings: DistillSettings, canvas: Canvas, classes: int) -> None:
+    """Refuse a global model, or one of the pool, that cannot learn from such images on this device."""
+    compute = Compute(canvas.normalisation.mean.device, settings.precision)
+    matching = settings.model_spec(canvas.shape[1])
+    for spec in {spec.label: spec for spec in (*settings.pool_specs(matching), matching)}.values():
+        recipe = evaluation_recipe(settings, spec, EXAMPLES, flip=False)
+        try:
+            _step(spec, canvas.shape, classes, recipe, compute)
+        except Exception as error:  # a plug-in can fail in any way
+            if isinstance(error, FedgladError) or is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"The model {spec.label} cannot take a training step on {compute.device}: {error}. "
+                "Correct it, or choose another --model or --eval-mode."
+            ) from error
+
+
+def _step(spec: ModelSpec, shape: Shape, classes: int, recipe: Recipe, compute: Compute) -> None:
+    draws, rows = Seed(0).generator(), torch.arange(EXAMPLES)
+    network = build_model(spec, shape, classes, draws).to(compute.device)
+    images = ImageSet(torch.randn(EXAMPLES, *shape, generator=draws).to(compute.device), rows % classes)
+    Trainer(network, images, recipe, compute).step(rows, recipe.lr, draws)
