@@ -33,12 +33,8 @@ def audit_set(subject: Subject, images: ImageSet, out: Path) -> dict[str, Any]:
     found = originals.compare(pictures)
     order, copies = found.ratio.argsort(stable=True), found.copies
     partners = torch.where(copies, found.nearest, inside.nearest_real)
-    real = torch.cat(
-        [
-            like(pictures, members.batch(rows)[0], members.normalisation).cpu()
-            for rows in partners.split(_BATCH)
-        ]
-    )
+    batches = (members.batch(places)[0] for places in partners.split(_BATCH))
+    real = torch.cat([like(pictures, batch, members.normalisation).cpu() for batch in batches])
     pairs = torch.stack([pictures.cpu(), real], 1)
     apart = pairs.diff(dim=1).flatten(1).square().mean(1).sqrt()
     labels, real_labels, rows = images.class_ids.tolist(), inside.classes.tolist(), members.indices.tolist()

@@ -14,7 +14,7 @@ from fedglad.audit.subjects import History, Subject, open_subject
 from fedglad.config.audit import AuditSettings
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
-from fedglad.files import write_json
+from fedglad.files import is_kind, write_json
 from fedglad.privacy.layers import mixing_layer
 from fedglad.runs.folder import LITTER
 from fedglad.runs.reading import fitting_together
@@ -51,6 +51,7 @@ def run_audit(
     _clear(out)
 
     findings: dict[str, Any] = {"format": FORMAT, "kind": KIND, "data": subject.dataset.name}
+    write_json(out / "audit.json", findings)  # so that the files of a stopped audit are known for ours
     findings["guarantee"] = _guarantee(subject)
     findings["gradients"] = gradients and gradients.write(checkpoints, subject.dataset.classes, out, listener)
     findings["synthetic_set"] = (
@@ -81,8 +82,10 @@ def _clear(out: Path) -> None:
     """An earlier audit's files would be taken for this one's."""
     out.mkdir(parents=True, exist_ok=True)
     entries = [entry for entry in out.iterdir() if entry.name not in LITTER]
-    if foreign := [entry.name for entry in entries if not _OWN_FILE.fullmatch(entry.name)]:
+    ours = is_kind(out / "audit.json", KIND)
+    if foreign := [entry.name for entry in entries if not (ours and _OWN_FILE.fullmatch(entry.name))]:
         raise InputError(f"{out} holds {foreign[0]}, which is not an audit's. Choose another --out.")
+    out.chmod(0o700)  # it will show real images
     for entry in entries:
         entry.unlink()
 

@@ -15,8 +15,10 @@ from fedglad.data.source import some
 from fedglad.errors import InputError
 from fedglad.events import Listener, Progress, ignore
 from fedglad.experiment.hardware import choose_device
+from fedglad.files import check_destination
 from fedglad.runs.folder import RunFolder
-from fedglad.runs.grids import SMALLEST_CELL, save_grid
+from fedglad.runs.grids import SMALLEST_CELL
+from fedglad.runs.samples import KIND, save_samples
 from fedglad.runs.tensors import FILE_FORMATS, save_tensors
 from fedglad.seeds import Seed
 
@@ -30,8 +32,7 @@ def write_samples(run: Path, settings: SampleSettings, listener: Listener = igno
     if file_format not in ("png", *FILE_FORMATS) or settings.out.is_dir():
         raise InputError(f"--out must name a file that ends in .png, .{', .'.join(FILE_FORMATS)}.")
     path = _model_file(run)
-    if settings.out.resolve() == path.resolve():
-        raise InputError(f"--out {settings.out} is the model itself. Choose another name.")
+    check_destination(settings.out, KIND if file_format == "png" else None)
     model = DiffusionModel.load(path, Compute(choose_device(settings.device), settings.precision))
     design = model.design
     check_sampling_steps(steps := settings.sampling_steps or design.sampling_steps, design.timesteps)
@@ -44,7 +45,7 @@ def write_samples(run: Path, settings: SampleSettings, listener: Listener = igno
 
     images = draw(model, count, class_ids, Seed(settings.seed), steps, settings.batch_size, listener)
     if file_format == "png":
-        save_grid(images, settings.out, math.ceil(math.sqrt(count)))
+        save_samples(images, settings.out, math.ceil(math.sqrt(count)))
     else:
         save_tensors(
             settings.out,

@@ -12,6 +12,7 @@ from fedglad.cli.console import Console
 from fedglad.cli.train import task_command
 from fedglad.errors import InputError
 from fedglad.events import Progress
+from fedglad.files import check_destination
 
 if TYPE_CHECKING:
     from stylegan_xl import Architecture, Generator
@@ -123,6 +124,7 @@ def _layer_table(architecture: "Architecture") -> str:
 def convert(source: str, overrides: dict[str, int], out: Path) -> None:
     """Save a generator alone, as safetensors."""
     _require_suffix(out, ".safetensors")
+    check_destination(out)
     with Console() as console:
         stylegan_xl.save(_open(source, overrides, console), out)
     click.echo(f"Wrote {out}")
@@ -147,7 +149,10 @@ def sample(
     truncation: float,
 ) -> None:
     """Draw a grid of images."""
+    from fedglad.runs.samples import KIND
+
     _require_suffix(out, ".png")
+    check_destination(out, KIND)
     if not abs(truncation) <= 10:
         raise InputError("--truncation must be from -10 to 10. Usual values are 0.5 to 1.")
     with Console() as console:
@@ -168,7 +173,7 @@ def _draw(
 ) -> None:
     import torch
 
-    from fedglad.runs.grids import save_grid
+    from fedglad.runs.samples import save_samples
     from fedglad.seeds import Seed
 
     rows = len(classes) if classes else 1
@@ -185,4 +190,4 @@ def _draw(
     ):
         images.extend(network.synthesis(ws))
         console(Progress("Sampling", len(images), count, unit="image"))
-    save_grid((torch.stack(images) + 1) / 2, out, columns=len(seeds) if classes else min(len(seeds), 8))
+    save_samples((torch.stack(images) + 1) / 2, out, columns=len(seeds) if classes else min(len(seeds), 8))

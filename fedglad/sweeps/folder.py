@@ -11,6 +11,7 @@ from fedglad.runs.folder import LITTER, RunFolder
 from fedglad.sweeps.cells import Cell
 
 _LONGEST_LABEL = 80
+_CELL = re.compile(r".*-[0-9a-f]{12}")
 
 
 class SweepFolder:
@@ -19,10 +20,18 @@ class SweepFolder:
         self.grid = path / "grid.toml"
         if path.is_file():
             raise InputError(f"{path} is a file, so it cannot hold a sweep. Choose another --out.")
-        if path.is_dir() and not self.cells.is_dir() and {entry.name for entry in path.iterdir()} - LITTER:
+        if path.is_dir() and not self._is_ours():
             raise InputError(f"{path} holds something other than a sweep. Choose another --out.")
         # Found by key alone, because a cell's label changes when the grid gains an axis.
         self._earlier = {run.name.rpartition("-")[2]: run for run in self.cells.glob("*-*")}
+
+    def _is_ours(self) -> bool:
+        """A sweep writes its grid before anything else, and names each cell by a key."""
+        if not self.cells.is_dir():
+            return not _names(self.path)
+        if cells := _names(self.cells):
+            return any(map(_CELL.fullmatch, cells))
+        return self.grid.is_file() or _names(self.path) == {self.cells.name}
 
     def claimed(self) -> AbstractContextManager[None]:
         self.cells.mkdir(parents=True, exist_ok=True)
@@ -38,6 +47,10 @@ class SweepFolder:
         """None unless the cell is finished. A private run's gains the times that it keeps elsewhere."""
         run = RunFolder(self.run(cell))
         return run.read_summary() | {"seconds": run.read_seconds()} if run.summary.is_file() else None
+
+
+def _names(folder: Path) -> set[str]:
+    return {entry.name for entry in folder.iterdir()} - LITTER - {".lock"}
 
 
 def slug(text: str) -> str:

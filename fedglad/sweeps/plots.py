@@ -11,13 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from fedglad.files import PNG_KIND, is_kind
 from fedglad.sweeps.cells import UNSET, describe, heading, show
 from fedglad.sweeps.folder import slug
 from fedglad.sweeps.rows import GLOBAL, Row, architectures
 from stylegan_xl.storage import atomic_path
 
 _PREFIX = "accuracy-by-"
-_SUFFIXES = ("png", "pdf")
+_KIND = "fedglad sweep"
+_METADATA = {"png": {PNG_KIND: _KIND}, "pdf": {"Creator": _KIND}}
 _MARKERS = "osD^vPX"
 _COLOURS = 10
 _CONTROL: dict[str, Any] = {"fillstyle": "none", "alpha": 0.55}
@@ -34,8 +36,9 @@ _STYLE: dict[Any, Any] = {
 
 def save_plots(rows: Sequence[Row], folder: Path) -> list[Path]:
     """A PNG and a PDF for each axis. Those of an earlier grid are removed, as they would mislead."""
-    for suffix in _SUFFIXES:
-        for old in folder.glob(f"{_PREFIX}*.{suffix}"):
+    for old in folder.glob(f"{_PREFIX}*.png"):
+        if is_kind(old, _KIND):
+            old.with_suffix(".pdf").unlink(missing_ok=True)
             old.unlink()
     paths = []
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -45,10 +48,10 @@ def save_plots(rows: Sequence[Row], folder: Path) -> list[Path]:
             if len({show(row.coordinates[axis]) for row in shown}) < 2:
                 continue
             figure = draw(shown, axis)
-            for suffix in _SUFFIXES:
+            for suffix, metadata in _METADATA.items():
                 paths.append(folder / f"{_PREFIX}{slug(heading(axis))}.{suffix}")
                 with atomic_path(paths[-1]) as scratch:
-                    figure.savefig(scratch, format=suffix, dpi=150, bbox_inches="tight")
+                    figure.savefig(scratch, format=suffix, dpi=150, bbox_inches="tight", metadata=metadata)
     return paths
 
 

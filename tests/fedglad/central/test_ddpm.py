@@ -61,6 +61,7 @@ def test_sampling_again_repeats_the_grid_and_writes_sets(trained, tmp_path):
     assert Image.open(tmp_path / "new" / "grid.png").tobytes() == Image.open(run / "samples.png").tobytes()
 
     def drawn(*flags):
+        (tmp_path / "set.npz").unlink(missing_ok=True)
         assert (
             command("sample", run / FILE, "--count", 4, *flags, "--out", tmp_path / "set.npz").exit_code == 0
         )
@@ -78,7 +79,7 @@ def test_sampling_again_repeats_the_grid_and_writes_sets(trained, tmp_path):
     ("words", "message"),
     [
         ("sample {run} --out x.jpg", "ends in .png"),
-        ("sample {run} --out {run}/ddpm.safetensors", "the model itself"),
+        ("sample {run} --out {run}/ddpm.safetensors", "replaces nothing"),
         ("sample {run} --classes cat", "no class 'cat'"),
         ("sample {run} --count 99999999", "Lower --count"),
         ("sample {run} --sampling-steps 1001", "only 1,000"),
