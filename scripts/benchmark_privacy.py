@@ -2,6 +2,7 @@
 
 Each figure comes from a fresh process, on random 1×32×32 images, after one lot of warm-up. Our steps include
 charging a ledger on disk. Memory is how far the process's peak rose once the data and network were built.
+The last column is the share of our CPU time that drawing and adding the noise takes.
 
     python scripts/benchmark_privacy.py [--models ConvNet-w32 CNN] [--threads 1]
 """
@@ -30,6 +31,7 @@ from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
 from fedglad.privacy.ledger import Ledger
 from fedglad.privacy.mechanism import Mechanism
+from fedglad.privacy.secret import Secret
 from fedglad.privacy.sgd import DpSgd
 from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Recipe, Trainer
@@ -50,10 +52,20 @@ class Case:
     seconds: float
 
 
+class TimedSecret(Secret):
+    seconds = 0.0
+
+    def noised(self, total: torch.Tensor, deviation: float) -> torch.Tensor:
+        start = time.process_time()
+        noised = super().noised(total, deviation)
+        TimedSecret.seconds += time.process_time() - start
+        return noised
+
+
 def ours(network: Network, data: ImageSet, case: Case) -> Iterator[int]:
     """Takes steps, and yields each lot's size."""
     mechanism = Mechanism(case.lot / EXAMPLES, 1.0, 10**6)
-    privacy = DpSgd(mechanism, EXAMPLES, 1.0, case.physical)
+    privacy = DpSgd(mechanism, EXAMPLES, 1.0, case.physical, TimedSecret())
     trainer = Trainer(
         network, data, Recipe(epochs=1, batch_size=case.lot, lr=RATE), Compute(CPU), privacy=privacy
     )
@@ -94,19 +106,20 @@ CONTENDERS: dict[str, Callable[[Network, ImageSet, Case], Iterator[int]]] = {
 }
 
 
-def measure(case: Case) -> tuple[float, float, float]:
-    """Examples for each second, and for each second of CPU time; and MB."""
+def measure(case: Case) -> tuple[float, float, float, float]:
+    """Examples for each second, and for each second of CPU time; MB; and the noise's share of the time."""
     torch.set_num_threads(case.threads)
     data = ImageSet(torch.randn(EXAMPLES, *SHAPE), torch.randint(10, (EXAMPLES,)))
     network = build_model(ModelSpec.parse(case.model), SHAPE, 10, torch.Generator())
     resident = psutil.Process().memory_info().rss
     steps = CONTENDERS[case.contender](network, data, case)
     next(steps)
+    TimedSecret.seconds = 0
     examples, wall, cpu = 0, time.perf_counter(), time.process_time()
     while not examples or time.process_time() - cpu < case.seconds:
         examples += next(steps)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    return examples / wall, examples / cpu, (peak_bytes(CPU) - resident) / 1e6
+    return examples / wall, examples / cpu, (peak_bytes(CPU) - resident) / 1e6, TimedSecret.seconds / cpu
 
 
 def main() -> None:
@@ -114,14 +127,17 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["ConvNet-w32", "CNN", "ResNet20", "ViT-w64-d2"])
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=3, help="of CPU time for each figure")
+    parser.add_argument("--lot", type=int, default=512)
     arguments = parser.parse_args()
-    base = Case("fedglad", arguments.models[0], 512, 64, arguments.threads, arguments.seconds)
+    base = Case("fedglad", arguments.models[0], arguments.lot, 64, arguments.threads, arguments.seconds)
     cases = [replace(base, model=model, contender=name) for model in arguments.models for name in CONTENDERS]
     cases += [replace(base, lot=4096), replace(base, physical=16), replace(base, physical=256)]
-    print("| Model | | Lot | Physical batch | Examples/s | Examples/CPU s | MB |\n" + "|---" * 7 + "|")
+    print("| Model | | Lot | Physical batch | Examples/s | Examples/CPU s | MB | Noise |")
+    print("|---" * 8 + "|")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for case, figures in zip(cases, pool.imap(measure, cases), strict=True):
+        for case, (*figures, noise) in zip(cases, pool.imap(measure, cases), strict=True):
             cells = [case.model, case.contender, case.lot, case.physical, *(f"{x:,.0f}" for x in figures)]
+            cells.append(f"{noise:.1%}" if noise else "")
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 

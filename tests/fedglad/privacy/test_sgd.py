@@ -1,8 +1,12 @@
 import copy
+import math
 import pickle
+import ssl
 
 import numpy as np
 import pytest
+import scipy.signal
+import scipy.stats
 import torch
 from torch.nn.utils import parameters_to_vector
 
@@ -119,3 +123,25 @@ def test_secret_draws_never_repeat_and_cannot_be_stored():
     for store in (pickle.dumps, copy.deepcopy):
         with pytest.raises(TypeError, match="cannot be copied"):
             store(secret)
+
+
+def test_noise_is_gaussian_and_independent_and_keeps_the_totals_form():
+    total = torch.arange(30_003.0).view(3, 73, 137, 1).permute(0, 3, 1, 2) / 1e4
+    before, noised = total.clone(), Secret(np.random.default_rng(0)).noised(total, 3.0)
+    assert (noised.dtype, noised.stride(), torch.equal(total, before)) == (total.dtype, total.stride(), True)
+    noise = (noised - total).flatten().numpy() / 3
+    assert scipy.stats.kstest(noise, "norm").pvalue > 0.01
+    for values in (noise, noise**2 - 1):
+        at_every_lag = scipy.signal.correlate(values, values)[len(values) :] / (values @ values)
+        assert np.abs(at_every_lag).max() < 0.03
+
+
+def test_noise_is_half_the_sum_of_four_draws_from_openssl(monkeypatch):
+    uniforms = [0.5, 0.25, 0.125, 1.0, 1.0, 0.5, 0.125, 0.75]
+    words = np.array([u * 2**53 - 1 for u in uniforms], np.int64)
+    monkeypatch.setattr(ssl, "RAND_bytes", lambda count: words.tobytes()[:count])
+    draws = [
+        math.sqrt(-2 * math.log(u)) * math.cos(math.tau * v)
+        for u, v in zip(uniforms[:4], uniforms[4:], strict=True)
+    ]
+    assert float(Secret().noised(torch.tensor([7.0]), 10)) == pytest.approx(7 + 10 * sum(draws) / 2)
