@@ -93,9 +93,11 @@ def test_a_plot_shows_the_tables_figures():
 
 
 def test_plots_take_any_text_and_replace_those_of_an_earlier_grid(tmp_path):
-    (tmp_path / "accuracy-by-ipc.png").touch()
+    save_plots(rows("ipc", {1: [summary(0.5)], 2: [summary(0.6)]}), tmp_path)
+    (tmp_path / "accuracy-by-hand.png").write_bytes(b"mine")
     save_plots(rows("model_options.kind", {"$\\oops{$": [summary(0.5)], "猫": [summary(0.6)]}), tmp_path)
     assert {path.name: path.read_bytes()[:4] for path in tmp_path.iterdir()} == {
+        "accuracy-by-hand.png": b"mine",
         "accuracy-by-model.kind.png": b"\x89PNG",
         "accuracy-by-model.kind.pdf": b"%PDF",
     }
