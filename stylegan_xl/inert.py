@@ -116,6 +116,8 @@ def _called(callee: Any, arguments: Any, keywords: Any = None) -> Any:
             return _named(module)
         case "dill._dill._get_attr" | "builtins.getattr", (Inert(name=owner), attribute):
             return _named(owner, attribute)
+        case "dill._dill._create_array", (Inert(name=function), tuple(given), state, *_):
+            return Inert(function, given, state)
     return {} if callee.name in _DICTIONARIES else Inert(callee.name, arguments)
 
 

@@ -126,7 +126,7 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
 
     def _loss(self, images: Tensor, targets: Tensor, draws: torch.Generator) -> Tensor:
         t = self.model.process.draw_timesteps(len(images), draws)
-        noise = torch.randn(images.shape, generator=draws).to(images.device, non_blocking=True)
+        noise = torch.randn(images.shape, generator=draws).to(images.device)
         return self._losses(images, targets, t, noise).mean()
 
     def _losses(self, images: Tensor, targets: Tensor, t: Tensor, noise: Tensor) -> Tensor:

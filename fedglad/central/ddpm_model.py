@@ -79,7 +79,7 @@ class DiffusionModel:
         Left to copy its input at high noise, a small network errs a little, and the sampler divides by √ᾱ.
         """
         signal, spread = self.process.scales(t, noisy.device)
-        levels = (t / self.design.timesteps).to(noisy.device, non_blocking=True)
+        levels = (t / self.design.timesteps).to(noisy.device)
         with self.compute.autocast():
             correction = self.network(noisy, levels, class_ids)
         return spread * noisy + signal * correction.float()

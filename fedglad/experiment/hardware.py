@@ -27,6 +27,7 @@ MEMORY_REMEDY = (
 
 
 def choose_device(name: str) -> torch.device:
+    """The device of this name, set up so that float32 means float32."""
     name = name.strip().lower()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
@@ -37,6 +38,8 @@ def choose_device(name: str) -> torch.device:
         raise InputError(f"--device {name} is missing: PyTorch sees {count} CUDA devices. Use --device cpu.")
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps is not available: it needs macOS on Apple silicon. Use --device cpu.")
+    if kind == "cuda":
+        torch.backends.cudnn.allow_tf32 = False  # its convolutions would keep 10 of the mantissa's 23 bits
     return torch.device(name)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from stylegan_xl.interrupts import interrupts_deferred
 from stylegan_xl.storage import atomic_path
 
 FORMAT = 1
+MAPPING_LOCKS_FILES = sys.platform == "win32"
 MAX_HEADER_BYTES = 32 << 20
 
 Tensors = dict[str, Tensor]
@@ -83,12 +85,12 @@ class Record:
 
     @staticmethod
     def load(path: Path, device: torch.device | str = "cpu") -> "Record":
-        """On a CPU the tensors stay mapped from the file."""
+        """On a CPU the tensors stay mapped from the file, unless that would keep it from being deleted."""
         damaged = f"{path} is damaged or is not a checkpoint. Restore it, or repeat the run."
         with _reading(damaged), interrupts_deferred(), safetensors.safe_open(path, framework="pt") as file:
             flat = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
             record = _assemble(path, file.metadata(), flat)
-        return record.to(device)
+        return (record._map(Tensor.clone) if MAPPING_LOCKS_FILES else record).to(device)
 
     @staticmethod
     def decode(message: bytes) -> "Record":

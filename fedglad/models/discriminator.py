@@ -5,12 +5,39 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import spectral_norm
+from torch.nn.utils.parametrize import register_parametrization
 
 from fedglad.models.network import Shape
 
 LAST_SIDE = 4
 SLOPE = 0.2
+FIRST_ITERATIONS = 15
+
+
+class _SpectralNorm(nn.Module):
+    """PyTorch's own, with the same buffers, but without `vdot`, which Apple's GPUs lack."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        matrix = weight.detach().flatten(1)
+        self._u, self._v = (nn.Buffer(F.normalize(torch.randn(size), dim=0)) for size in matrix.shape)
+        for _ in range(FIRST_ITERATIONS):
+            self._iterate(matrix)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        matrix = weight.flatten(1)
+        if self.training:
+            self._iterate(matrix.detach())
+        # Clones, since the next pass changes the buffers before this one is differentiated.
+        return weight / (self._u.clone() * matrix.mv(self._v.clone())).sum()
+
+    def _iterate(self, matrix: Tensor) -> None:
+        self._u.copy_(F.normalize(matrix.mv(self._v), dim=0))
+        self._v.copy_(F.normalize(matrix.T.mv(self._u), dim=0))
+
+
+def spectral_norm(layer: nn.Conv2d | nn.Linear) -> nn.Module:
+    return register_parametrization(layer, "weight", _SpectralNorm(layer.weight))
 
 
 class Discriminator(nn.Module):

@@ -77,7 +77,7 @@ class SlicedConvolution(torch.autograd.Function):
             x_grad, _ = ctx.convolution.backward(grad, x, weight, True, False)
         bias_grad = None
         if for_bias:
-            bias_grad = grad.new_zeros(grad.shape[1]).index_copy_(0, kept, sliced.sum(_other_axes(grad)))
+            bias_grad = grad.new_zeros(grad.shape[1]).index_add_(0, kept, sliced.sum(_other_axes(grad)))
         return x_grad, weight_grad, bias_grad, None, None, None
 
 
@@ -91,7 +91,7 @@ def _narrow_backward(
 ) -> tuple[Tensor | None, Tensor]:
     axis = int(convolution.transposed)
     x_grad, filters_grad = convolution.backward(sliced, x, weight.index_select(axis, kept), for_input, True)
-    return x_grad, torch.zeros_like(weight).index_copy_(axis, kept, filters_grad)
+    return x_grad, torch.zeros_like(weight).index_add_(axis, kept, filters_grad)
 
 
 def _grouped_backward(
@@ -141,7 +141,7 @@ def spread(x: Tensor, axis: int, places: Tensor, size: int) -> Tensor:
     """`x` at these ascending places along an axis of `size`, with zeros between."""
     if len(places) == size:
         return x
-    return x.new_zeros(*x.shape[:axis], size, *x.shape[axis + 1 :]).index_copy_(axis, places, x)
+    return x.new_zeros(*x.shape[:axis], size, *x.shape[axis + 1 :]).index_add_(axis, places, x)
 
 
 def _other_axes(x: Tensor) -> list[int]:

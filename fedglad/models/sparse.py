@@ -103,7 +103,7 @@ class SparsePass(TorchFunctionMode):
         count = self._backward.count(channels)
         if self._draws is not None and weight not in self.drawn:
             chosen = torch.randperm(channels, generator=self._draws)[:count].sort().values
-            self.drawn[weight] = chosen.to(weight.device, non_blocking=True)
+            self.drawn[weight] = chosen.to(weight.device)
         operands = [None if operand is None else cast(operand) for operand in (x, weight, bias)]
         return SlicedConvolution.apply(
             *operands, convolution, self.drawn.get(weight, count), self._backward.weights_only

@@ -19,6 +19,7 @@ class UNet(nn.Module):
     def __init__(self, channels: int, side: int, width: int, classes: int) -> None:
         super().__init__()
         context = 4 * width
+        self.frequencies = nn.Buffer(torch.logspace(0, 2, FREQUENCIES, device="cpu"), persistent=False)
         self.level = nn.Sequential(
             nn.Linear(2 * FREQUENCIES, context), nn.SiLU(), nn.Linear(context, context)
         )
@@ -40,7 +41,7 @@ class UNet(nn.Module):
 
     def forward(self, images: Tensor, levels: Tensor, class_ids: Tensor | None = None) -> Tensor:
         """`levels` run from 0, clean, to 1, pure noise."""
-        angles = levels[:, None] * torch.logspace(0, 2, FREQUENCIES, device=levels.device)
+        angles = levels[:, None] * self.frequencies
         context = self.level(torch.cat([angles.sin(), angles.cos()], 1))
         context = F.silu(context if self.label is None else context + self.label(class_ids))
 

@@ -26,13 +26,14 @@ def check_layers(network: nn.Module) -> None:
 
 @torch.no_grad()
 def check_apart(network: nn.Module, shape: Shape) -> None:
-    """Refuse a network in which an example reaches another's output, or a buffer. It spoils the network.
+    """Refuse a network in which an example reaches another's output, or a buffer. A refused one is spoilt.
 
     Plug-ins can do either with no telltale layer, so a NaN image is sent through to see where it spreads.
     """
     check_layers(network)
     images = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0))
     images[1] = torch.nan
+    device = next(network.parameters()).device  # not every GPU kernel passes a NaN on
     for training in (False, True):
         others = network.cpu().train(training)(images.clone())[::2]
         if any(tensor.isnan().any() for tensor in (others, *network.state_dict().values())):
@@ -40,6 +41,7 @@ def check_apart(network: nn.Module, shape: Shape) -> None:
                 "--epsilon cannot give its guarantee: the model mixes a batch's examples, or keeps "
                 "statistics of them, which clipping does not bound. Choose another --model."
             )
+    network.to(device)
 
 
 def repair(network: nn.Module) -> int:

@@ -31,9 +31,9 @@ class Draw:
         """Transform image i with parameter set `rows[i]`, or with set i if there are no `rows`."""
         if self.family is None:
             return images
-        uniforms = self.uniforms.to(images.device, non_blocking=True)
+        uniforms = self.uniforms.to(images.device)
         if rows is not None:
-            uniforms = uniforms[rows.to(images.device, non_blocking=True)]
+            uniforms = uniforms[rows.to(images.device)]
         if len(uniforms) != len(images):
             raise ValueError(f"There are {len(uniforms)} parameter sets for {len(images)} images.")
         return _FAMILIES[self.family](images, uniforms).to(images.dtype)
@@ -119,7 +119,10 @@ def _warp(images: Tensor, across: Tensor, down: Tensor) -> Tensor:
     x, y = ((2 * _positions(side, images) + 1) / side - 1 for side in (images.shape[3], images.shape[2]))
     grid = across[:, :, None, None] * x + down[:, :, None, None] * y[:, None]
     precise = torch.promote_types(images.dtype, grid.dtype)
-    return F.grid_sample(images.to(precise), grid.permute(0, 2, 3, 1).to(precise), align_corners=False)
+    # Apple's GPUs have no kernel for the backward pass.
+    place = "cpu" if images.requires_grad and not images.is_cuda else images.device
+    inputs = images.to(place, precise), grid.permute(0, 2, 3, 1).to(place, precise)
+    return F.grid_sample(*inputs, align_corners=False).to(images.device)
 
 
 def _positions(side: int, images: Tensor) -> Tensor:

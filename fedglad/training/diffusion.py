@@ -30,7 +30,7 @@ class Diffusion:
     def scales(self, t: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         """√ᾱ and √(1 − ᾱ), shaped to multiply images. Timesteps stay on the CPU."""
         alpha_bar = self.alpha_bar[t].view(-1, 1, 1, 1)
-        signal, noise = torch.stack([alpha_bar, 1 - alpha_bar]).sqrt().float().to(device, non_blocking=True)
+        signal, noise = torch.stack([alpha_bar, 1 - alpha_bar]).sqrt().float().to(device)
         return signal, noise
 
     def draw_timesteps(self, count: int, draws: Generator) -> Tensor:

@@ -62,8 +62,8 @@ class RealExamples:
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         chosen, device = self.indices[rows], self.normalisation.mean.device
-        pixels = take(self.split_images, chosen).to(device, non_blocking=True) / 255
-        return self.normalisation.apply(pixels), self.split_labels[chosen].to(device, non_blocking=True)
+        pixels = take(self.split_images, chosen).to(device) / 255
+        return self.normalisation.apply(pixels), self.split_labels[chosen].to(device)
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,10 @@ class ImageSet:
         stored = rows // self.tiles
         images = unpack_tiles(take(self.images, stored), self.tiles, rows % self.tiles)
         if self.soft_labels is None:
-            return images, take(self.labels, stored).to(images.device, non_blocking=True)
+            return images, take(self.labels, stored).to(images.device)
         return images, take(self.soft_labels.flatten(0, 1), rows)
 
 
 def take(tensor: Tensor, rows: Tensor) -> Tensor:
     """Rows of a tensor on any device, chosen on the host without waiting for that device."""
-    return tensor.index_select(0, rows.to(tensor.device, non_blocking=True))
+    return tensor.index_select(0, rows.to(tensor.device))

@@ -17,7 +17,7 @@ def unpack_tiles(images: Tensor, tiles: int, which: Tensor | None = None) -> Ten
     pieces = images.reshape(count, channels, across, small, across, small).permute(0, 2, 4, 1, 3, 5)
     pieces = pieces.reshape(count * tiles, channels, small, small)
     if which is not None:
-        pieces = pieces[(torch.arange(count) * tiles + which).to(images.device, non_blocking=True)]
+        pieces = pieces[(torch.arange(count) * tiles + which).to(images.device)]
     return F.interpolate(pieces, size=side, mode="bilinear")
 
 

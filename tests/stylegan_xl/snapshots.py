@@ -39,11 +39,11 @@ class Persistent:
         return _reconstruct_persistent_obj, (meta,)
 
 
-def dumps(snapshot, protocol=4):
+def dumps(snapshot, protocol=4, pickler=pickle):
     persistence = types.SimpleNamespace(_reconstruct_persistent_obj=_reconstruct_persistent_obj)
     package = types.SimpleNamespace(persistence=persistence)
     with mock.patch.dict(sys.modules, {"torch_utils": package, "torch_utils.persistence": persistence}):
-        return pickle.dumps(snapshot, protocol)
+        return pickler.dumps(snapshot, protocol)
 
 
 def official(generator):

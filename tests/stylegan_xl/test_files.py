@@ -5,6 +5,7 @@ import random
 import re
 from pathlib import Path
 
+import dill
 import pytest
 import safetensors
 import safetensors.torch
@@ -56,6 +57,10 @@ class Touch:
 @pytest.mark.parametrize("protocol", [3, 4, 5])
 def test_reads_every_pickle_protocol(generator, load, protocol):
     assert_same(load(dumps({"G": official(generator)}, protocol)), generator)
+
+
+def test_reads_arrays_as_dill_writes_them(generator, load):
+    assert_same(load(dumps({"G": official(generator)}, pickler=dill)), generator)
 
 
 def test_prefers_the_averaged_generator(generator, load):
