@@ -1,6 +1,5 @@
 """What must be as it was for a training to continue, or to be audited."""
 
-from pathlib import Path
 from typing import Any
 
 from fedglad.config.files import read_config
@@ -11,6 +10,7 @@ from fedglad.files import read_json, write_json
 from fedglad.runs.folder import RunFolder
 
 FORMAT = 1
+NOTES = "training.json"
 
 
 def check_settings(folder: RunFolder, settings: TrainSettings) -> None:
@@ -26,20 +26,17 @@ def check_settings(folder: RunFolder, settings: TrainSettings) -> None:
     refuse_changes(folder.path, changed, then, now)
 
 
-def write_notes(folder: RunFolder, fingerprint: str, seconds: dict[str, float]) -> None:
+def write_notes(folder: RunFolder, fingerprint: str, seconds: dict[str, float], private: bool) -> None:
     """Both depend on the data without noise, so they stay out of checkpoints."""
-    write_json(_notes(folder), {"format": FORMAT, "fingerprint": fingerprint, "seconds": seconds})
+    notes = {"format": FORMAT, "fingerprint": fingerprint, "seconds": seconds}
+    write_json(folder.place(NOTES, private), notes)
 
 
 def check_data(folder: RunFolder, fingerprint: str) -> dict[str, Any]:
     """Refuse other data than the run's, unless its notes were deleted. Returns its seconds so far."""
-    notes = read_json(_notes(folder), FORMAT) if _notes(folder).is_file() else {}
+    notes = read_json(path, FORMAT) if (path := folder.find(NOTES)).is_file() else {}
     if notes.get("fingerprint", fingerprint) != fingerprint:
         raise InputError(
             f"This is not the data that {folder.path} was trained on. Restore it, or give its new path."
         )
     return notes.get("seconds", {})
-
-
-def _notes(folder: RunFolder) -> Path:
-    return folder.outside / "training.json"

@@ -55,6 +55,12 @@ class TrainingPlan(Generic[TaskSettings]):
         return channels, height, width
 
     @property
+    def private(self) -> bool:
+        """Whether the folder is under a guarantee: the run's own, or that of its synthetic set."""
+        inherited = self.synthetic and self.synthetic.manifest.get("privacy")
+        return bool(inherited or getattr(self.settings, "epsilon", None))
+
+    @property
     def steps(self) -> int:
         return self.settings.steps or (self.settings.epochs or 0) * self.batches.per_epoch
 

@@ -13,7 +13,7 @@ from fedglad.errors import InputError
 from fedglad.federation.messages import Record
 from fedglad.models.network import Network
 from fedglad.privacy.accounting import Demand, calibrate, epsilon_of
-from fedglad.privacy.data import check_whole, check_window
+from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.layers import check_apart
 from fedglad.privacy.sgd import DpSgd
 from fedglad.runs.folder import RunFolder
@@ -30,6 +30,8 @@ class PrivateTraining:
             )
         check_whole(plan.dataset)
         check_window(plan.dataset, settings.window)
+        if not (plan.earlier or settings.no_guarantee):
+            check_delta_for(len(plan.batches.members), settings.delta)
         check_apart(network, plan.shape)
 
         demand = Demand(plan.batches.rate, plan.steps)
@@ -83,7 +85,7 @@ class PrivateTraining:
         self._lost_steps = record.values["lost_steps"]
 
     def notices(self) -> Iterator[str]:
-        settings, mechanism, count = self._settings, self.sgd.mechanism, len(self._plan.batches.members)
+        settings, mechanism = self._settings, self.sgd.mechanism
         if lost := self._newly_lost:
             yield f"{lost:,} later steps were paid for and lost. The run skips them, to keep its ε."
         yield (
@@ -92,8 +94,6 @@ class PrivateTraining:
         )
         if settings.no_guarantee:
             yield f"This run gives NO guarantee, and no ledger counts it: {settings.no_guarantee}."
-        elif settings.delta * count >= 1:
-            yield f"δ = {settings.delta:g} would let whole examples leak. Keep it below 1/{count}."
 
     def describe(self) -> dict[str, Any]:
         settings = self._settings

@@ -5,7 +5,7 @@ import operator
 import pkgutil
 import shlex
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from fedglad.config.train import KIND, TrainSettings
 from fedglad.errors import InputError, RunError
 from fedglad.events import Event, Listener, Measurement, Notice, Progress, ignore
 from fedglad.federation.messages import Record
+from fedglad.privacy.data import SCORES_WITHHELD, is_scored_on_own_data
 from fedglad.report.tensorboard import TensorBoardLog
 from fedglad.runs.folder import FORMAT, RunFolder
 from fedglad.runs.grids import save_grid
@@ -35,6 +36,7 @@ SAMPLING = "sampling"
 class Trained:
     folder: Path
     summary: dict[str, Any]
+    """With the times and scores that a private run keeps out of its folder."""
 
 
 def run_training(
@@ -54,7 +56,7 @@ def run_training(
         continuation.check_data(earlier, plan.fingerprint())
         if earlier.summary.is_file():
             listener(Notice(f"{earlier.path} has finished already."))
-            return Trained(earlier.path, earlier.read_summary())
+            return Trained(earlier.path, earlier.read_full_summary())
     task: Task[Any] = pkgutil.resolve_name(settings.runner)(plan, listener)
     with (
         RunFolder.create(settings.out, settings.logdir, settings.task, settings.resume) as folder,
@@ -85,6 +87,9 @@ class _Run:
     def __init__(self, task: Task[Any], folder: RunFolder, board: TensorBoardLog, listener: Listener) -> None:
         self.task, self.plan, self.settings, self.stopwatch = task, task.plan, task.settings, task.stopwatch
         self.folder, self.board, self.listener = folder, board, listener
+        if self.plan.private:
+            folder.make_outside()
+        self.withholds_scores = self.plan.private and is_scored_on_own_data(self.plan.dataset)
         task.enter(folder)
         self.phases = (*PHASES, SAMPLING) if isinstance(task, GenerativeTask) else PHASES
         self.checkpoints = StepCheckpoints(folder.checkpoints)
@@ -111,13 +116,24 @@ class _Run:
 
     def finish(self) -> dict[str, Any]:
         own = self.task.finish(self.folder, self.figures or self._measure())
-        summary = self._summary() | own
-        self.folder.write_summary(summary)
-        return summary
+        summary = full = self._summary() | own
+        if self.plan.private:
+            summary = full | dict.fromkeys(("seconds", "backward_seconds"))
+        if self.withholds_scores:
+            data = full["data"] | {"test_images": None}
+            summary = summary | dict.fromkeys(own.keys() - self.task.unscored) | {"data": data}
+        self.folder.write_summary(summary, full)
+        return full
 
     def _emit(self, event: Event) -> None:
-        for listening in (self.folder.log, self.board, self.listener):
-            listening(event)
+        shared = event
+        if isinstance(event, Measurement) and self.plan.private:
+            self.folder.log(event, outside=True)
+            withheld = {"seconds", *(self.plan.held_out if self.withholds_scores else ())}
+            shared = replace(event, values={k: x for k, x in event.values.items() if k not in withheld})
+        self.folder.log(shared)
+        self.board(shared)
+        self.listener(event)
 
     def _advance(self) -> None:
         self.task.step(self.step)
@@ -150,7 +166,7 @@ class _Run:
 
     def _save(self) -> None:
         self.checkpoints.save(self.step, self.task.state() | Record(values={"step": self.step}))
-        continuation.write_notes(self.folder, self.fingerprint, self._seconds())
+        continuation.write_notes(self.folder, self.fingerprint, self._seconds(), self.plan.private)
         if not self.settings.force_save:
             self.checkpoints.thin(self.checkpoint_every, self.plan.steps)
 
@@ -173,6 +189,8 @@ class _Run:
             *self.task.notices(),
         ):
             self._emit(Notice(line))
+        if self.withholds_scores:
+            self._emit(Notice(SCORES_WITHHELD))
 
     def _seconds(self) -> dict[str, float]:
         return {phase: self.stopwatch.seconds[phase] for phase in self.phases}

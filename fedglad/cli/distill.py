@@ -1,6 +1,7 @@
 """`fedglad distill`."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import click
 import tomli_w
@@ -27,6 +28,7 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
     from fedglad.experiment.hardware import explaining_memory
     from fedglad.experiment.launch import RankZeroFailed, is_worker, launch
     from fedglad.experiment.plan import Plan, make_plan
+    from fedglad.runs.folder import RunFolder
 
     def listener(event: Event) -> None:
         if isinstance(event, Measurement) and event.name == "round":
@@ -52,4 +54,6 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
             click.echo("\n" + tomli_w.dumps(plan.settings.model_dump(mode="json", exclude_none=True)))
             click.echo(wording.costs(estimate(plan)))
         else:
-            click.echo("\n" + wording.results(launch(settings, listener, announce=announce)))
+            result = launch(settings, listener, announce=announce)
+            full = RunFolder(result.folder).read_full_summary()
+            click.echo("\n" + wording.results(replace(result, summary=full)))

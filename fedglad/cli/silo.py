@@ -68,7 +68,7 @@ def keys(names: tuple[str, ...], address: str, out: Path) -> None:
 
 def _introduction(site: "Site") -> str:
     settings, data = site.settings, site.dataset
-    privacy = "nothing is protected: the server decides, and what it gets can reveal examples"
+    privacy = "--no-privacy: the server decides, and what it gets can reveal examples"
     if settings.epsilon is not None:
         spent = site.state.ledger.epsilon(settings.delta)
         privacy = f"ceiling ε = {settings.epsilon:g} at δ = {settings.delta:g}; runs so far: ε = {spent:.3g}"

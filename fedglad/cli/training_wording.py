@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedglad.evaluation.tables import at_most
+from fedglad.runs.folder import RunFolder
 
 HELD_OUT = ("validation", "test")
 
@@ -29,6 +30,19 @@ def figures_line(values: dict[str, Any], by_step: bool) -> str:
 
 
 def results(summary: dict[str, Any], folder: Path) -> Iterator[str]:
+    if summary["seconds"] is not None:  # a private run's may have stayed behind when its folder was shared
+        yield from _figures(summary)
+    yield from _privacy(summary)
+    if (full := RunFolder(folder).full_summary).is_file():
+        yield f"Do not share {full.parent}: ε does not cover it."
+    if (grid := folder / "samples.png").is_file():
+        yield f"Samples   {grid}"
+    if summary["task"] == "ddpm":
+        yield f"For more  fedglad sample {shlex.quote(str(folder))} --seed 1"
+    yield f"Wrote {folder / summary['file']} and summary.json"
+
+
+def _figures(summary: dict[str, Any]) -> Iterator[str]:
     tested = f"on {summary['data']['test_images']:,} test images"
     if "attributes" in summary:
         yield f"Accuracy  {summary['accuracy']:.2%} {tested}, the mean over attributes"
@@ -38,12 +52,6 @@ def results(summary: dict[str, Any], folder: Path) -> Iterator[str]:
     elif "test_loss" in summary:
         yield f"Loss      {summary['test_loss']:.4f} {tested}"
     yield "Seconds   " + ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in summary["seconds"].items())
-    yield from _privacy(summary)
-    if (grid := folder / "samples.png").is_file():
-        yield f"Samples   {grid}"
-    if summary["task"] == "ddpm":
-        yield f"For more  fedglad sample {shlex.quote(str(folder))} --seed 1"
-    yield f"Wrote {folder / summary['file']} and summary.json"
 
 
 def _shown(name: str, value: float | None) -> str:

@@ -77,12 +77,15 @@ def round_line(values: dict[str, Any]) -> str:
 
 
 def results(result: "Result") -> str:
+    from fedglad.runs.folder import RunFolder
+
     summary = result.summary
     lines = [
         f"Server's {label}: {accuracy:.1%} on test data"
         for label, accuracy in summary["server_models"].items()
     ]
-    lines[0] = f"Global model ({summary['global_model']}): {summary['global_accuracy']:.1%} on test data"
+    if lines:  # a private run's scores may have stayed behind when its folder was shared
+        lines[0] = f"Global model ({summary['global_model']}): {summary['global_accuracy']:.1%} on test data"
     lines.append(f"Uploaded: {_size(summary['upload_bytes'])}")
     if pooled := (summary["synthetic_set"] or {}).get("condensed_from"):
         lines.append(f"Set: {summary['synthetic_images']:,} images, condensed from the clients' {pooled:,}")
@@ -101,7 +104,7 @@ def results(result: "Result") -> str:
     if (report := result.folder / "report.html").exists():
         lines += [f"Report      {report}"]
     if summary["privacy"]:
-        lines += [f"Do not share {result.folder / 'outside-guarantee'}: ε does not cover it."]
+        lines += [f"Do not share {RunFolder(result.folder).outside}: ε does not cover it."]
     if summary["synthetic_images"]:
         lines += [f"Tensors     {result.folder / 'images_best.pt'}"]
         if (picture := result.folder / "images_best.png").exists():

@@ -11,7 +11,7 @@ class PrivacySettings(Settings):
     epsilon: float | None = option(
         None, "The ε of differential privacy.  [default: none, and nothing is protected]", group="Privacy"
     )
-    delta: float = option(1e-5, "Its δ. Keep it below 1 / examples.", group="Privacy", gt=0, lt=1)
+    delta: float = option(1e-5, "Its δ. It must be below 1 / examples.", group="Privacy", gt=0, lt=1)
     max_grad_norm: float = option(
         1.0, "DP-SGD clips each example's gradient to this norm.", group="Privacy", ge=1e-6, le=1e6
     )

@@ -12,6 +12,7 @@ from fedglad.config.data import DataSettings, Fit
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
 from fedglad.config.private_run import PrivateRunSettings
 from fedglad.config.synthesis import SynthesisSettings
+from fedglad.errors import InputError
 from stylegan_xl.catalogue import OFFICIAL_NAMES
 
 MOST_EXAMPLES = 10**9
@@ -43,15 +44,18 @@ class SiloSettings(Settings):
 
     epsilon: float | None = option(
         None,
-        "The ceiling on all runs together.  [default: none, and nothing is protected]",
+        "The ceiling on all runs together. Give this or --no-privacy.",
         group="Privacy",
         ge=MIN_EPSILON,
         le=MAX_EPSILON,
     )
+    privacy: bool = option(
+        True, "--no-privacy serves runs without a guarantee, which can reveal the images.", group="Privacy"
+    )
     delta: float = option(1e-5, "The ceiling's δ.", group="Privacy", gt=0, lt=1)
     examples: int | None = option(
         None,
-        "The size to state in public: a round number near the true one.",
+        "The size to state in public: a round number within a factor of 2 of the true one.",
         group="Privacy",
         ge=1,
         le=MOST_EXAMPLES,
@@ -78,6 +82,14 @@ class SiloSettings(Settings):
         """The flags that a private run needs, since reading these from the files would tell of them."""
         return ", ".join(f"--{name}" for name in ("examples", "classes", "res") if not getattr(self, name))
 
+    def check_choice(self) -> None:
+        """Only a silo that is about to serve must have chosen: `fedglad silo keys` need not."""
+        if self.privacy and self.epsilon is None:
+            raise InputError(
+                "A silo must state its privacy. Give --epsilon E, the ceiling on all runs together, or "
+                "--no-privacy to serve runs that can reveal its images."
+            )
+
     @field_validator("generator")
     @classmethod
     def _find_generator(cls, source: str | None) -> str | None:
@@ -89,6 +101,8 @@ class SiloSettings(Settings):
 
     @model_validator(mode="after")
     def _check_declared(self) -> Self:
+        if not self.privacy and (self.epsilon is not None or "delta" in self.model_fields_set):
+            raise ValueError("--no-privacy sets no ceiling, so it takes no --epsilon or --delta. Choose one.")
         if self.epsilon is not None and self.undeclared:
             raise ValueError(f"With --epsilon, a silo must state what is public. Give {self.undeclared}.")
         return self

@@ -1,9 +1,9 @@
 """What a run keeps so that it can continue: settings, fingerprints, checkpoints and privacy ledgers."""
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,8 +22,10 @@ from fedglad.federation.loop import Outcome
 from fedglad.federation.messages import Record
 from fedglad.federation.state import Origin
 from fedglad.files import read_json, write_json
+from fedglad.privacy.data import is_scored_on_own_data
 from fedglad.privacy.ledger import Account, Ledger
 from fedglad.runs.folder import FORMAT, RunFolder
+from fedglad.runs.reading import fitting_together
 
 ACCOUNT = "run"
 
@@ -34,8 +36,13 @@ class Books:
         self.private = self.settings.epsilon is not None
         self.checkpoints = Checkpoints(folder.checkpoints, self.settings.force_save, listener)
         self.restored: Outcome | None = None
+        self.withholds_scores = self.private and is_scored_on_own_data(plan.dataset)
+        if self.private:
+            folder.make_outside()
         self._controls = Checkpoints(folder.place("checkpoints", self.private), True, listener)
         self._fingerprints = folder.place("fingerprints.json", self.private)
+        self._finished_rounds: set[int] = set()
+        """Those behind a finished result, which stands until a newer one replaces it."""
         self.accounts: list[Account] = []
         """Each client's, in a private run."""
         self._confiding = threading.Lock()
@@ -46,8 +53,19 @@ class Books:
             self._begin()
             return True
         planned = check_continuation(self.folder.config, self.settings, tell)
-        self._check_data(tell)
-        if self.folder.summary.is_file() and self.settings.rounds == planned:
+        if self.folder.summary.is_file():
+            with fitting_together(self.folder.path):
+                summary = self.folder.read_summary()
+                self._finished_rounds = {
+                    summary["rounds"],
+                    *(summary["synthetic_set"] or {}).get("rounds", ()),
+                }
+        finished = self.settings.rounds == max(self._finished_rounds, default=0)
+        if self._fingerprints.is_file() or not finished:
+            self._check_data(tell)
+        if finished:
+            if self.settings.rounds != planned:  # an extension is called off
+                write_config(self.folder.config, self.settings)
             tell(Notice(f"{self.folder.path} is finished already. These are its stored results."))
             return False
         self.accounts = [ledger.account(ACCOUNT) for ledger in self._ledgers()]
@@ -65,12 +83,17 @@ class Books:
     def pin(self, latest: Outcome, best: list[Origin]) -> None:
         """Keep the checkpoints that hold the latents of the best set and the latest, if they are few."""
         origins = best + latest.state.origins if self.settings.pool == "last" else best[-1:]
-        self.checkpoints.pinned = {origin.round for origin in origins}
+        self.checkpoints.pinned = {origin.round for origin in origins} | self._finished_rounds
 
     def evaluation(self, job: Record, work: Callable[[], Record]) -> Record:
-        return (self._controls if job.values["real"] else self.checkpoints).evaluation(job.digest(), work)
+        real = job.values["real"] or self.withholds_scores
+        return (self._controls if real else self.checkpoints).evaluation(job.digest(), work)
 
-    def forget_evaluations(self) -> None:
+    def close(self, last: Outcome, best: list[Origin]) -> None:
+        """Delete what a finished run no longer needs."""
+        self._finished_rounds = set()
+        self.pin(last, best)
+        self.checkpoints.prune(last.number)
         self.checkpoints.forget_evaluations()
         self._controls.forget_evaluations()
         with contextlib.suppress(OSError):
@@ -91,11 +114,18 @@ class Books:
 
     def _continue(self) -> None:
         self.folder.remove_scratch()
-        self.folder.rewind_log(self.settings.rounds + 1)  # so that no notice is joined to a torn line
+        self.folder.rewind_log(math.inf)  # so that no notice is joined to a torn line
         if (record := self.checkpoints.restore()) is not None:
             self.restored = restored_outcome(record, self.plan.method, self.folder.path)
         done = self.restored.number if self.restored else 0
-        self.folder.summary.unlink(missing_ok=True)
+        if self.settings.rounds < (least := max([done, *self._finished_rounds])):
+            back = (
+                f", or {max(self._finished_rounds)} for the finished result" if self._finished_rounds else ""
+            )
+            raise InputError(
+                f"{self.folder.path} has done {least} rounds, so --rounds cannot be {self.settings.rounds}. "
+                f"Give {least} or more{back}."
+            )
         write_config(self.folder.config, self.settings)
         self.folder.rewind_log(done)
         self.listener(
@@ -103,6 +133,11 @@ class Books:
         )
 
     def _check_data(self, tell: Listener) -> None:
+        if self.private and not self._fingerprints.is_file():
+            raise InputError(
+                f"Cannot resume {self.folder.path} without {self._fingerprints}, which tells whether the "
+                "data is the same. A private run's two folders move together: put that one back."
+            )
         then = read_json(self._fingerprints, FORMAT)
         if changed := differences(then.get("data", {}), fingerprints(self.plan.dataset, self.settings)):
             raise InputError(
@@ -121,7 +156,6 @@ class Books:
         return [Ledger(self.folder.ledgers / f"client_{client:05d}.json") for client in clients]
 
     def _note_error(self, text: str) -> str:
-        path = Path(self.folder.outside.name, "errors.log")
-        with self._confiding, (self.folder.path / path).open("a", encoding="utf-8") as file:
+        with self._confiding, (self.folder.outside / "errors.log").open("a", encoding="utf-8") as file:
             file.write(text + "\n")
-        return f"the cause is in {path.as_posix()}"
+        return f"the cause is in {self.folder.outside.name}/errors.log"

@@ -53,33 +53,33 @@ def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
 
 def with_first_schedule(settings: DistillSettings) -> DistillSettings:
-    """More rounds must not stretch the schedules that the finished ones followed."""
+    """Another --rounds must not change the schedules that the finished rounds followed."""
     config = RunFolder(settings.out).config if settings.resume and settings.out else None
     if config is None or not config.is_file() or settings.schedule_rounds is not None:
         return settings
     first = read_config(config).get("rounds")
-    extended = isinstance(first, int) and first < settings.rounds
-    return settings.model_copy(update={"schedule_rounds": first}) if extended else settings
+    moved = isinstance(first, int) and first != settings.rounds
+    return settings.model_copy(update={"schedule_rounds": first}) if moved else settings
 
 
 def check_continuation(config: Path, settings: DistillSettings, listener: Listener) -> int:
-    """Refuse settings that would make the run another experiment. Returns the rounds that it had."""
+    """Refuse settings that would make the run another experiment. Returns the --rounds that it had."""
     now = settings.model_dump(mode="json")
     defaults = DistillSettings.model_construct().model_dump(mode="json")  # for settings newer than the run
     stored = DistillSettings.respell(read_config(config))
     then: dict[str, Any] = {
         name: None if now[name] is None else value for name, value in defaults.items()
     } | stored
-    if now["rounds"] > then["rounds"]:
+    if now["rounds"] != then["rounds"]:
         then["schedule_rounds"] = then["schedule_rounds"] or then["rounds"]
     changed = [name for name in differences(then, now) if name not in FREE | PLACES]
     if (then["engine"] == "flower") != (now["engine"] == "flower"):
         changed.append("engine")
-    if now["rounds"] > then["rounds"]:
+    if now["rounds"] != then["rounds"]:
         if settings.epsilon is not None:
             raise InputError(
-                f"--rounds cannot rise from {then['rounds']} in a private run: its noise was set for that "
-                "many. Start a new run, whose ε adds to this one's."
+                f"--rounds cannot change from {then['rounds']} in a private run: its budget was shared "
+                "out over that many. Leave --rounds out, or start a new run, whose ε adds to this one's."
             )
         changed.remove("rounds")
     refuse_changes(config.parent, [name for name in changed if name not in ROUNDING], then, now)

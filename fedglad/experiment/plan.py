@@ -84,15 +84,15 @@ class Plan:
             self.settings, self.dataset, renderer.space.canvas, self.context.compute, listener
         )
         return replace(
-            self._within(replace(self.context, renderer=replace(renderer, space=space))), stand_in=False
+            self.within(replace(self.context, renderer=replace(renderer, space=space))), stand_in=False
         )
 
     def with_sizes(self, sizes: list[int]) -> "Plan":
         """For clients whose sizes were not known when the plan was made."""
         settings = self.settings.model_copy(update={"nworkers": len(sizes)})
-        return self._within(replace(self.context, settings=settings, client_sizes=sizes))
+        return self.within(replace(self.context, settings=settings, client_sizes=sizes))
 
-    def _within(self, context: Context) -> "Plan":
+    def within(self, context: Context) -> "Plan":
         method = type(self.method)(context, **self.settings.method_options)
         return replace(self, method=method, judge=replace(self.judge, context=context))
 
@@ -103,6 +103,7 @@ def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchData
     if settings.epsilon is not None:
         check_whole(dataset)
         check_window(dataset, settings.window)
+        private.check_delta(settings, len(dataset.train))
     clients = partition(dataset, settings, listener)
     if METHODS.load(settings.method).distils and settings.epsilon is None:  # class counts are private
         _check_classes(dataset, clients)

@@ -4,7 +4,7 @@ import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,12 +24,14 @@ from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import Outcome, run_rounds
 from fedglad.federation.messages import Record
+from fedglad.files import write_json
 from fedglad.meter import Meter
+from fedglad.privacy.data import SCORES_WITHHELD
 from fedglad.report.page import report_run
 from fedglad.report.tensorboard import TensorBoardLog
 from fedglad.runs.folder import FORMAT, RunFolder
 from fedglad.runs.sets import SetStore
-from fedglad.training.examples import Normalisation
+from fedglad.training.examples import Examples, Normalisation
 from stylegan_xl.ops import backend_name
 
 REAL_EXAMPLES_PER_IMAGE = 30
@@ -77,24 +79,30 @@ class Run:
             return self._result()
 
     def _work(self, engine: Engine) -> None:
-        books, assessment = (
-            self.books,
-            Assessment(self.plan, self.folder, self._emit, partial(self._spread, engine)),
-        )
+        books, plan = self.books, self.plan
+        if books.withholds_scores:
+            self._emit(Notice(SCORES_WITHHELD))
+            plan = _choosing_nothing(plan)
+        assessment = Assessment(plan, self.folder, self._emit, partial(self._spread, engine))
         self._seconds, self._since = self.folder.read_seconds(), time.monotonic()
-        for outcome in self._rounds(engine):
+        for outcome in self._rounds(engine, plan.judge.validation):
             scores = self._record(outcome, assessment)
             assessment.consider(outcome)
             books.pin(outcome, assessment.best_origins())
+            if outcome.state.images is not None:
+                write_json(self.folder.progress, self._summary(engine, outcome) | self._last_set(outcome))
         self._clock("rounds")
         verdict = assessment.conclude()
         self._clock("evaluation")
-        summary = self._summary(engine, outcome, scores) | verdict.summary
+        facts, figures = self._summary(engine, outcome), self._figures(scores)
+        summary = full = facts | figures | verdict.summary
+        if books.withholds_scores:
+            summary = full | dict.fromkeys(figures) | {"server_models": {}, "evaluation": {}}
         report_run(self.folder, summary, self._emit)
-        self.folder.write_summary(summary)
-        books.forget_evaluations()
+        self.folder.write_summary(summary, full)
+        books.close(outcome, assessment.best_origins())
 
-    def _rounds(self, engine: Engine) -> Iterator[Outcome]:
+    def _rounds(self, engine: Engine, validation: Examples | None) -> Iterator[Outcome]:
         """The round that was restored, since its set may not be stored yet, and then each new one."""
         plan, after = self.plan, self.books.restored
         if after is not None:
@@ -102,15 +110,9 @@ class Run:
         numbers = range(after.number + 1 if after else 1, self.settings.rounds + 1)
         images = [images_in_round(plan, number) if plan.clients else 0 for number in numbers]
         work = [sum(plan.context.client_sizes) + REAL_EXAMPLES_PER_IMAGE * count for count in images]
-        meter = Meter.start("Rounds", self._emit)
+        meter = Meter.start("Rounds", self._listener)
         yield from run_rounds(
-            plan.method,
-            engine,
-            self.books.checkpoints,
-            meter.split(work),
-            after,
-            self._emit,
-            plan.judge.validation,
+            plan.method, engine, self.books.checkpoints, meter.split(work), after, self._emit, validation
         )
         meter.close()
 
@@ -157,7 +159,7 @@ class Run:
         self._since = now
         self.folder.write_seconds(self._seconds, self.books.private)
 
-    def _summary(self, engine: Engine, last: Outcome, scores: dict[str, Any]) -> dict[str, Any]:
+    def _summary(self, engine: Engine, last: Outcome) -> dict[str, Any]:
         context, dataset = self.plan.context, self.plan.dataset
         return {
             "format": FORMAT,
@@ -170,9 +172,6 @@ class Run:
             "threads": torch.get_num_threads(),
             "rounds": last.number,
             "global_model": context.model.label,
-            "global_accuracy": scores[context.model.label]["test"],
-            "global_validation_accuracy": scores[context.model.label]["validation"],
-            "server_models": {label: score["test"] for label, score in scores.items()},
             "upload_bytes": last.total_upload_bytes,
             "left_out": [asdict(absence) for absence in last.absences],
             "privacy": self.books.privacy(),
@@ -184,6 +183,22 @@ class Run:
                 "preprocessing": dataset.preprocessing,
             },
         } | ({} if self.books.private else {"seconds": self._seconds})
+
+    def _figures(self, scores: dict[str, Any]) -> dict[str, Any]:
+        """The summary's scores of the server's models."""
+        own = scores[self.plan.context.model.label]
+        return {
+            "global_accuracy": own["test"],
+            "global_validation_accuracy": own["validation"],
+            "server_models": {label: score["test"] for label, score in scores.items()},
+        }
+
+    def _last_set(self, last: Outcome) -> dict[str, Any]:
+        """What an export needs to know of it, should the run stop here."""
+        images = last.state.images
+        assert images is not None
+        described = {"best_round": last.number, "tiles": images.tiles, "clamped": self.settings.clamp}
+        return {"synthetic_images": len(images.labels), "synthetic_set": described, "evaluation": {}}
 
     def _result(self) -> Result:
         summary, path, dataset = self.folder.read_summary(), self.folder.path, self.plan.dataset
@@ -209,6 +224,18 @@ class Run:
             ) from error
 
     def _emit(self, event: Event) -> None:
-        self.folder.log(event)
-        self._board(event)
+        shared: Event | None = event
+        if isinstance(event, Measurement) and self.books.withholds_scores:
+            self.folder.log(event, outside=True)
+            shared = replace(event, values=event.values | {"accuracy": {}}) if event.name == "round" else None
+        if shared is not None:
+            self.folder.log(shared)
+            self._board(shared)
         self._listener(event)
+
+
+def _choosing_nothing(plan: Plan) -> Plan:
+    """For all that would choose by held-out data, when that is private. The last round is then the best."""
+    settings = plan.settings.model_copy(update={"eval_it": 0, "best_by": None})
+    plan = plan.within(replace(plan.context, settings=settings))
+    return replace(plan, judge=replace(plan.judge, validation=None))

@@ -21,6 +21,7 @@ from fedglad.distillation.source import Source
 from fedglad.errors import InputError
 from fedglad.federation.context import Context
 from fedglad.privacy.accounting import Demand, calibrate
+from fedglad.privacy.data import check_delta_for
 from fedglad.privacy.layers import check_apart
 from fedglad.privacy.ledger import Account
 from fedglad.privacy.mechanism import Mechanism
@@ -55,6 +56,13 @@ def check(settings: DistillSettings) -> None:
     ):
         if refused:
             raise InputError(f"--epsilon cannot give its guarantee: {reason}.")
+
+
+def check_delta(settings: DistillSettings, examples: int) -> None:
+    """A run that has begun keeps the δ that it has."""
+    begun = settings.resume and settings.out is not None and (settings.out / "config.toml").is_file()
+    if settings.epsilon is not None and not begun:
+        check_delta_for(examples, settings.delta)
 
 
 def check_model(context: Context) -> None:

@@ -11,6 +11,7 @@ from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
 from fedglad.files import write_json
 from fedglad.runs import manifest as manifests
+from fedglad.runs.folder import RunFolder
 from fedglad.runs.grids import as_levels
 from fedglad.runs.latents import RunLatents, read_latents
 from fedglad.runs.pictures import save_pictures
@@ -43,6 +44,9 @@ def export_run(
             "A PNG holds pixels, not normalised values. Choose another --format, or drop --normalised."
         )
     stored = read_run(run, round, client)
+    if not RunFolder(run).summary.is_file():
+        number = stored.manifest["provenance"]["round"]
+        listener(Notice(f"{run} did not finish. This is the set of its round {number}, with no scores."))
     with fitting_together(run):
         found = read_latents(stored) if latents else None
     tensors = as_tensors(stored.images) | {"images": stored.scaled(normalised)}

@@ -1,7 +1,8 @@
-"""A run's folder, and the names of the files in it."""
+"""A run's folder, the names of the files in it, and the place for what no guarantee covers."""
 
 import itertools
 import json
+import shutil
 import threading
 import time
 from dataclasses import asdict
@@ -17,6 +18,7 @@ from fedglad.files import read_json, write_json, write_text
 FORMAT = 1
 BEST = "best"
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+OUTSIDE = "outside-guarantee"
 
 
 class RunFolder:
@@ -28,7 +30,8 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.checkpoints = path / "checkpoints"
         self.ledgers = path / "ledgers"
-        self.outside = path / "outside-guarantee"
+        self.progress = path / "progress.json"
+        """While a run is unfinished, the summary of its last round that has a set."""
         self.report = path / "report.html"
         self.summary = path / "summary.json"
         self._lock = FileLock(path / ".lock", thread_local=False)  # the system frees it if we are killed
@@ -46,7 +49,11 @@ class RunFolder:
         folder._claim()
         try:
             folder._check_content(resume)
+            new = not folder.metrics.exists() and not folder.config.exists()
             folder.metrics.touch()
+            if new and folder.outside.is_dir():  # that of a run which was deleted or renamed
+                (aside := _new_folder(folder.outside.parent, f"{folder.outside.name}-earlier")).rmdir()
+                folder.outside.rename(aside)
         except BaseException:
             folder._lock.release()
             raise
@@ -69,26 +76,56 @@ class RunFolder:
         if self.path.exists():
             self._check_content(resume)
 
+    @property
+    def outside(self) -> Path:
+        """For what tells of the data without noise: beside the run that this folder is or lies in, if any."""
+        real = self.path.resolve()
+        for folder in (real, *real.parents):
+            run = RunFolder(folder)
+            if run._is_ours() and (folder == real or run.config.is_file()):
+                return folder.parent / f"{folder.name}.{OUTSIDE}"
+        return real / OUTSIDE
+
+    def make_outside(self) -> Path:
+        """`outside`, open to its owner alone. It takes over the folder that release 0.1.0 kept inside."""
+        outside, inside = self.outside, self.path.resolve() / OUTSIDE
+        try:
+            outside.mkdir(0o700, parents=True, exist_ok=True)
+            outside.chmod(0o700)
+        except (FileExistsError, PermissionError) as error:
+            raise InputError(
+                f"Cannot keep {outside} for what no privacy guarantee covers: {error.strerror}. "
+                "Put the run in a folder of your own, with nothing of that name beside it."
+            ) from None
+        if inside != outside and inside.is_dir():
+            shutil.copytree(inside, outside, dirs_exist_ok=True)
+            outside.chmod(0o700)  # copying took over the old folder's mode
+            shutil.rmtree(inside)
+        return outside
+
     def place(self, name: str, private: bool) -> Path:
-        """Of a file that tells of the clients' data without any noise."""
+        """Of a file that tells of the data without any noise."""
+        if (former := self.path / OUTSIDE / name).exists():
+            return former
         return (self.outside if private else self.path) / name
 
-    @property
-    def partition(self) -> Path:
-        return self._found("partition.json")
+    def find(self, name: str) -> Path:
+        """Such a file, whether or not the run is private."""
+        return self.place(name, private=not (self.path / name).is_file())
 
-    def log(self, event: Event) -> None:
-        """A listener that appends notices and measurements to metrics.jsonl."""
+    def log(self, event: Event, outside: bool = False) -> None:
+        """A listener that appends notices and measurements to metrics.jsonl, or to its `outside` twin."""
         if isinstance(event, Measurement):
             line = {"event": event.name, **event.values}
         elif isinstance(event, Notice):
             line = {"event": "notice", **asdict(event)}
         else:
             return
-        with self._logging, self.metrics.open("a", encoding="utf-8") as file:
+        path = self.outside / "full-metrics.jsonl" if outside else self.metrics
+        with self._logging, path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"format": FORMAT} | line) + "\n")
 
-    def rewind_log(self, round: int) -> None:
+    def rewind_log(self, round: float) -> None:
         """Drop torn lines, and the measurements from this round's on, since they will be made again."""
         kept, stale = [], False
         for line in self.metrics.read_text(encoding="utf-8", errors="replace").splitlines():
@@ -113,13 +150,30 @@ class RunFolder:
     def read_seconds(self) -> dict[str, float]:
         """The time spent on "rounds" and on "evaluation", over all sittings. It is 0 where unknown."""
         try:
-            seconds = read_json(self._found("seconds.json"), FORMAT)["seconds"]
+            seconds = read_json(self.find("seconds.json"), FORMAT)["seconds"]
             return {work: float(seconds[work]) for work in ("rounds", "evaluation")}
         except (ValueError, LookupError, TypeError):
             return {"rounds": 0.0, "evaluation": 0.0}
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
+    def write_summary(self, summary: dict[str, Any], full: dict[str, Any] | None = None) -> None:
+        """`full` also has the figures that a private run must leave out."""
+        if full is not None and full != summary:
+            write_json(self.full_summary, full)
         write_json(self.summary, summary)
+        self.progress.unlink(missing_ok=True)
+
+    @property
+    def full_summary(self) -> Path:
+        return self.outside / "full-summary.json"
+
+    def read_full_summary(self) -> dict[str, Any]:
+        """For its owner's eyes: it may hold figures that no guarantee covers."""
+        return read_json(self.full_summary, FORMAT) if self.full_summary.is_file() else self.read_summary()
+
+    def read_result(self) -> dict[str, Any]:
+        """The summary or, of a run that never finished, as much of one as describes its last set."""
+        stopped = not self.summary.is_file() and self.progress.is_file()
+        return read_json(self.progress, FORMAT) if stopped else self.read_summary()
 
     def read_summary(self) -> dict[str, Any]:
         if self.summary.is_file():
@@ -130,8 +184,11 @@ class RunFolder:
             f"{self.path} is not a run's folder: it has no summary.json. Give the folder of a finished run."
         )
 
-    def _found(self, name: str) -> Path:
-        return self.place(name, private=(self.outside / name).is_file())
+    def _is_ours(self) -> bool:
+        """Other tools write a metrics.jsonl and a config.toml too."""
+        return _may_start(self.metrics, b'{"format":') or (
+            _may_start(self.config, b"format = ") and self.checkpoints.is_dir()
+        )
 
     def _claim(self) -> None:
         try:
@@ -144,7 +201,7 @@ class RunFolder:
     def _check_content(self, resume: bool) -> None:
         if not {entry.name for entry in self.path.iterdir()} - LITTER - {".lock"}:
             return
-        if not self.metrics.is_file() and not (self.config.is_file() and self.checkpoints.is_dir()):
+        if not self._is_ours():
             remedy = "Choose another --out, or delete it"
         elif not resume:
             verb = "extend it with --resume --rounds N" if self.summary.exists() else "continue with --resume"
@@ -154,6 +211,15 @@ class RunFolder:
         else:
             remedy = "To continue it, restore its config.toml"
         raise InputError(f"{self.path} is not empty, and a run never overwrites. {remedy}.")
+
+
+def _may_start(path: Path, start: bytes) -> bool:
+    """Whether a file starts so, as far as it has been written."""
+    try:
+        with path.open("rb") as file:
+            return start.startswith(file.read(len(start)))
+    except OSError:
+        return False
 
 
 def _new_folder(parent: Path, stem: str) -> Path:

@@ -17,6 +17,7 @@ from fedglad.experiment.identity import generator_digest
 from fedglad.experiment.launch import Announce
 from fedglad.experiment.plan import Plan, check_settings, plan_for
 from fedglad.experiment.run import Result, Run
+from fedglad.federation import private
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.loop import quorum
 from fedglad.federation.validation import LeftOut
@@ -65,6 +66,7 @@ def run_with_silos(
             hub = stack.enter_context(open_hub(keys))
             listener(Notice(f"Listening on {keys.listen}. Waiting for {', '.join(keys.silos)}."))
             roster = invite(hub, plan, list(keys.silos), listener)
+            private.check_delta(settings, sum(roster.sizes.values()))
 
         @contextmanager
         def start_engine(plan: Plan, books: Books) -> Iterator[Engine]:

@@ -33,6 +33,7 @@ def serve(
     settings: SiloSettings, listener: Listener, plugins: Sequence[str], announce: Callable[[Site], None]
 ) -> None:
     """Answer the server until interrupted."""
+    settings.check_choice()
     keys = SiteKeys.read(settings.keys)
     with claimed(
         settings.state_folder, "For a second silo on this machine, give another --state.", OWNER_ONLY

@@ -22,7 +22,7 @@ from fedglad.federation.clients import ClientHalf, discreetly
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.validation import LeftOut
 from fedglad.meter import UNWATCHED
-from fedglad.privacy.data import check_whole, check_window
+from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.ledger import Account, BudgetExhausted
 from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Reply, Terms, printable
 from fedglad.silos.state import SiteState
@@ -30,6 +30,7 @@ from stylegan_xl.catalogue import fresh_layout
 
 MOST_KEPT_EXCHANGES = 100
 """In a round. Each leaves a file on the silo's disk."""
+SIZE_FACTOR = 2
 
 
 class Refusal(LeftOut):
@@ -52,6 +53,8 @@ class Site:
         hardware.choose_device(settings.device)
         self.dataset = _read_data(settings, listener)
         self.size = settings.examples or len(self.dataset.train)
+        if settings.epsilon is not None and not (settings.state_folder / "ledger.json").exists():
+            check_delta_for(self.size, settings.delta)  # a ceiling that is stored cannot change
         self.state = SiteState(settings, listener)
         self._session: _Session | None = None
 
@@ -105,10 +108,12 @@ class Site:
         settings = DistillSettings.resolve(given, local, plugins=self.plugins)
         if settings.pix_init == "real":
             raise Refusal("to start from real images")
-        if settings.epsilon is None and own.epsilon is not None:
+        if settings.epsilon is None and own.privacy:
             raise Refusal("runs without --epsilon")
         if settings.epsilon is not None and own.undeclared:
             raise Refusal(f"private runs until its operator declares {own.undeclared}")
+        if settings.epsilon is not None and settings.delta * self.size >= 1:
+            raise Refusal(f"a --delta of 1 / {self.size:,} or more, which would let whole examples leak")
         check_settings(settings, self.listener)
         return settings
 
@@ -186,6 +191,12 @@ def _read_data(settings: SiloSettings, listener: Listener) -> Dataset:
     if not settings.undeclared:  # it can then join private runs
         check_whole(dataset)
         check_window(dataset, settings.window)
+    size = len(dataset.train)
+    if settings.examples and not size / SIZE_FACTOR <= settings.examples <= size * SIZE_FACTOR:
+        raise InputError(
+            f"--examples {settings.examples:,} is far from this site's {size:,} images, and would give it "
+            f"the wrong weight in every average. State a round number within a factor of {SIZE_FACTOR}."
+        )
     return dataset
 
 

@@ -29,32 +29,6 @@ def fail_after_training(monkeypatch, error, number, client):
     monkeypatch.setattr(FedAvg, "client", failing)
 
 
-def test_what_is_not_noised_stays_outside(tmp_path):
-    result = toy.distill(tmp_path, eval_mode="S", **PRIVATE)
-    assert 45 < result.summary["privacy"]["epsilon"] <= 50
-    outside = {path.name for path in (tmp_path / "outside-guarantee").iterdir()}
-    assert outside == {
-        "partition.json",
-        "partition.png",
-        "fingerprints.json",
-        "seconds.json",
-        "controls.json",
-    }
-    assert outside.isdisjoint(path.name for path in tmp_path.iterdir())
-    for name in ("summary.json", "metrics.jsonl"):
-        text = (tmp_path / name).read_text()
-        assert "epsilon" in text
-        assert "seconds" not in text
-        assert "random_real" not in text
-
-
-def test_an_error_text_stays_outside(tmp_path, monkeypatch):
-    fail_after_training(monkeypatch, ValueError("patient 17"), 1, 0)
-    assert toy.distill(tmp_path, method="fedavg", **PRIVATE).summary["left_out"][0]["client"] == 0
-    telling = [path for path in tmp_path.rglob("*.*") if b"patient 17" in path.read_bytes()]
-    assert telling == [tmp_path / "outside-guarantee/errors.log"]
-
-
 def test_lost_work_stays_paid_for(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         fail_after_training(patch, KeyboardInterrupt, 1, 1)
@@ -66,7 +40,7 @@ def test_lost_work_stays_paid_for(tmp_path, monkeypatch):
     def resume(**options):
         return fedglad.distill(dataset=toy.datasets(), out=tmp_path, resume=True, **options)
 
-    with pytest.raises(fedglad.InputError, match="--rounds cannot rise"):
+    with pytest.raises(fedglad.InputError, match="--rounds cannot change"):
         resume(rounds=3)
     (tmp_path / "ledgers").rename(tmp_path / "aside")
     with pytest.raises(fedglad.InputError, match=r"ledger .* is missing"):

@@ -15,6 +15,7 @@ from fedglad.federation.clients import ClientHalf
 from fedglad.federation.messages import Record
 from fedglad.runs.folder import RunFolder
 from tests.fedglad import toy
+from tests.fedglad.finished import command
 
 OPTIONS = {"rounds": 3, "eval_mode": "S", "eval_it": 1, "keep_latents": True}
 
@@ -115,9 +116,9 @@ def test_other_methods_resume_exactly_on_colour_images(options, tmp_path, monkey
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_real_signals(tmp_path):
     flags = toy.flags(tmp_path, rounds=6, eval_mode="S")
-    command = [sys.executable, "-m", "fedglad", "distill", *flags, "--resume", "--out", tmp_path / "run"]
+    words = [sys.executable, "-m", "fedglad", "distill", *flags, "--resume", "--out", tmp_path / "run"]
     for number, how in ((1, signal.SIGKILL), (3, signal.SIGTERM)):
-        with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as run:
+        with subprocess.Popen(words, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as run:
             while run.poll() is None and not list(tmp_path.glob(f"run/checkpoints/*round_0000{number}*")):
                 time.sleep(0.005)
             run.send_signal(how)
@@ -146,7 +147,7 @@ def test_changes_are_refused_by_name_and_nothing_is_touched(stopped):
     images[7, 0, 9, 9] += 1
     for options, message in (
         ({"lr_net": 0.123, "seed": 4}, r"--lr-net was .*, not 0.123; --seed was 0, not 4"),
-        ({"rounds": 2}, "--rounds was 3, not 2"),
+        ({"rounds": 1}, "has done 2 rounds, so --rounds cannot be 1"),
         ({"bias": 0.5}, "--bias was unset, not 0.5"),
         (
             {"dataset": (TensorDataset(images, train.tensors[1]), validation, test)},
@@ -174,13 +175,32 @@ def test_a_finished_run_is_left_alone_or_extended(tmp_path):
     assert not list(first.folder.glob("checkpoints/*round_00002*"))
 
 
+def test_a_stopped_extension_leaves_the_finished_result_and_can_be_cut_short(tmp_path, monkeypatch):
+    first = toy.distill(folder := tmp_path / "run", rounds=2)
+    with monkeypatch.context() as patch:
+        stop_at(patch, ClientHalf, "take_turn", 7)
+        with pytest.raises(KeyboardInterrupt):
+            resume(folder, rounds=300)
+    assert json.loads((folder / "summary.json").read_text()) == first.summary
+    command("report", folder)
+    command("export", folder, "--latents")
+    assert torch.equal(fedglad.load_synthetic(folder / "export.npz").images, first.images)
+    assert not torch.equal(fedglad.load_synthetic(folder, round=5).images, first.images)
+    with pytest.raises(fedglad.InputError, match="Give 5 or more, or 2 for the finished result"):
+        resume(folder, rounds=3)
+    assert "finished already" in resume(folder, rounds=2)
+    assert "finished already" in resume(folder)
+    resume(folder, rounds=5)
+    assert content(folder) == content(toy.distill(tmp_path / "long", rounds=5, schedule_rounds=2).folder)
+
+
 def test_a_folder_in_use_is_refused(tmp_path):
     with RunFolder.create(tmp_path, tmp_path, ""), pytest.raises(fedglad.InputError, match="Another process"):
         resume(tmp_path)
 
 
 def test_resume_never_adopts_other_files(tmp_path):
-    (tmp_path / "notes.txt").touch()
+    (tmp_path / "metrics.jsonl").write_text('{"loss": 0.3}')
     with pytest.raises(fedglad.InputError, match="not empty"):
         resume(tmp_path)
     with pytest.raises(fedglad.InputError, match="Add --out"):

@@ -26,6 +26,7 @@ from fedglad.silos.processes import QUIET_FLOWER, free_port, require_flower
 from fedglad.silos.proxy import find_nginx
 
 OPTIONS = sites.OPTIONS | {"rounds": 3, "keep_latents": True, "eval_mode": "S"}
+SILO = (sys.executable, "-m", "fedglad", "silo", "--no-privacy")
 GUARDED = (
     "/v1/control/start-run",
     "/v1/control/register-node",
@@ -87,7 +88,7 @@ def run(tmp_path_factory):
             log = stack.enter_context((folder / f"{name}.log").open("w"))
             silos[name] = stack.enter_context(
                 subprocess.Popen(
-                    [sys.executable, "-m", "fedglad", "silo", *(f"--{k}={v}" for k, v in flags.items())],
+                    [*SILO, *(f"--{k}={v}" for k, v in flags.items())],
                     cwd=folder,
                     env=os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())},
                     stdout=log,

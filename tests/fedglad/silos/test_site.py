@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import re
 
 import pytest
 import torch
@@ -39,6 +40,7 @@ class Federation:
         """Start both silos, or start them again."""
         for name in ("north", "south"):
             own = {"data_path": self.folder / f"{name}.npz", "state": self.folder / name, "device": "cpu"}
+            own["privacy"] = "epsilon" in options
             self.sites[name] = Site(SiloSettings.resolve(own, options), self.listen)
         return self
 
@@ -133,6 +135,8 @@ def test_a_ceiling_covers_every_run(federation):
         ({"epsilon": 1, **DECLARED}, PRIVATE, "a run that would pass its privacy ceiling"),
         ({}, {"pix_init": "real", "space": "p"}, "to start from real images"),
         ({"res": 32}, PRIVATE, "private runs until its operator declares --examples, --classes"),
+        ({"privacy": True}, {}, "runs without --epsilon"),
+        ({"epsilon": 3, **DECLARED}, PRIVATE | {"delta": 0.02}, "a --delta of 1 / 60 or more"),
         ({"res": 64}, {}, "images of 32 px"),
         ({"classes": ["0", "1", "2", "rare"]}, {}, "a list of classes"),
     ],
@@ -211,3 +215,23 @@ def test_keys_are_private_and_never_overwritten(tmp_path):
     assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*.key")} == {0o600}
     with pytest.raises(fedglad.InputError, match=r"has no server\.toml"):
         ServerKeys.read(tmp_path / "keys/a")
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ("", "Give --epsilon E, .* or --no-privacy"),
+        ("--delta 1e-6", "Give --epsilon E, .* or --no-privacy"),
+        ("--no-privacy --delta 1e-6", "takes no --epsilon or --delta"),
+        ("--no-privacy --examples 1000000000", "far from this site's 80 images"),
+        ("--no-privacy --examples 39", "far from this site's 80 images"),
+        ("--epsilon 3 --delta 0.01 --examples 100 --classes 0 1 2 --res 32", "below 1 / 100"),
+    ],
+)
+def test_a_silo_does_not_start_on_unsafe_terms(flags, reason, federation):
+    places = {"keys": "keys/north", "state": "state", "data-path": "north.npz"}
+    words = [f"--{name}={federation.folder / place}" for name, place in places.items()]
+    result = CliRunner().invoke(main, ["silo", *words, *flags.split()])
+    assert result.exit_code == 2
+    assert re.search(reason, result.stderr)
+    assert not (federation.folder / "state/ledger.json").exists()
