@@ -1,0 +1,82 @@
+"""Run commands on the stand-in device, in the current folder. It prints how each went, as lines of JSON.
+
+python -m tests.fedglad.devices.commands [NAME ...]
+"""
+
+import json
+import sys
+import traceback
+from pathlib import Path
+
+from fedglad.config.names import METHODS, OBJECTIVES
+from tests.fedglad import toy
+
+TRAIN = "--data-path toy.npz --steps 2 --batch-size 8"
+POOL = "ConvNet-w4,AlexNet-w4,VGG11-w4,ResNet18-w4,ViT-w16-d1,CNN-w4,FF-w4,squeezenet1_1"
+BRIEF = {"iterations": 1, "start_steps": 1, "batch_train": 64, "epoch_eval_train": 1}
+PIXELS = BRIEF | {"space": "p"}
+
+# A distillation is given by its options.
+COMMANDS = {
+    "distill": BRIEF | {"eval_mode": "S"},
+    "resume": "distill --resume --rounds 2 --out distill",
+    "private": PIXELS | {"epsilon": 200, "lot_size": 60},
+    "tiles": PIXELS | {"tiles": 4, "soft_labels": True, "eval_mode": "S"},
+    **{f"method-{name}": PIXELS | {"method": name} for name in METHODS.entries},
+    **{f"objective-{name}": PIXELS | {"objective": name} for name in OBJECTIVES.entries},
+    "augmented": PIXELS | {"objective": "dm", "augment_matching": True, "dsa_strategy": "rotate"},
+    "evaluate": f"evaluate distill --eval-mode {POOL}",
+    "audit": "audit distill --examples 2 --order 2",
+    "train": f"train {TRAIN} --width 4 --out train",
+    "train-sparse": f"train {TRAIN} --width 4 --keep 0.5 --schedule constant",
+    "train-private": f"train {TRAIN} --width 4 --epsilon 10",
+    "ddpm": f"train {TRAIN} --task ddpm --width 8 --sampling-steps 1 --test-size 4 --out ddpm",
+    "sample": "sample ddpm --count 2",
+    "gan": f"generator train {TRAIN} --channels 4 --d-width 4 --test-size 4",
+    "sweep": "sweep --data-path toy.npz --method fedavg --nworkers 2 --rounds 1 --width 4 --out sweep",
+}
+
+
+def arguments(name):
+    if isinstance(command := COMMANDS[name], str):
+        return command.split()
+    flags = [flag.removesuffix("=True") for flag in toy.flags(Path(), **command, device=None)]
+    return ["distill", *flags, "--out", name]
+
+
+def attach():
+    """Make the stand-in the automatic choice, before anything else takes the real names."""
+    from fedglad.experiment import hardware
+    from fedglad.models import streams
+    from tests.fedglad.devices import stand_in
+
+    choose = hardware.choose_device
+
+    def chosen(name):
+        return choose(name) if name == "cpu" else stand_in.DEVICE
+
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("choose_device") is choose:
+            module.choose_device = chosen
+    streams.Generator = stand_in.DeviceGenerator
+    return stand_in.operations
+
+
+def main(names, operations):
+    from tests.fedglad.finished import command
+
+    toy.flags(Path())
+    for name in names:
+        failure, before = None, operations.total()
+        try:
+            command(*arguments(name))
+        except BaseException:
+            failure = traceback.format_exc()
+        outcome = {"name": name, "failure": failure, "operations": operations.total() - before}
+        print(json.dumps(outcome), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or COMMANDS, attach())
+elif __name__ == "__mp_main__":  # a sweep's worker
+    attach()
