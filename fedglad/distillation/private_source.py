@@ -7,7 +7,9 @@ by its label and by centres that are already released, so one query over all cel
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -21,7 +23,8 @@ from fedglad.meter import UNWATCHED, Meter
 from fedglad.models.network import Network, Shape
 from fedglad.privacy.clipping import clip
 from fedglad.privacy.gradients import ExampleGradients
-from fedglad.privacy.ledger import Account
+from fedglad.privacy.ledger import BudgetExhausted
+from fedglad.privacy.mechanism import Mechanism
 from fedglad.privacy.secret import Secret
 from fedglad.privacy.sgd import DpSgd
 from fedglad.seeds import Seed
@@ -43,6 +46,15 @@ CLASS_PER_NOISE, GROUP_PER_NOISE = 20, 50
 """The examples that a class, and each group of a divided one, needs for a unit of noise on mean images."""
 
 
+class Releases(Protocol):
+    declared: dict[str, Mechanism]
+
+    def once(
+        self, name: str, times: int, measure: Callable[[Mechanism], dict[str, Tensor]]
+    ) -> dict[str, Tensor]:
+        """The result of `measure`, given what was paid for: now, or before an interruption."""
+
+
 @dataclass(frozen=True)
 class Centres(Cells):
     """Cells that are described wholly by released values."""
@@ -62,16 +74,14 @@ class PrivateSource(ClientData):
         classes: int,
         compute: Compute,
         settings: PrivateRunSettings,
-        account: Account,
+        releases: Releases,
         secret: Secret,
+        makes_set: bool = False,
     ) -> None:
-        self._examples, self._nominal_size, self._shape, self._classes = (
-            examples,
-            nominal_size,
-            shape,
-            classes,
-        )
-        self._compute, self._settings, self._account, self._secret = compute, settings, account, secret
+        """A turn that `makes_set` goes on without training, should the budget for that be spent."""
+        self._examples, self._nominal_size = examples, nominal_size
+        self._shape, self._classes, self._makes_set = shape, classes, makes_set
+        self._compute, self._settings, self._releases, self._secret = compute, settings, releases, secret
 
     def __len__(self) -> int:
         return self._nominal_size
@@ -84,19 +94,24 @@ class PrivateSource(ClientData):
         penalty: Penalty | None = None,
         meter: Meter = UNWATCHED,
     ) -> None:
-        settings, paid = self._settings, self._account.charge(WEIGHTS, recipe.steps(len(self)))
-        privacy = DpSgd(
-            paid, len(self), settings.max_grad_norm, settings.max_physical_batch_size, self._secret
-        )
-        train(network, self._examples, recipe, seed, self._compute,
-              rate_flag="--lr-net", penalty=penalty, privacy=privacy, meter=meter)  # fmt: skip
+        def trained(paid: Mechanism) -> dict[str, Tensor]:
+            privacy = DpSgd(paid, len(self), self._settings.max_grad_norm, self._batch, self._secret)
+            train(network, self._examples, recipe, seed, self._compute,
+                  rate_flag="--lr-net", penalty=penalty, privacy=privacy, meter=meter)  # fmt: skip
+            return network.state_dict()
+
+        with self._if_affordable():
+            network.load_state_dict(self._releases.once(WEIGHTS, recipe.steps(len(self)), trained))
+        network.eval()
 
     def class_counts(self) -> list[int]:
-        return self._counts(PRIORS)
+        with self._if_affordable():
+            return self._counts(PRIORS)
+        return [0] * self._classes
 
     def census(self, judge: Network | None, focus: float) -> Census:
         """Classes too small for their mean to rise above the noise count as absent."""
-        declared = self._account.declared()
+        declared = self._releases.declared
         noise = declared[IMAGES].noise_multiplier if declared[IMAGES].count else 0
         smallest = max(round(GROUP_PER_NOISE * noise), SMALLEST_GROUP)
         counts = [count * (count >= CLASS_PER_NOISE * noise) for count in self._counts(COUNTS)]
@@ -160,11 +175,16 @@ class PrivateSource(ClientData):
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
         raise InputError("A private client never shows real images. Use --pix-init groups or noise.")
 
+    def _if_affordable(self) -> suppress:
+        return suppress(BudgetExhausted) if self._makes_set else suppress()
+
     def _counts(self, mechanism: str) -> list[int]:
-        paid = self._account.charge(mechanism)
-        labels = self._examples.class_ids[self._secret.lot(len(self._examples), paid.rate)]
-        counts = torch.bincount(labels, minlength=self._classes).double()
-        noised = self._secret.noised(counts, paid.noise_multiplier) / paid.rate
+        def measure(paid: Mechanism) -> dict[str, Tensor]:
+            labels = self._examples.class_ids[self._secret.lot(len(self._examples), paid.rate)]
+            counts = torch.bincount(labels, minlength=self._classes).double()
+            return {"counts": self._secret.noised(counts, paid.noise_multiplier) / paid.rate}
+
+        noised = self._releases.once(mechanism, 1, measure)["counts"]
         return noised.clamp(0, len(self)).round().long().tolist()
 
     def _class_centres(self, labels: Sequence[int]) -> Centres:
@@ -185,7 +205,7 @@ class PrivateSource(ClientData):
 
         sums = self._release(mechanism, cells, tallied, origins.shape[1] + 1, bound * math.hypot(1, TALLY))
         # A floor keeps a nearly empty cell close to where it was, and not out in the noise.
-        floor = max(GROUP_PER_NOISE / 2 * self._account.declared()[IMAGES].noise_multiplier, SMALLEST_GROUP)
+        floor = max(GROUP_PER_NOISE / 2 * self._releases.declared[IMAGES].noise_multiplier, SMALLEST_GROUP)
         counts = (sums[:, -1] / (TALLY * bound)).clamp(min=floor)
         steps = (sums[:, :-1] / counts[:, None]).unflatten(1, (-1, side, side))
         return replace(cells, images=cells.images + self._enlarged(steps), counts=counts)
@@ -209,11 +229,14 @@ class PrivateSource(ClientData):
         bound: float,
     ) -> Tensor:
         """Each cell's sum of its members' rows, estimated from a lot. Clean sums never leave here."""
-        paid = self._account.charge(mechanism)
-        totals = torch.zeros(len(cells.labels), width, device=self._compute.device)
-        for images, owners in self._lot(cells, paid.rate):
-            totals.index_add_(0, owners.to(totals.device), clip(rows(images, owners), bound))
-        return self._secret.noised(totals, paid.noise_multiplier * bound) / paid.rate
+
+        def measure(paid: Mechanism) -> dict[str, Tensor]:
+            totals = torch.zeros(len(cells.labels), width, device=self._compute.device)
+            for images, owners in self._lot(cells, paid.rate):
+                totals.index_add_(0, owners.to(totals.device), clip(rows(images, owners), bound))
+            return {"sums": self._secret.noised(totals, paid.noise_multiplier * bound) / paid.rate}
+
+        return self._releases.once(mechanism, 1, measure)["sums"].to(self._compute.device)
 
     def _lot(self, cells: Centres, rate: float) -> Iterator[tuple[Tensor, Tensor]]:
         """A new lot's images with their cells, in batches. Those of a class with no cell are left out."""

@@ -2,8 +2,10 @@
 
 import contextlib
 import math
+import shutil
 import threading
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -18,6 +20,7 @@ from fedglad.experiment.restoring import restored_outcome
 from fedglad.federation import private
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import Confide
+from fedglad.federation.journal import Journal
 from fedglad.federation.loop import Outcome
 from fedglad.federation.messages import Record
 from fedglad.federation.state import Origin
@@ -41,6 +44,7 @@ class Books:
             folder.make_outside()
         self._controls = Checkpoints(folder.place("checkpoints", self.private), True, listener)
         self._fingerprints = folder.place("fingerprints.json", self.private)
+        self._releases = folder.checkpoints / "releases"
         self._finished_rounds: set[int] = set()
         """Those behind a finished result, which stands until a newer one replaces it."""
         self.accounts: list[Account] = []
@@ -75,6 +79,10 @@ class Books:
     def privacy(self) -> dict[str, Any] | None:
         return private.privacy_summary(self.settings, self.accounts) if self.private else None
 
+    @cached_property
+    def journals(self) -> list[Journal]:
+        return [Journal(one, self._releases / f"client_{k:05d}") for k, one in enumerate(self.accounts)]
+
     @property
     def confide(self) -> Confide | None:
         """An error's text can tell of a client's data, so a private run keeps it apart."""
@@ -94,6 +102,7 @@ class Books:
         self._finished_rounds = set()
         self.pin(last, best)
         self.checkpoints.prune(last.number)
+        shutil.rmtree(self._releases, ignore_errors=True)
         self.checkpoints.forget_evaluations()
         self._controls.forget_evaluations()
         with contextlib.suppress(OSError):

@@ -99,9 +99,9 @@ def _enlist(links: list[Link], plan: Plan) -> None:
 
 
 def _start_engine(links: list[Link], plan: Plan, books: Books) -> AbstractContextManager[Engine]:
-    sources = plan.sources(books.accounts)
+    sources = plan.sources(books.journals)
     return nullcontext(
-        TorchrunEngine(plan.method, sources, books.checkpoints, books.confide, books.accounts, links)
+        TorchrunEngine(plan.method, sources, books.checkpoints, books.confide, books.journals, links)
     )
 
 

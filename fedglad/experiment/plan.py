@@ -19,7 +19,6 @@ from fedglad.data.loading import load_dataset
 from fedglad.data.partition import class_counts, partition
 from fedglad.data.readers.python import TorchDatasets
 from fedglad.distillation.allocation import SMALLEST_CLASS
-from fedglad.distillation.client_data import ClientData
 from fedglad.distillation.spaces import Canvas, GeneratorSpace, PixelSpace, Space
 from fedglad.distillation.split_backward import Renderer
 from fedglad.errors import InputError
@@ -32,9 +31,9 @@ from fedglad.experiment.overlap import check_overlap
 from fedglad.experiment.rehearsal import check_models
 from fedglad.federation import private
 from fedglad.federation.context import Context
+from fedglad.federation.journal import Journal
 from fedglad.federation.methods.base import Method
 from fedglad.privacy.data import check_whole, check_window
-from fedglad.privacy.ledger import Account
 from fedglad.runs.folder import RunFolder
 from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
@@ -69,12 +68,12 @@ class Plan:
         """Whether the command named no data, and so got the bundled sample."""
         return not (self.settings.dataset or self.settings.data_path or self.settings.client_dirs)
 
-    def source(self, client: int, account: Account | None = None) -> ClientData:
+    def source(self, client: int, journal: Journal | None = None) -> private.Holding:
         own = self.training_data.subset(torch.from_numpy(self.clients[client]))
-        return private.client_source(self.context, own, client, account)
+        return private.client_source(self.context, own, client, journal)
 
-    def sources(self, accounts: Sequence[Account] = ()) -> list[ClientData]:
-        return [self.source(k, accounts[k] if accounts else None) for k in range(len(self.clients))]
+    def sources(self, journals: Sequence[Journal] = ()) -> list[private.Holding]:
+        return [self.source(k, journals[k] if journals else None) for k in range(len(self.clients))]
 
     def with_real_generator(self, listener: Listener) -> "Plan":
         renderer = self.context.renderer

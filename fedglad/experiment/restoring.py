@@ -21,7 +21,7 @@ def restored_outcome(record: Record, method: Method, folder: Path) -> Outcome:
         TypeAdapter(list[NonNegativeInt]).validate_python(counts, strict=True)
         TypeAdapter(list[Absence]).validate_python([asdict(absence) for absence in outcome.absences])
         clients = len(method.context.client_sizes)
-        if max(outcome.clients) >= clients or not _fits(outcome.state, method):
+        if max(outcome.clients, default=0) >= clients or not _fits(outcome.state, method):
             raise ValueError
     return outcome
 

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from fedglad.compute import Overdue, is_out_of_memory
-from fedglad.distillation.client_data import ClientData
 from fedglad.errors import InputError, RunError
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.methods.base import Method, Turn
+from fedglad.federation.private import Holding, PrivateData
 from fedglad.federation.validation import Inspector, LeftOut
 from fedglad.meter import Meter
 from fedglad.privacy.ledger import BudgetExhausted
@@ -30,14 +30,13 @@ class ClientHalf:
         self.method, self.context, self._inspector = method, method.context, Inspector(method)
 
     def take_turn(
-        self, request: Request, client: int, data: ClientData, meter: Meter, state: Record
+        self, request: Request, client: int, data: Holding, meter: Meter, state: Record
     ) -> tuple[Record, Record]:
         """The upload and the new state, or LeftOut."""
         if self.context.settings.epsilon is not None and not request.exchange.kept:
             raise InputError(f"The exchange {request.exchange.name!r} is not kept, so it cannot be private.")
-        turn = Turn(
-            request, client, data, state, self.context.seed.at("client", request.round, client), meter
-        )
+        own = data.in_turn(request) if isinstance(data, PrivateData) else data
+        turn = Turn(request, client, own, state, self.context.seed.at("client", request.round, client), meter)
         deadline = self.context.settings.deadline
         try:
             work = partial(self.method.client, turn)

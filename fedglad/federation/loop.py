@@ -9,6 +9,7 @@ import torch
 from fedglad.errors import RunError
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.checkpoints import Checkpoints
+from fedglad.federation.clients import CANNOT_PAY
 from fedglad.federation.context import Context
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.messages import Exchange, Record, Request, Upload
@@ -78,7 +79,10 @@ def run_rounds(
         )
         line = _Line(engine, inspector, listener, number, asked, quorum(context.settings.quorum, len(asked)))
         this = Round(number, line.ask, context.seed.at("server", number), meter, validation)
-        state = method.server(last.state, this)
+        try:
+            state = method.server(last.state, this)
+        except _NobodyCanPay:
+            state = last.state
         total, absences = last.total_upload_bytes + line.upload_bytes, last.absences + line.absences
         record = Outcome(number, state, line.clients, line.upload_bytes, total, absences).record().dense()
         checkpoints.commit(number, record)
@@ -93,6 +97,10 @@ def sample_clients(count: int, fraction: float, seed: Seed) -> list[int]:
 
 def quorum(fraction: float, asked: int) -> int:
     return max(math.ceil(fraction * asked - 1e-9), 1)
+
+
+class _NobodyCanPay(Exception):
+    """The round is passed over. Stopping would not help: budget never comes back."""
 
 
 @dataclass
@@ -131,7 +139,10 @@ class _Line:
                 )
                 self.upload_bytes += answer.nbytes
         self.clients = [upload.client for upload in uploads]
-        if len(uploads) < self.quorum:
+        spent = sum(one.reason == CANNOT_PAY for one in self.absences)
+        if not uploads and spent == len(self.absences):
+            raise _NobodyCanPay
+        if len(uploads) < max(self.quorum - spent, 1):
             named = "".join(f"\n  {one.name}: {one.reason}" for one in self.absences[:MOST_NAMED])
             raise RunError(
                 f"Round {self.round} is below its quorum: {len(uploads)} answered, and --quorum needs "

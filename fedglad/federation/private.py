@@ -1,7 +1,7 @@
 """What a private run refuses, how it splits each client's budget, and what it has spent."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from fedglad.config.distill import DistillSettings
@@ -20,6 +20,8 @@ from fedglad.distillation.private_source import (
 from fedglad.distillation.source import Source
 from fedglad.errors import InputError
 from fedglad.federation.context import Context
+from fedglad.federation.journal import Journal, TurnReleases
+from fedglad.federation.messages import Request
 from fedglad.privacy.accounting import Demand, calibrate
 from fedglad.privacy.data import check_delta_for
 from fedglad.privacy.layers import check_apart
@@ -100,13 +102,39 @@ def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:
     return calibrate(demands, settings.epsilon, settings.delta)
 
 
-def client_source(context: Context, examples: Examples, client: int, account: Account | None) -> ClientData:
-    """A client's data. In a private run, `account` holds its declared mechanisms and pays for each use."""
+@dataclass(frozen=True)
+class PrivateData:
+    """A private client's examples. They can be measured only in a turn, which its journal pays for."""
+
+    context: Context
+    examples: Examples
+    client: int
+    journal: Journal
+
+    def in_turn(self, request: Request) -> ClientData:
+        context, settings = self.context, self.context.settings
+        return PrivateSource(
+            self.examples,
+            context.client_sizes[self.client],
+            context.shape,
+            context.classes,
+            context.compute,
+            settings,
+            TurnReleases(self.journal, request.record().digest()),
+            Secret(),
+            makes_set=METHODS.load(settings.method).clients_distil and settings.distils_in(request.round),
+        )
+
+
+Holding = ClientData | PrivateData
+"""A client's data, as an engine holds it."""
+
+
+def client_source(context: Context, examples: Examples, client: int, journal: Journal | None) -> Holding:
     if context.settings.epsilon is None:
         return Source(examples, context.classes, context.compute)
-    assert account is not None
-    size, shape, classes = context.client_sizes[client], context.shape, context.classes
-    return PrivateSource(examples, size, shape, classes, context.compute, context.settings, account, Secret())
+    assert journal is not None
+    return PrivateData(context, examples, client, journal)
 
 
 def privacy_summary(settings: DistillSettings, accounts: Sequence[Account]) -> dict[str, Any]:

@@ -58,6 +58,8 @@ class Ceiling:
 class _Line(BaseModel):
     declared: Mechanism
     charged: NonNegativeInt = 0
+    unused: dict[str, NonNegativeInt] = {}
+    """Charges, by their tickets, whose results have not been stored, and so were seen by nobody."""
 
     @property
     def spent(self) -> Mechanism:
@@ -185,18 +187,31 @@ class Account:
     ledger: Ledger
     run: str
 
-    def charge(self, name: str, times: int = 1) -> Mechanism:
-        """Pay for `times` releases before making them. The result says how to sample and noise them."""
+    def charge(self, name: str, times: int = 1, ticket: str | None = None) -> Mechanism:
+        """Pay for `times` releases before making them. The result says how to sample and noise them.
+
+        A charge with a `ticket` is made once, however often it is asked for, until that is used.
+        """
         with self.ledger._open() as book:
-            line = self._afford(book, {name: times})[name]
+            line = self.ledger._lines(book, self.run).get(name)
+            if line and ticket in line.unused:
+                return replace(line.declared, count=line.unused[ticket])
+            line = self._afford(book, name, times)
             line.charged += times
+            if ticket is not None:
+                line.unused[ticket] = times
             self.ledger._write(book)
         return replace(line.declared, count=times)
 
-    def require(self, costs: Mapping[str, int]) -> None:
-        """Raise BudgetExhausted unless all of these could be charged. It charges nothing."""
+    def holds(self, name: str, ticket: str) -> bool:
         with self.ledger._open() as book:
-            self._afford(book, costs)
+            return ticket in self.ledger._lines(book, self.run)[name].unused
+
+    def use(self, name: str, ticket: str) -> None:
+        """From now on, the same ticket is charged anew."""
+        with self.ledger._open() as book:
+            if self.ledger._lines(book, self.run)[name].unused.pop(ticket, None) is not None:
+                self.ledger._write(book)
 
     def declared(self) -> dict[str, Mechanism]:
         with self.ledger._open() as book:
@@ -209,19 +224,16 @@ class Account:
     def epsilon(self, delta: float) -> float:
         return epsilon_of(self.spent().values(), delta)
 
-    def _afford(self, book: _Book, costs: Mapping[str, int]) -> dict[str, _Line]:
-        lines = self.ledger._lines(book, self.run)
-        for name, times in costs.items():
-            left = lines[name].declared.count - lines[name].charged if name in lines else 0
-            if times > left or name not in lines:
-                raise BudgetExhausted(
-                    f"The privacy budget is spent: {times} releases of {name} are needed, and the run has "
-                    f"{left} left. More would need a new run, whose ε adds to this one's."
-                )
-        self.ledger._check_ceiling(
-            book, [replace(lines[name].declared, count=n) for name, n in costs.items()]
-        )
-        return lines
+    def _afford(self, book: _Book, name: str, times: int) -> _Line:
+        line = self.ledger._lines(book, self.run).get(name)
+        left = line.declared.count - line.charged if line else 0
+        if line is None or times > left:
+            raise BudgetExhausted(
+                f"The privacy budget is spent: {times} releases of {name} are needed, and the run has "
+                f"{left} left. More would need a new run, whose ε adds to this one's."
+            )
+        self.ledger._check_ceiling(book, [replace(line.declared, count=times)])
+        return line
 
 
 def _checksum(content: dict[str, Any]) -> str:

@@ -19,6 +19,7 @@ from fedglad.experiment.identity import generator_digest
 from fedglad.experiment.plan import Plan, check_settings, plan_for
 from fedglad.federation import private
 from fedglad.federation.clients import ClientHalf, discreetly
+from fedglad.federation.journal import Journal
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.validation import LeftOut
 from fedglad.meter import UNWATCHED
@@ -45,6 +46,8 @@ class _Session:
     terms: Terms
     plan: Plan
     account: Account | None
+    journal: Journal | None
+    half: ClientHalf
 
 
 class Site:
@@ -90,7 +93,9 @@ class Site:
                 raise Refusal("to go on with another size than it began with")
             plan = plan_for(settings, self._as_run_sees_it(terms), [], sizes, self.listener)
             plan = plan.with_real_generator(self.listener)
-            self._session = _Session(terms, plan, self._declare(terms, plan))
+            account = self._declare(terms, plan)
+            journal = self.state.journal(account) if account else None
+            self._session = _Session(terms, plan, account, journal, ClientHalf(plan.method))
             privacy = "no privacy" if settings.epsilon is None else f"ε = {settings.epsilon:g}"
             if not terms.sizes:
                 self.listener(Notice(f"Joined run {terms.run[:8]}: {settings.method}, with {privacy}."))
@@ -173,8 +178,8 @@ class Site:
         too_many = request.exchange.kept and not 1 <= request.turn <= MOST_KEPT_EXCHANGES
         if too_many or not 1 <= request.round <= plan.settings.rounds:
             raise Refusal("a round that the run does not have")
-        data = private.client_source(plan.context, plan.training_data, client, session.account)
-        work = partial(ClientHalf(plan.method).take_turn, request, client, data, UNWATCHED)
+        data = private.client_source(plan.context, plan.training_data, client, session.journal)
+        work = partial(session.half.take_turn, request, client, data, UNWATCHED)
         checkpoints = self.state.checkpoints(session.terms.run, private=session.account is not None)
         upload = checkpoints.answer(request, asked.digest(), client, work)
         checkpoints.prune(request.round)

@@ -6,8 +6,9 @@ from fedglad.config.silo import SiloSettings
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 from fedglad.federation.checkpoints import Checkpoints
+from fedglad.federation.journal import Journal
 from fedglad.files import read_json, write_json
-from fedglad.privacy.ledger import Ceiling, Ledger
+from fedglad.privacy.ledger import Account, Ceiling, Ledger
 
 FORMAT = 1
 _OPENING = "opening"
@@ -33,10 +34,14 @@ class SiteState:
 
     def checkpoints(self, run: str, private: bool) -> Checkpoints:
         """A private run never starts from what a plain one kept, whatever the server calls it."""
-        return Checkpoints(
-            self.folder / "runs" / f"{run}-{'private' if private else 'plain'}", False, self._listener
-        )
+        return Checkpoints(self._run(run, private), False, self._listener)
+
+    def journal(self, account: Account) -> Journal:
+        return Journal(account, self._run(account.run, private=True) / "releases")
 
     @property
     def work(self) -> Path:
         return self.folder / "work"
+
+    def _run(self, run: str, private: bool) -> Path:
+        return self.folder / "runs" / f"{run}-{'private' if private else 'plain'}"

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from fedglad.distillation.client_data import ClientData
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import ClientHalf, Confide, discreetly
 from fedglad.federation.engines.base import Answer, Engine
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.methods.base import Method
+from fedglad.federation.private import Holding
 from fedglad.federation.validation import LeftOut
 from fedglad.meter import Meter
 
@@ -21,7 +21,7 @@ class LocalEngine(Engine):
     def __init__(
         self,
         method: Method,
-        sources: Sequence[ClientData],
+        sources: Sequence[Holding],
         checkpoints: Checkpoints,
         confide: Confide | None = None,
     ) -> None:

@@ -1,6 +1,6 @@
 """Clients and evaluations spread over the ranks of torch.distributed.
 
-Rank 0 keeps every file. A client's state travels with its job, and its ledger is charged by message, so the
+Rank 0 keeps every file. A client's state travels with its job, and its journal is kept by message, so the
 other ranks need no shared disk. The costliest job goes first, to whichever rank has room.
 """
 
@@ -8,27 +8,25 @@ import itertools
 import math
 import queue
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 import torch
 
 from fedglad.compute import Compute, Overdue, is_out_of_memory
-from fedglad.distillation.client_data import ClientData
 from fedglad.errors import FedgladError, RunError
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import ClientHalf, Confide, overdue
 from fedglad.federation.engines.link import POLL_SECONDS, Closed, Link
 from fedglad.federation.engines.local import LocalEngine
+from fedglad.federation.journal import Journal
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.methods.base import Method
+from fedglad.federation.private import Holding
 from fedglad.federation.validation import LeftOut
 from fedglad.meter import UNWATCHED, Meter
-from fedglad.privacy.ledger import Account, BudgetExhausted
-from fedglad.privacy.mechanism import Mechanism
+from fedglad.privacy.ledger import BudgetExhausted
 
 CONTROL, JOBS, _SILENT = 0, 1, 2
 """Channels. Each job is answered on a new one."""
@@ -44,15 +42,15 @@ class TorchrunEngine(LocalEngine):
     def __init__(
         self,
         method: Method,
-        sources: Sequence[ClientData],
+        sources: Sequence[Holding],
         checkpoints: Checkpoints,
         confide: Confide | None,
-        accounts: Sequence[Account],
+        journals: Sequence[Journal],
         links: Sequence[Link],
     ) -> None:
         super().__init__(method, sources, checkpoints, confide)
         self.processes = 1 + len(links)
-        self._accounts, self._links = accounts, {link.rank: link for link in links}
+        self._journals, self._links = journals, {link.rank: link for link in links}
         self._channels = itertools.count(_SILENT + 1)
         self._free: queue.PriorityQueue[tuple[int, int]] = queue.PriorityQueue()
         for place in itertools.product(range(self.context.compute.jobs), range(self.processes)):
@@ -104,7 +102,7 @@ class TorchrunEngine(LocalEngine):
 
         link.send(JOBS, job | Record(values={"channel": channel, "threads": torch.get_num_threads()}))
         while "call" in (values := (answer := link.receive(channel, while_waiting)).values):
-            link.send(channel, _book(self._accounts[job.values["client"]], *values["call"]))
+            link.send(channel, _book(self._journals[job.values["client"]], answer))
         link.forget(channel)
         if "left out" in values:
             raise LeftOut(*values["left out"])
@@ -119,7 +117,7 @@ class Worker:
     def __init__(
         self,
         method: Method,
-        source: Callable[[int, Account], ClientData],
+        source: Callable[[int, Journal], Holding],
         run_trial: Callable[[Record], Record],
         link: Link,
     ) -> None:
@@ -153,47 +151,43 @@ class Worker:
         if "trial" in job.values:
             return self._run_trial(job.section("trial")).under("marks")
         client, request = job.values["client"], Request.of(job.section("request").to(self._compute.device))
-        data = self._source(client, _DistantAccount(self._link, job.values["channel"], self._compute))
+        data = self._source(client, _DistantJournal(self._link, job.values["channel"], self._compute))
         upload, state = self._half.take_turn(request, client, data, UNWATCHED, job.section("state"))
         return upload.under("upload") | state.under("state")
 
 
-class _DistantAccount(Account):
-    """Rank 0 has synced a charge to its disk by the time that it answers."""
+class _DistantJournal(Journal):
+    """Rank 0 has synced a charge or a release to its disk by the time that it answers."""
 
     def __init__(self, link: Link, channel: int, compute: Compute) -> None:
         self._link, self._channel, self._compute = link, channel, compute
 
-    def charge(self, name: str, times: int = 1) -> Mechanism:
-        return self._call("charge", name, times)[name]
+    def open(self, turn: str) -> Record:
+        return self._call(Record(), "open", turn)
 
-    def require(self, costs: Mapping[str, int]) -> None:
-        self._call("require", dict(costs))
+    def begin(self, turn: str, ticket: str, name: str, times: int) -> Record:
+        return self._call(Record(), "begin", turn, ticket, name, times)
 
-    def declared(self) -> dict[str, Mechanism]:
-        return self._call("declared")
+    def end(self, turn: str, ticket: str, name: str, result: Record) -> Record:
+        return self._call(result, "end", turn, ticket, name)
 
-    def spent(self) -> dict[str, Mechanism]:
-        return self._call("spent")
-
-    def _call(self, *call: object) -> dict[str, Mechanism]:
-        self._link.send(self._channel, Record(values={"call": call}))
-        answer = self._link.receive(self._channel, self._compute.stop_if_abandoned).values
-        if "refused" in answer:
-            raise BudgetExhausted(answer["refused"])
-        return {name: Mechanism(**one) for name, one in answer["mechanisms"].items()}
+    def _call(self, result: Record, *call: object) -> Record:
+        self._link.send(self._channel, result.under("result") | Record(values={"call": call}))
+        answer = self._link.receive(self._channel, self._compute.stop_if_abandoned)
+        if "refused" in answer.values:
+            raise BudgetExhausted(answer.values["refused"])
+        return answer.section("answer")
 
 
-def _book(account: Account, call: str, *arguments: Any) -> Record:
-    """Carry out a `_DistantAccount`'s call."""
-    mechanisms = {}
+def _book(journal: Journal, message: Record) -> Record:
+    """Carry out a `_DistantJournal`'s call."""
+    name, *arguments = message.values["call"]
+    calls: dict[str, Callable[..., Record]] = {
+        "open": journal.open,
+        "begin": journal.begin,
+        "end": partial(journal.end, result=message.section("result")),
+    }
     try:
-        if call == "charge":
-            mechanisms = {arguments[0]: account.charge(*arguments)}
-        elif call == "require":
-            account.require(*arguments)
-        else:
-            mechanisms = account.declared() if call == "declared" else account.spent()
+        return calls[name](*arguments).under("answer")
     except BudgetExhausted as error:
         return Record(values={"refused": str(error)})
-    return Record(values={"mechanisms": {name: asdict(one) for name, one in mechanisms.items()}})

@@ -1,56 +1,114 @@
-"""What a private run writes where, and what becomes of its budget when it is interrupted."""
+"""However a private run is interrupted, it finishes within its ε, and releases nothing twice."""
 
-import json
+import itertools
+from collections import Counter
 
 import pytest
 
 import fedglad
+from fedglad.federation.journal import Journal, TurnReleases
+from fedglad.federation.messages import Record
 from fedglad.federation.methods.fedavg import FedAvg
-from fedglad.privacy.ledger import Ledger
+from fedglad.privacy.ledger import Account, BudgetExhausted, Ledger
+from fedglad.privacy.mechanism import Mechanism
+from fedglad.privacy.secret import Secret
 from tests.fedglad import toy
 
-PRIVATE = {"epsilon": 50, "lot_size": 30}
+PRIVATE = {"epsilon": 500, "lot_size": 30, "space": "p", "rounds": 2, "distil_every": 0, "targets": 2}
 
 
-def steps_charged(folder):
-    ledgers = sorted(folder.glob("ledgers/*.json"))
-    return [Ledger(path).history()["run"]["weights"].count for path in ledgers]
+def resume(folder, **options):
+    return fedglad.distill(dataset=toy.datasets(), out=folder, resume=True, **options)
 
 
-def fail_after_training(monkeypatch, error, number, client):
-    honest = FedAvg.client
-
-    def failing(self, turn):
-        answer = honest(self, turn)
-        if (turn.request.round, turn.client) == (number, client):
-            raise error
-        return answer
-
-    monkeypatch.setattr(FedAvg, "client", failing)
+def accounts(folder):
+    return [Ledger(path).account("run") for path in sorted(folder.glob("ledgers/*.json"))]
 
 
-def test_lost_work_stays_paid_for(tmp_path, monkeypatch):
+def interrupt(monkeypatch, owner, name, calls):
+    """Stop these calls of a method, counted from 1, just before they return."""
+    original, numbers = getattr(owner, name), itertools.count(1)
+
+    def stopping(*arguments):
+        result = original(*arguments)
+        if next(numbers) in calls:
+            raise KeyboardInterrupt
+        return result
+
+    monkeypatch.setattr(owner, name, stopping)
+
+
+def test_interruptions_at_every_stage_of_a_release_cost_nothing(tmp_path, monkeypatch):
+    used, once = {}, TurnReleases.once
+
+    def watched(self, name, times, measure):
+        result = once(self, name, times, measure)
+        used[Record({name: result}).digest()] = {name: times}
+        return result
+
+    monkeypatch.setattr(TurnReleases, "once", watched)
+    interrupt(monkeypatch, Account, "charge", {1, 2, 9})
+    interrupt(monkeypatch, Secret, "noised", {1, 40})
+    interrupt(monkeypatch, Record, "save", {1, 8})
+    interrupt(monkeypatch, Journal, "end", {2, 11})
+    stops = 0
+    while not (tmp_path / "summary.json").exists():
+        try:
+            summary = toy.distill(tmp_path, resume=True, **PRIVATE).summary
+        except KeyboardInterrupt:
+            stops += 1
+    assert stops == 9
+    assert (summary["left_out"], summary["synthetic_images"]) == ([], 12)
+    assert 490 < summary["privacy"]["epsilon"] <= 500
+    assert all(account.spent() == account.declared() for account in accounts(tmp_path))
+    paid = (Counter({name: one.count for name, one in each.spent().items()}) for each in accounts(tmp_path))
+    assert sum(map(Counter, used.values()), Counter()) == sum(paid, Counter())
+
+
+@pytest.mark.parametrize(("options", "images", "absent"), [({}, 12, 0), ({"method": "fedavg"}, 0, 2)])
+def test_a_run_whose_budget_for_training_is_gone_finishes(options, images, absent, tmp_path, monkeypatch):
+    """As release 0.1.0 left a run that was stopped in round 1."""
     with monkeypatch.context() as patch:
-        fail_after_training(patch, KeyboardInterrupt, 1, 1)
+        interrupt(patch, Account, "charge", {1})
         with pytest.raises(KeyboardInterrupt):
-            toy.distill(tmp_path, method="fedavg", rounds=2, **PRIVATE)
-    one_round = steps_charged(tmp_path)
-    assert min(one_round) > 0
+            toy.distill(tmp_path, **PRIVATE | options)
+    for account in accounts(tmp_path):
+        account.charge("weights", account.declared()["weights"].count // 2)
+    summary = resume(tmp_path).summary
+    assert (summary["synthetic_images"], len(summary["left_out"])) == (images, absent)
+    assert summary["privacy"]["epsilon"] <= 500
 
-    def resume(**options):
-        return fedglad.distill(dataset=toy.datasets(), out=tmp_path, resume=True, **options)
 
+def test_a_release_that_was_used_or_failed_is_paid_for_again(tmp_path):
+    account = Ledger(tmp_path / "ledger.json").declare("run", {"counts": Mechanism(1.0, 1.0, 3)})
+
+    def release(measure=lambda paid: {"x": Secret().noised(toy.arrays()[0][1].double(), 1.0)}):
+        return TurnReleases(Journal(account, tmp_path / "releases"), "request").once("counts", 1, measure)[
+            "x"
+        ]
+
+    def diverge(paid):
+        raise fedglad.RunError("diverged")
+
+    with pytest.raises(fedglad.RunError, match="diverged"):
+        release(diverge)
+    first = release()
+    assert (release().equal(first), account.spent()["counts"].count) == (True, 2)
+    next(tmp_path.glob("releases/*")).unlink()
+    assert (release().equal(first), account.spent()["counts"].count) == (False, 3)
+    next(tmp_path.glob("releases/*")).unlink()
+    with pytest.raises(BudgetExhausted):
+        release()
+
+
+def test_resuming_needs_the_same_rounds_the_ledgers_and_the_fingerprints(tmp_path, monkeypatch):
+    interrupt(monkeypatch, FedAvg, "client", {1})
+    with pytest.raises(KeyboardInterrupt):
+        toy.distill(run := tmp_path / "run", method="fedavg", **PRIVATE)
     with pytest.raises(fedglad.InputError, match="--rounds cannot change"):
-        resume(rounds=3)
-    (tmp_path / "ledgers").rename(tmp_path / "aside")
+        resume(run, rounds=3)
+    (run / "ledgers").rename(tmp_path / "aside")
     with pytest.raises(fedglad.InputError, match=r"ledger .* is missing"):
-        resume()
-    for ledger in tmp_path.glob("aside/*.json"):
-        ledger.rename(tmp_path / "ledgers" / ledger.name)
-
-    summary = resume().summary
-    (absence,) = summary["left_out"]
-    assert (absence["round"], absence["client"]) == (2, 1)
-    assert "budget is spent" in absence["reason"]
-    assert steps_charged(tmp_path) == [2 * steps for steps in one_round]
-    assert json.loads((tmp_path / "summary.json").read_text())["privacy"]["epsilon"] <= 50
+        resume(run)
+    with pytest.raises(fedglad.InputError, match="two folders move together"):
+        resume(run.rename(tmp_path / "moved"))

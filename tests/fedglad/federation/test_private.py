@@ -12,7 +12,8 @@ from fedglad.config.distill import DistillSettings
 from fedglad.distillation.private_source import TARGETS, PrivateSource
 from fedglad.errors import InputError
 from fedglad.federation import private
-from fedglad.federation.messages import Record, Request
+from fedglad.federation.journal import Journal
+from fedglad.federation.messages import Exchange, Record, Request
 from fedglad.federation.methods.base import Turn
 from fedglad.federation.methods.fedglad import TRAIN_AND_DISTIL
 from fedglad.meter import UNWATCHED
@@ -57,11 +58,11 @@ def take_turn(plan, examples, secret, ledger):
     account = Ledger(ledger).declare("run", private.client_mechanisms(context, 0))
 
     class Watched:
-        declared = account.declared
+        declared = account.declared()
 
-        def charge(self, name, times=1):
+        def once(self, name, times, measure):
             paid.append((len(secret.clean), account.charge(name, times)))
-            return paid[-1][1]
+            return measure(paid[-1][1])
 
     source = PrivateSource(examples, 120, context.shape, 3, context.compute, plan.settings, Watched(), secret)
     request = Request(
@@ -152,7 +153,8 @@ def test_two_runs_with_one_seed_differ(tmp_path):
 def test_nothing_is_measured_once_the_budget_is_spent(tmp_path):
     plan = toy.plan(**PRIVATE)
     account = Ledger(tmp_path / "ledger.json").declare("run", private.client_mechanisms(plan.context, 0))
-    source = plan.source(0, account)
+    request = Request(1, Exchange("measure", frozenset()), Record())
+    source = plan.source(0, Journal(account, tmp_path / "releases")).in_turn(request)
     cells = source.groups({0: 1}, None, None, Seed(0))
     account.charge(TARGETS, account.declared()[TARGETS].count)
     with pytest.raises(BudgetExhausted):

@@ -35,12 +35,17 @@ def test_a_charge_that_cannot_be_paid_takes_nothing(path):
         account.charge("weights", 3)
     with pytest.raises(BudgetExhausted):
         account.charge("undeclared")
-    with pytest.raises(BudgetExhausted):
-        account.require({"counts": 1, "weights": 3})
     with pytest.raises(InputError):
         account.charge("weights", -1)
-    account.require({"counts": 2, "weights": 2})
     assert path.read_bytes() == before
+
+
+def test_a_ticket_is_charged_once_until_it_is_used(path):
+    account = Ledger(path).declare("run", PLAN)
+    assert [account.charge("weights", times, "a").count for times in (6, 9)] == [6, 6]
+    account.use("weights", "a")
+    with pytest.raises(BudgetExhausted, match="has 4 left"):
+        account.charge("weights", 6, "a")
 
 
 def test_declaring_again_refunds_nothing_and_changes_nothing(path):

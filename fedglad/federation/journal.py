@@ -1,0 +1,78 @@
+"""A private client's releases, each paid for before it is measured and stored before it is used.
+
+So an interrupted turn costs no budget. When it is taken again, stored releases are replayed. One that was cut
+off before it was stored reached nobody, and is measured again on the payment that it had.
+"""
+
+import hashlib
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from fedglad.errors import RunError
+from fedglad.federation.messages import DamagedRecord, Record, Tensors
+from fedglad.privacy.ledger import Account
+from fedglad.privacy.mechanism import Mechanism
+
+RELEASE = "release"
+
+
+class Journal:
+    """It holds one turn. Only records cross its methods, so a client in another process can call them."""
+
+    def __init__(self, account: Account, folder: Path) -> None:
+        self._account, self._folder = account, folder
+        self._storing = threading.Lock()
+
+    def open(self, turn: str) -> Record:
+        """Forget other turns. Returns the mechanisms that the run has declared."""
+        for path in self._folder.glob("*.safetensors"):
+            if not path.name.startswith(turn):
+                path.unlink(missing_ok=True)
+        return Record(values={name: asdict(one) for name, one in self._account.declared().items()})
+
+    def begin(self, turn: str, ticket: str, name: str, times: int) -> Record:
+        """The stored release. Failing that, the mechanism paid for: fewer `times` if no more are left."""
+        with suppress(FileNotFoundError, DamagedRecord):
+            stored = Record.load(self._path(turn, ticket))
+            self._account.use(name, ticket)
+            return stored
+        left = self._account.declared()[name].count - self._account.spent()[name].count
+        return Record(values=asdict(self._account.charge(name, min(times, max(left, 1)), ticket)))
+
+    def end(self, turn: str, ticket: str, name: str, result: Record) -> Record:
+        """Store what `begin` paid for, and return it. A failure's empty result only uses the payment up."""
+        with self._storing:
+            if not self._account.holds(name, ticket):  # an attempt that was given up got here first
+                return Record.load(self._path(turn, ticket))
+            if result.parts:
+                result.save(self._path(turn, ticket))
+            self._account.use(name, ticket)
+        return result
+
+    def _path(self, turn: str, ticket: str) -> Path:
+        return self._folder / f"{turn}-{ticket}.safetensors"
+
+
+class TurnReleases:
+    """Those of one attempt at the request that has this digest."""
+
+    def __init__(self, journal: Journal, request: str) -> None:
+        self._journal, self._turn, self._so_far = journal, request[:16], request
+        self.declared = {name: Mechanism(**one) for name, one in journal.open(self._turn).values.items()}
+
+    def once(self, name: str, times: int, measure: Callable[[Mechanism], Tensors]) -> Tensors:
+        # A query follows from the request and the releases before it, so together they name it.
+        ticket = hashlib.sha256(f"{self._so_far} {name}".encode()).hexdigest()[:32]
+        result = self._journal.begin(self._turn, ticket, name, times)
+        if not result.parts:
+            try:
+                result = Record({RELEASE: measure(Mechanism(**result.values))})
+            except RunError:  # divergence depends on the noise, so trying again would choose among noisings
+                self._journal.end(self._turn, ticket, name, Record())
+                raise
+            result = self._journal.end(self._turn, ticket, name, result)
+        self._so_far = ticket + result.digest()
+        return result.parts[RELEASE]
