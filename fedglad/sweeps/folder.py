@@ -41,12 +41,19 @@ class SweepFolder:
         return self._earlier.get(cell.key, self.cells / f"{slug(cell.label)}-{cell.key}")
 
     def log(self, cell: Cell) -> Path:
-        return self.path / "logs" / f"{self.run(cell).name}.log"
+        """A private run's notices may tell of the data, so they lie outside the folder that gets shared."""
+        real = self.path.resolve()
+        beside = real.with_name(f"{real.name}.outside-guarantee")
+        place = self.path if cell.point.values["epsilon"] is None else beside
+        return place / "logs" / f"{self.run(cell).name}.log"
 
     def summary(self, cell: Cell) -> dict[str, Any] | None:
-        """None unless the cell is finished. A private run's gains the times that it keeps elsewhere."""
+        """None unless the cell is finished. A private run's time depends on its data, and is left out."""
         run = RunFolder(self.run(cell))
-        return run.read_summary() | {"seconds": run.read_seconds()} if run.summary.is_file() else None
+        if not run.summary.is_file():
+            return None
+        summary = run.read_summary()
+        return summary | {"seconds": {"rounds": 0} if summary["privacy"] else run.read_seconds()}
 
 
 def _names(folder: Path) -> set[str]:

@@ -9,7 +9,6 @@ from fedglad.sweeps.markup import Table
 from fedglad.sweeps.rows import GLOBAL, Row, Spread, architectures, figure_names
 
 ABSENT = "–"
-_PRIVACY_NOTE = "ε is the most that one run spent: runs on the same data add up. Times are not protected."
 
 
 def _accuracy(spread: Spread) -> str:
@@ -45,8 +44,16 @@ def _overview(rows: Sequence[Row]) -> Table:
         "Test accuracy in % of the global model: mean ± standard deviation over seeds",
         [title for title, _ in shown.values()],
         [(row, [_cell(row, name, style) for name, (_, style) in shown.items()]) for row in rows],
-        remarks=[_PRIVACY_NOTE] * ("epsilon" in shown),
+        remarks=[_privacy_note(rows)] if "epsilon" in shown else [],
     )
+
+
+def _privacy_note(rows: Sequence[Row]) -> str:
+    spent = [row.figures["epsilon"] for row in rows if "epsilon" in row.figures]
+    if sum(spread.count for spread in spent) < sum(row.finished for row in rows):
+        return "ε is the most that one run spent. Some runs were not private, so this table has no guarantee."
+    total = at_most(sum(spread.mean * spread.count for spread in spent))
+    return f"ε is the most that one run spent. Together they spent at most {total}, at the sum of their δs."
 
 
 def _pool(rows: Sequence[Row]) -> Table:

@@ -105,6 +105,7 @@ def _work(cell: Cell, slot: Slot, out: Path, log: Path, outbox: Connection) -> N
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep hears Ctrl-C, and ends its workers
     threading.Thread(target=_end_with_the_sweep, daemon=True).start()
     try:
+        log.parent.parent.mkdir(0o700, exist_ok=True)
         log.parent.mkdir(exist_ok=True)
         with log.open("ab") as file:
             for stream in (1, 2):

@@ -139,7 +139,7 @@ def test_a_distillation_has_its_set_and_a_clients_gradients_audited(tmp_path, ep
         ("--order 1", "--order"),
         ("--round 1", "is a training"),
         ("--holdout 9", "not the data"),
-        ("--out {run}", "not an audit's"),
+        ("--out {run}/audit", "safe to share"),
     ],
 )
 def test_a_bad_request_is_refused(trained, flags, message):

@@ -205,3 +205,13 @@ def test_slots_on_three_gpus_eight_cores_and_seven_gb(devices, parallel, cells, 
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     monkeypatch.setattr(workers, "memory_budget", lambda settings, device: 7e9 / 2)
     assert workers.choose_slots(devices, parallel, cells) == [workers.Slot(*slot) for slot in expected]
+
+
+def test_a_private_sweeps_folder_holds_no_time_and_no_log(tmp_path):
+    flags, out = toy.flags(tmp_path, method="fedavg", epsilon=5, lot_size=60), tmp_path / "sweep"
+    result = CliRunner().invoke(main, ["sweep", *flags, "--out", str(out)])
+    assert result.exit_code == 0, result.output
+    assert not any("seconds" in table.read_text() for table in out.glob("*.csv"))
+    [log] = tmp_path.rglob("*.log")
+    assert log.parents[1] == tmp_path / "sweep.outside-guarantee"
+    assert log.parents[1].stat().st_mode & 0o077 == 0

@@ -114,4 +114,6 @@ def test_a_row_gives_the_largest_epsilon_of_its_runs_rounded_up():
     runs = [summary(0.5) | {"privacy": {"epsilon": spent, "delta": 1e-5}} for spent in (0.5, 0.9001)]
     overview, _ = reading_tables(rows("epsilon", {1.0: runs}))
     assert overview.rows[0][overview.headings.index("ε spent")] == "0.901"
-    assert "runs on the same data add up" in overview.notes[0]
+    assert "Together they spent at most 1.41" in overview.notes[0]
+    overview, _ = reading_tables(rows("epsilon", {1.0: runs, "none": [summary(0.5)]}))
+    assert "no guarantee" in overview.notes[-1]
