@@ -4,9 +4,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from queue import SimpleQueue
 from typing import TypeVar
 
 import torch
@@ -14,12 +15,47 @@ import torch
 Result = TypeVar("Result")
 
 POLL_SECONDS = 0.1
-PARTING_SECONDS = 1
+PARTING_SECONDS = 60
 _this_thread = threading.local()
 
 
-class Overdue(Exception):
-    """A task did not finish in the time that it was given."""
+@dataclass
+class _Watch:
+    steps: int = 0
+    given_up: bool = False
+
+
+class _Worker(threading.Thread):
+    """It serves one task after another: a new thread would have to set up PyTorch's caches again."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self.start()
+
+    @staticmethod
+    def spare() -> "_Worker":
+        with suppress(IndexError):
+            if (worker := _spare_workers.pop()).is_alive():  # none outlives a fork
+                return worker
+        return _Worker()
+
+    def run(self) -> None:
+        while work := self.inbox.get():
+            work()
+            del work
+
+    def dismiss(self, seconds: int) -> None:
+        """Wait while it computes, since Python may abort if it exits while a thread is in PyTorch."""
+        self.inbox.put(None)
+        for _ in range(seconds):
+            computed = time.process_time()
+            self.join(1)
+            if not self.is_alive() or time.process_time() - computed < 0.05:
+                return
+
+
+_spare_workers: list[_Worker] = []
 
 
 @dataclass(frozen=True)
@@ -59,43 +95,46 @@ class Compute:
             self._abandoned.clear()
             torch.set_num_threads(threads)
 
-    def within(self, seconds: float, task: Callable[[], Result]) -> Result:
-        """The task's result, or Overdue. The wait also ends when the jobs are abandoned.
+    def watching(self, task: Callable[[], Result], check: Callable[[int], None]) -> Result:
+        """The task's result. `check` is shown the steps that it has taken so far, and raises to give it up.
 
         A thread cannot be killed. One that is given up stops at its next step, or is left hanging.
         """
         future: Future[Result] = Future()
-        given_up, threads, end = threading.Event(), torch.get_num_threads(), time.monotonic() + seconds
+        watch, threads = _Watch(), torch.get_num_threads()
 
         def work() -> None:
-            _this_thread.given_up = given_up
+            _this_thread.watch = watch
             try:
                 self._enter(threads)
                 future.set_result(task())
             except BaseException as error:
                 future.set_exception(error)
 
-        thread = threading.Thread(target=work, daemon=True)
-        thread.start()
+        worker = _Worker.spare()
         try:
+            worker.inbox.put(work)
             while not wait([future], POLL_SECONDS).done:
                 self.stop_if_abandoned()
-                if time.monotonic() > end:
-                    raise Overdue
-            return future.result()
-        finally:
-            given_up.set()
-            thread.join(PARTING_SECONDS)  # Python may abort if it exits while a thread is in PyTorch
+                check(watch.steps)
+        except BaseException as error:
+            watch.given_up = True
+            worker.dismiss(PARTING_SECONDS if isinstance(error, KeyboardInterrupt | CancelledError) else 1)
+            raise
+        _spare_workers.append(worker)
+        return future.result()
 
     def stop_if_abandoned(self) -> None:
         """Long loops call this each step, so that Ctrl-C, a deadline or another job's failure ends them."""
-        if self._abandoned.is_set() or getattr(_this_thread, "given_up", self._abandoned).is_set():
+        watch = getattr(_this_thread, "watch", None) or _Watch()
+        watch.steps += 1
+        if watch.given_up or self._abandoned.is_set():
             raise CancelledError
 
     def _enter(self, threads: int) -> None:
         """Prepare a new thread."""
-        torch.get_num_threads()  # a thread's first call resets its count, so make that call now
-        torch.set_num_threads(threads)
+        if torch.get_num_threads() != threads:  # a thread's first call resets its count, so it comes first
+            torch.set_num_threads(threads)
         if self.device.type == "cuda" and self.device.index is not None:
             torch.cuda.set_device(self.device)
 

@@ -41,9 +41,7 @@ def run_audit(
         subject = open_subject(path, settings, plugins, listener)
     history, out = subject.history, settings.out or subject.out
     if subject.privacy and path.is_dir() and settings.out and out.resolve().is_relative_to(path.resolve()):
-        raise InputError(
-            f"An audit shows real data, and {path} is safe to share. Choose another --out."
-        )
+        raise InputError(f"An audit shows real data, and {path} is safe to share. Choose another --out.")
     if history is None and (settings.checkpoints or settings.points or settings.save_gradients):
         raise InputError(f"{path} is a set alone, with no weights. For gradients, give the run's folder.")
     checkpoints = chosen_checkpoints(history, settings.checkpoints) if history else []

@@ -26,7 +26,7 @@ class EngineSettings(Settings):
     )
     deadline: float | None = option(
         None,
-        "Leave out a client that takes longer than this to answer.  [default: none; 3600 for flower]",
+        "Leave out a client that takes longer than this to answer.  [default: by the others' times]",
         group=_GROUP,
         metavar="SECONDS",
         gt=0,

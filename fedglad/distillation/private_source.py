@@ -176,7 +176,7 @@ class PrivateSource(ClientData):
         raise InputError("A private client never shows real images. Use --pix-init groups or noise.")
 
     def _if_affordable(self) -> suppress:
-        return suppress(BudgetExhausted) if self._makes_set else suppress()
+        return suppress(*[BudgetExhausted] * self._makes_set)
 
     def _counts(self, mechanism: str) -> list[int]:
         def measure(paid: Mechanism) -> dict[str, Tensor]:

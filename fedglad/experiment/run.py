@@ -80,6 +80,8 @@ class Run:
 
     def _work(self, engine: Engine) -> None:
         books, plan = self.books, self.plan
+        if plan.method.distils and self.settings.space == "wp":
+            backend_name(plan.context.compute.device)  # in a client's turn, compiling would look like a hang
         if books.withholds_scores:
             self._emit(Notice(SCORES_WITHHELD))
             plan = _choosing_nothing(plan)

@@ -8,10 +8,11 @@ from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
 
-from fedglad.compute import Overdue, is_out_of_memory
+from fedglad.compute import is_out_of_memory
 from fedglad.errors import InputError, RunError
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.methods.base import Method, Turn
+from fedglad.federation.patience import NEARBY_SECONDS, Overdue, Patience, PutOff
 from fedglad.federation.private import Holding, PrivateData
 from fedglad.federation.validation import Inspector, LeftOut
 from fedglad.meter import Meter
@@ -26,8 +27,9 @@ CANNOT_PAY = "it cannot pay: its privacy budget is spent"
 class ClientHalf:
     """Runs a method's client half. A bad upload is stopped here too, before it is stored or sent."""
 
-    def __init__(self, method: Method) -> None:
+    def __init__(self, method: Method, may_put_off: bool = False) -> None:
         self.method, self.context, self._inspector = method, method.context, Inspector(method)
+        self._patience = Patience(self.context.settings.deadline, NEARBY_SECONDS, may_put_off)
 
     def take_turn(
         self, request: Request, client: int, data: Holding, meter: Meter, state: Record
@@ -37,25 +39,25 @@ class ClientHalf:
             raise InputError(f"The exchange {request.exchange.name!r} is not kept, so it cannot be private.")
         own = data.in_turn(request) if isinstance(data, PrivateData) else data
         turn = Turn(request, client, own, state, self.context.seed.at("client", request.round, client), meter)
-        deadline = self.context.settings.deadline
+        wait = self._patience.start(request, f"client {client}", len(own), meter.total.listener)
         try:
-            work = partial(self.method.client, turn)
-            upload, state = work() if deadline is None else self.context.compute.within(deadline, work)
+            upload, state = self.context.compute.watching(partial(self.method.client, turn), wait.check)
             self._inspector.check(request, upload)
-        except Overdue:
-            raise overdue(deadline) from None
+            wait.answered()
+        except Overdue as error:
+            raise overdue(error) from None
         except BudgetExhausted as error:
             raise LeftOut(CANNOT_PAY, discreet=True) from error
         except Exception as error:
-            if isinstance(error, LeftOut) or _stops_the_run(error):
+            if isinstance(error, LeftOut | PutOff) or _stops_the_run(error):
                 raise
             raise LeftOut(_describe(error)) from error
         # The server gets the same values whether or not they have been on a disk or a wire.
         return Record(upload.parts, json.loads(json.dumps(upload.values))).dense(), state
 
 
-def overdue(deadline: float | None) -> LeftOut:
-    return LeftOut(f"it gave no answer within --deadline {deadline:g} s", discreet=True)
+def overdue(error: Overdue) -> LeftOut:
+    return LeftOut(str(error), discreet=True)
 
 
 def discreetly(absence: LeftOut, who: str, confide: Confide | None) -> LeftOut:

@@ -14,6 +14,7 @@ from fedglad.federation.context import Context
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.messages import Exchange, Record, Request, Upload
 from fedglad.federation.methods.base import Method, Round
+from fedglad.federation.outliers import outliers
 from fedglad.federation.state import ServerState
 from fedglad.federation.validation import Inspector, LeftOut
 from fedglad.meter import Meter
@@ -120,24 +121,21 @@ class _Line:
     def ask(self, exchange: Exchange, content: Record, meter: Meter) -> list[Upload]:
         self.turn += 1
         context, request = self.inspector.context, Request(self.round, exchange, content, self.turn)
-        uploads = []
-        for client, answer in zip(
-            self.clients, self.engine.exchange(request, self.clients, meter), strict=True
-        ):
+        uploads, answers = [], self.engine.exchange(request, self.clients, meter)
+        for client, answer in zip(self.clients, answers, strict=True):
             try:
                 if isinstance(answer, LeftOut):
                     raise answer
                 self.inspector.check(request, answer)
             except LeftOut as reason:
-                self.absences.append(
-                    absence := Absence(self.round, client, self.engine.name(client), str(reason))
-                )
-                self.listener(Notice(f"Round {self.round}: left out {absence.name}: {reason}."))
+                self._leave_out(client, str(reason))
             else:
-                uploads.append(
-                    Upload(client, context.client_sizes[client], answer.to(context.compute.device))
-                )
-                self.upload_bytes += answer.nbytes
+                content = answer.to(context.compute.device)
+                uploads.append(Upload(client, context.client_sizes[client], content))
+        for client, why in (far_out := outliers(request, uploads)).items():
+            self._leave_out(client, why)
+        uploads = [upload for upload in uploads if upload.client not in far_out]
+        self.upload_bytes += sum(upload.content.nbytes for upload in uploads)
         self.clients = [upload.client for upload in uploads]
         spent = sum(one.reason == CANNOT_PAY for one in self.absences)
         if not uploads and spent == len(self.absences):
@@ -149,3 +147,7 @@ class _Line:
                 f"{self.quorum}. Mend the cause or lower --quorum, then continue with --resume.{named}"
             )
         return uploads
+
+    def _leave_out(self, client: int, reason: str) -> None:
+        self.absences.append(absence := Absence(self.round, client, self.engine.name(client), reason))
+        self.listener(Notice(f"Round {self.round}: left out {absence.name}: {reason}."))

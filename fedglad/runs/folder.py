@@ -78,11 +78,13 @@ class RunFolder:
 
     @property
     def outside(self) -> Path:
-        """For what tells of the data without noise: beside the run that this folder is or lies in, if any."""
+        """For what tells of the data without noise: beside any run, or sweep, that holds this folder."""
         real = self.path.resolve()
         for folder in (real, *real.parents):
             run = RunFolder(folder)
             if run._is_ours() and (folder == real or run.config.is_file()):
+                if folder.parent.name == "cells" and ((sweep := folder.parents[1]) / "grid.toml").is_file():
+                    return sweep.parent / f"{sweep.name}.{OUTSIDE}" / folder.name
                 return folder.parent / f"{folder.name}.{OUTSIDE}"
         return real / OUTSIDE
 

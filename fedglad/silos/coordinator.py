@@ -30,7 +30,7 @@ from fedglad.silos.processes import require_flower
 from fedglad.silos.protocol import SHARED_SETTINGS, Size, Terms, printable
 from fedglad.silos.proxy import find_nginx
 
-DEFAULT_DEADLINE = 3600.0
+INVITATION_SECONDS = 3600.0
 ROSTER = "silos.json"
 
 
@@ -55,9 +55,7 @@ def run_with_silos(
     dataset = load_test_data(settings, listener)
     if len(dataset.classes) < 2:
         raise InputError("The server's test data names the run's classes, and has only one. Add the others.")
-    settings = settings.model_copy(
-        update={"deadline": settings.deadline or DEFAULT_DEADLINE, "keys": keys.folder}
-    )
+    settings = settings.model_copy(update={"keys": keys.folder})
     plan = plan_for(settings, dataset, [], [], listener).with_real_generator(listener)
 
     with ExitStack() as stack:
@@ -104,8 +102,9 @@ def terms_of(plan: Plan, run: str) -> Terms:
 def invite(hub: Hub, plan: Plan, silos: list[str], listener: Listener) -> Roster:
     """Each silo weighs the terms and states its size. No privacy is spent."""
     settings, terms = plan.settings, terms_of(plan, secrets.token_hex(16))
-    sizes, absent, seconds = {}, {}, settings.deadline or DEFAULT_DEADLINE
-    for silo, message in hub.ask(dict.fromkeys(silos, terms.record().encode()), seconds, seconds):
+    sizes, absent, seconds = {}, {}, settings.deadline or INVITATION_SECONDS
+    invitations = dict.fromkeys(silos, terms.record().encode())
+    for silo, message in hub.ask(invitations, seconds, seconds, lambda silo: None):
         try:
             reply, _ = read_reply(message, settings.max_upload)
             if reply.absence is not None or reply.examples is None:

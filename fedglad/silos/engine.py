@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fedglad.errors import InputError
 from fedglad.federation.engines.base import Answer, Engine
 from fedglad.federation.messages import MAX_HEADER_BYTES, Record, Request
+from fedglad.federation.patience import DISTANT_SECONDS, Patience
 from fedglad.federation.validation import MB, LeftOut, check_size
 from fedglad.meter import Meter
 from fedglad.privacy.ledger import Account
@@ -14,6 +15,8 @@ from fedglad.silos.protocol import Reply, Terms, printable
 
 RECONNECT_SECONDS = 120
 """After the server starts, silos have this long to find it. Later, none that is offline is waited for."""
+LONGEST_TURN_SECONDS = 7 * 86400
+"""Flower needs a time at which a message expires."""
 
 
 class FlowerEngine(Engine):
@@ -25,6 +28,7 @@ class FlowerEngine(Engine):
         self, hub: Hub, terms: Terms, silos: Sequence[str], accounts: Sequence[Account], patience: float = 0
     ) -> None:
         self.hub, self.terms, self.silos, self.accounts = hub, terms, silos, accounts
+        self._patience = Patience(terms.settings["deadline"], DISTANT_SECONDS)
         self._patient_until = time.monotonic() + patience
 
     def name(self, client: int) -> str:
@@ -41,11 +45,20 @@ class FlowerEngine(Engine):
             for client in clients
         }
         answers: dict[str, Answer] = {}
-        for silo, reply in self.hub.ask(
-            messages, settings["deadline"], self._patient_until - time.monotonic()
-        ):
+        waits = {
+            self.silos[k]: self._patience.start(
+                request, self.name(k), self.terms.sizes[k], meter.total.listener
+            )
+            for k in clients
+        }
+        seconds, offline = (
+            settings["deadline"] or LONGEST_TURN_SECONDS,
+            self._patient_until - time.monotonic(),
+        )
+        for silo, reply in self.hub.ask(messages, seconds, offline, lambda silo: waits[silo].check()):
             try:
                 answers[silo] = self._upload(self.silos.index(silo), reply)
+                waits[silo].answered()
             except LeftOut as absence:
                 answers[silo] = absence
             tick()

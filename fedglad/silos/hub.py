@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from fedglad.federation.clients import overdue
+from fedglad.federation.patience import Overdue
 from fedglad.federation.validation import LeftOut
 from fedglad.files import claimed
 from fedglad.silos import wire
@@ -31,9 +32,12 @@ class Hub:
     children: list[Child]
 
     def ask(
-        self, messages: Mapping[str, bytes], seconds: float, patience: float
+        self, messages: Mapping[str, bytes], seconds: float, patience: float, check: Callable[[str], None]
     ) -> Iterator[tuple[str, bytes | LeftOut]]:
-        """Each silo's reply as it comes, within `seconds`. One that is offline has `patience` to connect."""
+        """Each silo's reply as it comes, within `seconds`, unless `check` raises Overdue for it.
+
+        One that is offline has `patience` to connect.
+        """
         end, waiting = time.monotonic() + seconds, dict[Connection, str]()
         self._check()
         with ExitStack() as closing:
@@ -48,8 +52,13 @@ class Hub:
                 self._check()
                 for connection in [one for one in waiting if one in ready]:
                     yield waiting.pop(connection), _reply(connection)
+                for connection, silo in list(waiting.items()):
+                    try:
+                        check(silo)
+                    except Overdue as error:
+                        yield waiting.pop(connection), overdue(error)
         for silo in waiting.values():
-            yield silo, overdue(seconds)
+            yield silo, overdue(Overdue.after(seconds))
 
     def _check(self) -> None:
         for child in self.children:

@@ -8,6 +8,7 @@ from fedglad.federation.clients import ClientHalf, Confide, discreetly
 from fedglad.federation.engines.base import Answer, Engine
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.methods.base import Method
+from fedglad.federation.patience import PutOff
 from fedglad.federation.private import Holding
 from fedglad.federation.validation import LeftOut
 from fedglad.meter import Meter
@@ -25,26 +26,31 @@ class LocalEngine(Engine):
         checkpoints: Checkpoints,
         confide: Confide | None = None,
     ) -> None:
-        self.half, self.context, self.sources = ClientHalf(method), method.context, sources
+        self.half, self.context, self.sources = ClientHalf(method, may_put_off=True), method.context, sources
         self.checkpoints, self.confide = checkpoints, confide
 
     def exchange(self, request: Request, clients: list[int], meter: Meter) -> list[Answer]:
         key = request.record().digest() if request.exchange.kept else ""
         sizes = [self.context.client_sizes[client] for client in clients]
-        tasks = [
-            partial(self._answer, request, key, client, part)
-            for client, part in zip(clients, meter.split(sizes), strict=True)
-        ]
-        return self.context.compute.run(tasks, sizes, self.processes)
+        meters, answers = dict(zip(clients, meter.split(sizes), strict=True)), dict[int, Answer]()
+        while waiting := [client for client in clients if client not in answers]:
+            tasks = [partial(self._answer, request, key, client, meters[client]) for client in waiting]
+            costs = [self.context.client_sizes[client] for client in waiting]
+            given = zip(waiting, self.context.compute.run(tasks, costs, self.processes), strict=True)
+            answers |= {client: answer for client, answer in given if answer is not None}
+        return [answers[client] for client in clients]
 
     def take_turn(self, request: Request, client: int, meter: Meter, state: Record) -> tuple[Record, Record]:
         return self.half.take_turn(request, client, self.sources[client], meter, state)
 
-    def _answer(self, request: Request, key: str, client: int, meter: Meter) -> Answer:
+    def _answer(self, request: Request, key: str, client: int, meter: Meter) -> Answer | None:
+        """None if the client is put off until the others have answered."""
         try:
             answer: Answer = self.checkpoints.answer(
                 request, key, client, partial(self.take_turn, request, client, meter)
             )
+        except PutOff:
+            return None
         except LeftOut as absence:
             answer = discreetly(absence, f"Round {request.round}, {self.name(client)}", self.confide)
         meter.fill()

@@ -5,16 +5,14 @@ other ranks need no shared disk. The costliest job goes first, to whichever rank
 """
 
 import itertools
-import math
 import queue
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
 import torch
 
-from fedglad.compute import Compute, Overdue, is_out_of_memory
+from fedglad.compute import Compute, is_out_of_memory
 from fedglad.errors import FedgladError, RunError
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import ClientHalf, Confide, overdue
@@ -23,6 +21,7 @@ from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.journal import Journal
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.methods.base import Method
+from fedglad.federation.patience import DISTANT_SECONDS, Overdue, Patience
 from fedglad.federation.private import Holding
 from fedglad.federation.validation import LeftOut
 from fedglad.meter import UNWATCHED, Meter
@@ -31,7 +30,7 @@ from fedglad.privacy.ledger import BudgetExhausted
 CONTROL, JOBS, _SILENT = 0, 1, 2
 """Channels. Each job is answered on a new one."""
 GRACE_SECONDS = 30
-"""A rank enforces the deadline itself. One that is silent for this much longer gets no more work."""
+"""A rank enforces --deadline itself. One that is silent for this much longer gets no more work."""
 
 
 class TorchrunEngine(LocalEngine):
@@ -51,6 +50,7 @@ class TorchrunEngine(LocalEngine):
         super().__init__(method, sources, checkpoints, confide)
         self.processes = 1 + len(links)
         self._journals, self._links = journals, {link.rank: link for link in links}
+        self._patience = Patience(self.context.settings.deadline, DISTANT_SECONDS)
         self._channels = itertools.count(_SILENT + 1)
         self._free: queue.PriorityQueue[tuple[int, int]] = queue.PriorityQueue()
         for place in itertools.product(range(self.context.compute.jobs), range(self.processes)):
@@ -66,14 +66,17 @@ class TorchrunEngine(LocalEngine):
                     | state.under("state")
                     | Record(values={"client": client})
                 )
-                answer = self._ask(link, job, self.context.settings.deadline or math.inf)
-        except Overdue:
-            raise overdue(self.context.settings.deadline) from None
+                size = self.context.client_sizes[client]
+                wait = self._patience.start(request, self.name(client), size, meter.total.listener)
+                answer = self._ask(link, job, partial(wait.check, grace=GRACE_SECONDS))
+                wait.answered()
+        except Overdue as error:
+            raise overdue(error) from None
         return answer.section("upload").to(self.context.compute.device), answer.section("state")
 
     def evaluate(self, job: Record, here: Callable[[], Record]) -> Record:
         with self._place() as link:
-            return here() if link is None else self._ask(link, job.under("trial"), math.inf).section("marks")
+            return here() if link is None else self._ask(link, job.under("trial")).section("marks")
 
     @contextmanager
     def _place(self) -> Iterator[Link | None]:
@@ -92,13 +95,12 @@ class TorchrunEngine(LocalEngine):
             if place is not None:
                 self._free.put(place)
 
-    def _ask(self, link: Link, job: Record, seconds: float) -> Record:
-        channel, end = next(self._channels), time.monotonic() + seconds + GRACE_SECONDS
+    def _ask(self, link: Link, job: Record, check: Callable[[], None] = lambda: None) -> Record:
+        channel = next(self._channels)
 
         def while_waiting() -> None:
             self.context.compute.stop_if_abandoned()
-            if time.monotonic() > end:
-                raise Overdue
+            check()
 
         link.send(JOBS, job | Record(values={"channel": channel, "threads": torch.get_num_threads()}))
         while "call" in (values := (answer := link.receive(channel, while_waiting)).values):

@@ -27,6 +27,7 @@ FAULTS = {
     "NaN or infinite weights": with_weights(lambda x: x * torch.nan),
     "weights should have other names, shapes": with_weights(lambda x: x[:1]),
     "shapes or types": with_weights(lambda x: x.double()),
+    "weights are over 30 times as far out": with_weights(lambda x: x * 1e6),
     "unknown labels": lambda upload: upload | Record(values={"labels": [3] * len(upload.values["labels"])}),
     "images should have other": lambda upload: upload | Record(values={"labels": [0]}),
     "exceeds --max-upload 1": lambda upload: upload | Record({"images": {"images": torch.zeros(300_000)}}),

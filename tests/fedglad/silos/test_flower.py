@@ -97,9 +97,7 @@ def run(tmp_path_factory):
             )
             stack.callback(silos[name].terminate)
         server = {"engine": "flower", "keys": folder / "keys/server", "data_path": folder / "test.npz"}
-        seen.result = fedglad.distill(
-            out=folder / "run", deadline=300, listener=after_round, **server, **OPTIONS
-        )
+        seen.result = fedglad.distill(out=folder / "run", listener=after_round, **server, **OPTIONS)
     return seen
 
 

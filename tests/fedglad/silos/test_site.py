@@ -47,7 +47,7 @@ class Federation:
     def listen(self, event):
         self.said += [event.text] if isinstance(event, Notice) else []
 
-    def ask(self, messages, seconds, patience):
+    def ask(self, messages, seconds, patience, check):
         for name, message in messages.items():
             self.heard.append(reply := self.sites[name].answer(self.tamper_request(message)))
             yield name, self.tamper_reply(reply) if name == "south" else reply
