@@ -1,7 +1,7 @@
 """The Python interface."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import stored_layers
 from fedglad.config.presets import preset_values
-from fedglad.data.readers.python import TorchDatasets
+from fedglad.data.readers.python import Splits, TorchClients
 from fedglad.distillation.objectives.base import Objective
 from fedglad.events import Listener, ignore
 from fedglad.experiment.launch import launch
@@ -28,7 +28,8 @@ def distill(
     *,
     preset: str | None = None,
     config: PathLike | None = None,
-    dataset: PathLike | TorchDatasets | None = None,
+    dataset: PathLike | Splits | None = None,
+    clients: Sequence[Splits] | None = None,
     data_path: PathLike | None = None,
     nworkers: int | None = None,
     beta: float | None = None,
@@ -47,16 +48,18 @@ def distill(
 
     Keywords override the file `config`, which overrides `preset`; None means "not given". `dataset` also
     takes a torch Dataset of (image, label) pairs, or a tuple of them: (train, test) or (train, validation,
-    test). `model`, `objective` and `method` also take a class of your own; one that only `config` or a
-    resumed run names must be in `plugins`. Nothing is printed: `listener` is called with each event, from
-    any thread.
+    test). `clients` is a list with such data for each site, and `dataset` is then the test data. `model`,
+    `objective` and `method` also take a class of your own; one that only `config` or a resumed run names must
+    be in `plugins`. Nothing is printed: `listener` is called with each event, from any thread.
 
     Raises InputError for a wrong setting or file, before any long work, and RunError if the run fails.
     """
     stored = stored_layers(Path(config) if config else None, preset, preset_values)
-    datasets = None
+    own = None
     if dataset is not None and not isinstance(dataset, str | os.PathLike):
-        datasets, dataset = dataset, None
+        own, dataset = dataset, None
+    datasets = own if clients is None else TorchClients(clients, own)
+    if datasets is not None:
         stored = [{name: layer[name] for name in layer if name not in _NAMING_DATA} for layer in stored]
     options |= {"dataset": dataset, "data_path": data_path, "nworkers": nworkers, "beta": beta, "ipc": ipc}
     options |= {"rounds": rounds, "seed": seed, "out": out}

@@ -13,8 +13,8 @@ from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
 from fedglad.config.evaluate import FLAGS, relevant
 from fedglad.config.files import read_config
-from fedglad.errors import InputError
 from fedglad.evaluation.tables import detail_lines, evaluation_lines, printable, traits
+from fedglad.files import check_destination
 
 
 def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -32,6 +32,11 @@ def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
     "--test-only", is_flag=True, help="--data-path holds no training data, so there are no controls."
 )
 @click.option(
+    "--zca/--no-zca",
+    default=None,
+    help="The set is whitened, so whiten the real data too.  [default: if an images_zca file is beside it]",
+)
+@click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.json", help="Save the results."
 )
 @config_option
@@ -42,20 +47,19 @@ def evaluate(
 ) -> None:
     """Train fresh networks on a synthetic set and on its controls, and test them on real data.
 
-    PATH is a run's folder, an export, or an images_best.pt beside its labels_best.pt. Settings resolve as
-    defaults < those that made the set < --config < flags, so a run alone repeats its own evaluation.
+    PATH is a run's folder, an export, or another program's set: an images_best.pt beside its labels_best.pt,
+    a result file, or a folder of pictures for each class. Settings resolve as defaults < those that made the
+    set < --config < flags, so a run alone repeats its own evaluation.
     """
     from fedglad.experiment.hardware import explaining_memory
     from fedglad.experiment.reassessment import KIND, reassess, save_results
-    from fedglad.runs.manifest import is_kind
 
     flags = {name: value for name in FLAGS if (value := choices.pop(name)) != ()}
     given = DistillSettings.merge(
         relevant(DistillSettings.respell(read_config(config))) if config else {}, flags
     )
     if out is not None:
-        if out.exists() and not is_kind(out, KIND):
-            raise InputError(f"{out} exists and is not an evaluation. Choose another --out, or delete it.")
+        check_destination(out, KIND)
         out.parent.mkdir(parents=True, exist_ok=True)
     with Console() as console, explaining_memory():
         results = reassess(path, given, plugins=(*plugins, *named_code(flags)), listener=console, **choices)
@@ -67,9 +71,14 @@ def evaluate(
 def _lines(path: Path, results: dict[str, Any]) -> list[str]:
     described, data, evaluation = results["synthetic_set"], results["data"], results["evaluation"]
     choices = [f"{name} {described[name]}" for name in ("round", "client") if described[name] is not None]
+    whitening: dict[bool | None, list[str]] = {
+        True: ["      Whitened with ZCA, fitted to the training images"],
+        None: ["      The set may be whitened, and this data is not. If it was made with ZCA, add --zca."],
+    }
     return [
         f"Set   {path}: {', '.join(choices + traits(described))}",
         f"Data  {printable(data['name'])}: {data['test_images']:,} test images",
+        *whitening.get(described["whitened"], []),
         "",
         *evaluation_lines(evaluation, results["synthetic_images"]),
         *detail_lines(evaluation, data["classes"]),

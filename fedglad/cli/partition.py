@@ -26,11 +26,12 @@ def partition(settings: DataSettings, out: Path) -> None:
     from fedglad.data import partition as division
     from fedglad.data.loading import load_dataset
 
+    division.check_destinations(out)
     with Console() as console:
         dataset = load_dataset(settings, console)
         clients = division.partition(dataset, settings, console)
     counts = division.class_counts(dataset.train.labels, clients, dataset.classes)
-    picture = division.save_partition(out, dataset, clients, settings)
+    picture = division.save_partition(out, dataset, clients, settings, division.KIND)
     click.echo(f"{dataset.name}: {len(dataset.train):,} training images among {len(clients):,} clients\n")
     click.echo(_table(counts.tolist(), dataset.classes))
     click.echo(f"\nWrote {out} and {picture}")

@@ -13,6 +13,12 @@ SIDES = (32, 64, 128, 256, 512)
 DEFAULT_BETA = 0.5
 _DATASET_FAMILIES = dict.fromkeys(re.sub("-.*", "-NAME", name) for name in DATASETS.entries)
 
+LEVELS = ("site", "split", "class", "any")
+LEGACY = "legacy"
+NO_COLUMN = "none"
+READING = ("layout", "label_file", "label_column", "group_column", "client_column")
+"""The settings that say what one dataset's folders and tables mean."""
+
 Fit = Literal["crop", "pad", "stretch"]
 
 
@@ -25,8 +31,30 @@ class SourceSettings(Settings):
     )
     data_path: Path | None = option(
         None,
-        "Your own data: class folders, a zip or tar of them, .npz, .pt, parquet, IDX or CIFAR files. "
-        "With --dataset, where its files are. With --client-dirs, the test data.",
+        "Your own data: images in class folders or beside a table of labels, a zip or tar of those, or .npz, "
+        ".pt, parquet, IDX, CIFAR or LEAF files. With --dataset, where its files are. With --client-dirs, "
+        "the test data.",
+        group="Data",
+    )
+    layout: str | None = option(
+        None,
+        f"What each level of folders is, such as site/class, in the words {', '.join(LEVELS)}. Without "
+        "class, a table has the labels.  [default: follows the data]",
+        group="Data",
+        metavar="LEVEL/...",
+    )
+    label_file: Path | None = option(
+        None, "The table of labels.  [default: those among the images]", group="Data", metavar="FILE.csv"
+    )
+    label_column: str | None = option(
+        None, "The column of labels, or one-hot columns as A,B,C.  [default: the obvious one]", group="Data"
+    )
+    group_column: str | None = option(
+        None, "The column of patients or other groups, or none.  [default: an obvious one]", group="Data"
+    )
+    client_column: str | None = option(
+        None,
+        "The column that gives each image's client, or none.  [default: one called client]",
         group="Data",
     )
     attribute: str | None = option(
@@ -50,9 +78,12 @@ class SourceSettings(Settings):
     )
     groups: Path | None = option(
         None,
-        "Lines of `file,group`. A group, such as a patient, stays within one split.",
+        "A table of images and their groups. A group, such as a patient, stays within one split.",
         group="Data",
         metavar="FILE.csv",
+    )
+    duplicates: Literal["together", "anywhere"] = option(
+        "together", "Where copies of a picture go when a split has to be made.", group="Data"
     )
 
     @field_validator("dataset")
@@ -62,7 +93,21 @@ class SourceSettings(Settings):
             raise ValueError(f"--dataset takes a name. For your own data, use --data-path {name} alone.")
         return None if name is None else DATASETS.canonical(name)
 
-    @field_validator("data_path", "groups")
+    @field_validator("layout")
+    @classmethod
+    def _known_levels(cls, layout: str | None) -> str | None:
+        if layout is None:
+            return None
+        levels = layout.strip().lower().replace("\\", "/").strip("/").split("/")
+        repeated = any(levels.count(level) > 1 for level in levels if level != "any")
+        if levels != [LEGACY] and (repeated or not set(levels) <= set(LEVELS)):
+            raise ValueError(
+                f"--layout cannot be {layout!r}. Join some of {', '.join(LEVELS)} with /, such as "
+                "site/split/class. Only any may be repeated."
+            )
+        return "/".join(levels)
+
+    @field_validator("data_path", "groups", "label_file")
     @classmethod
     def _absolute_path(cls, path: Path | None) -> Path | None:
         return None if path is None else absolute(path)
@@ -71,6 +116,11 @@ class SourceSettings(Settings):
     def _check_source(self) -> Self:
         if self.res is not None and self.res not in SIDES:
             raise ValueError(f"--res cannot be {self.res}. Choose from: {', '.join(map(str, SIDES))}.")
+        if (self.layout == LEGACY or "class" in str(self.layout)) and (self.label_file or self.label_column):
+            raise ValueError(
+                f"--layout {self.layout} takes the classes from folders, and --label-file and --label-column "
+                "take them from a table. Give a --layout without class, or leave those out."
+            )
         if self.window is not None and self.window[0] >= self.window[1]:
             raise ValueError("--window takes the value for black, then a larger one for white.")
         return self
@@ -133,6 +183,11 @@ class DataSettings(SourceSettings):
                 "Leave --nworkers out, or make it agree."
             )
         return self
+
+
+def as_recorded(values: dict[str, Any]) -> dict[str, Any]:
+    """A run's stored settings. One from release 0.1 reads and splits its data as it did then."""
+    return values if "duplicates" in values else {"layout": LEGACY, "duplicates": "anywhere"} | values
 
 
 def absolute(path: Path) -> Path:

@@ -1,13 +1,15 @@
 """The settings of `fedglad evaluate`: some of `distill`'s, laid over those that made the set."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from fedglad.config import sparsity
+from fedglad.config.data import READING
 from fedglad.config.distill import DistillSettings
 
-SOURCE = ("dataset", "data_path", "client_dirs", "groups", "attribute")
-DATA = (*SOURCE, "res", "fit", "window", "flip", "holdout")
+SOURCE = ("dataset", "data_path", "client_dirs", "groups", "attribute", *READING)
+DATA = (*SOURCE, "res", "fit", "window", "flip", "holdout", "duplicates")
 NETWORKS = ("eval_mode", "model", "width", "depth", "norm", "model_options")
 RECIPE = (
     *("eval_recipe", "epoch_eval_train", "lr_eval", "full_epochs", "batch_train", "dsa_strategy", "flip"),
@@ -28,6 +30,13 @@ def relevant(layer: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in layer.items() if name in names}
 
 
+def _is_other_data(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
+    """Whether the run's own data is still there, and so has not merely moved."""
+    own = recorded.get("client_dirs") or [recorded.get("data_path")]
+    paths = [Path(path).resolve() for path in own if path and Path(path).exists()]
+    return "data_path" in given and bool(paths) and paths != [Path(given["data_path"]).resolve()]
+
+
 def evaluation_settings(
     recorded: Mapping[str, Any], given: Mapping[str, Any], plugins: Iterable[str]
 ) -> DistillSettings:
@@ -36,6 +45,8 @@ def evaluation_settings(
         dropped.add("eval_mode")
     if "dataset" in given or "client_dirs" in given:
         dropped.update(SOURCE)
+    if _is_other_data(recorded, given):
+        dropped.update(READING)
     if "model" in given:
         dropped.update(("width", "depth"))
     if "eval_recipe" in given:

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from filelock import FileLock
@@ -19,9 +20,9 @@ from fedglad.data.form import Form
 from fedglad.data.source import Role
 from fedglad.errors import InputError
 from fedglad.files import read_json, write_json
-from stylegan_xl.storage import cache_folder
+from stylegan_xl.storage import atomic_path, cache_folder
 
-FORMAT = 1
+FORMAT = 2
 """Raise this whenever the same files and options would decode to other pixels."""
 
 IN_MEMORY_BYTES = 256 << 20
@@ -32,7 +33,7 @@ _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.1
 
 @dataclass(frozen=True)
 class Index:
-    form: Form
+    forms: list[Form]
     counts: list[int]
     """Images in each split."""
     unreadable: dict[int, str]
@@ -51,6 +52,26 @@ def private_folder(purpose: str) -> Path:
 
 def entry_name(*key: object) -> str:
     return hashlib.sha256(repr((FORMAT, *key)).encode()).hexdigest()[:32]
+
+
+def kept_copy(
+    archive: Path, member: str, content: IO[bytes], check: Callable[[int], None] = lambda size: None
+) -> Path:
+    """A file in the cache with something that cannot be mapped or read out of order where it is.
+
+    `check` is shown its size as it grows.
+    """
+    status = archive.stat()
+    path = private_folder("unpacked") / entry_name(
+        archive.resolve(), member, status.st_size, status.st_ctime_ns
+    )
+    with FileLock(path.with_suffix(".lock")):
+        if not path.is_file():
+            with atomic_path(path) as scratch, scratch.open("wb") as file:
+                while chunk := content.read(1 << 20):
+                    check(file.tell())
+                    file.write(chunk)
+    return path
 
 
 def cached(name: str | None, write: Writer) -> tuple[Index, list[np.ndarray]]:
@@ -80,9 +101,9 @@ def _build(folder: Path, write: Writer) -> tuple[Index, list[np.ndarray]]:
 
 def _open(folder: Path) -> tuple[Index, list[np.ndarray]]:
     stored = read_json(folder / "index.json", FORMAT)
-    form = Form(**stored["form"])
-    index = Index(form, stored["counts"], {int(at): why for at, why in dict(stored["unreadable"]).items()})
-    shape = (form.channels, form.side, form.side)
+    forms = [Form(**form) for form in stored["forms"]]
+    index = Index(forms, stored["counts"], {int(at): why for at, why in dict(stored["unreadable"]).items()})
+    shape = (forms[0].channels, forms[0].side, forms[0].side)
     return index, [
         map_bytes(path).reshape(index.counts[role], *shape) for role, path in _files(folder).items()
     ]

@@ -2,14 +2,56 @@
 
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from fedglad.data.source import Part, in_order, some
+from fedglad.data.source import Part, Role, Source, in_order, some
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 
 MAX_CLASSES = 25_000
+
+
+_NO_LABEL = {"-1", "", "?", "nan", "none", "unknown", "unlabeled", "unlabelled"}
+
+
+def labelled_only(source: Source, listener: Listener) -> Source:
+    """The data without its unlabelled images, unless it has no others to train on.
+
+    Contests withhold their test labels, and put -1 or a folder called unknown in their place.
+    """
+    first = min((part.role for part in source.parts), default=Role.TRAIN)
+    refusals = [part.unlabelled for part in source.parts if part.role == first]
+    if all(refusals):
+        bare = [Part.without_labels(x.role, x.images, len(x.labels), str(refusals[0])) for x in source.parts]
+        pairs = zip(bare, source.parts, strict=True)
+        return replace(source, parts=[replace(new, groups=old.groups) for new, old in pairs])
+    trained = {
+        x for part in source.parts if part.role == Role.TRAIN and not part.unlabelled for x in part.classes
+    }
+    parts = []
+    for part in source.parts:
+        stand_ins = [
+            n for n, x in enumerate(part.classes) if x.lower() in _NO_LABEL and x not in trained - {""}
+        ]
+        absent = (
+            np.isin(part.labels, stand_ins) if part.labels.ndim == 1 else np.zeros(len(part.labels), bool)
+        )
+        if not trained:  # test data alone, in which -1 may well be a class
+            absent &= absent.all()
+        if part.unlabelled or absent.any():
+            names = part.names() if part.unlabelled else part.select(absent).names()
+            split = f" of the {part.role.name.lower()} split" if part.role != Role.TRAIN else ""
+            listener(Notice(f"Left out {len(names):,} images{split} that have no labels: {some(names, 3)}."))
+        if not (part.unlabelled or absent.all()):
+            parts.append(_without_classes(part.select(~absent), stand_ins) if absent.any() else part)
+    return replace(source, parts=parts)
+
+
+def _without_classes(part: Part, gone: Sequence[int]) -> Part:
+    classes = tuple(name for place, name in enumerate(part.classes) if place not in gone)
+    return replace(part, classes=classes, labels=part.labels - np.searchsorted(gone, part.labels))
 
 
 def match_classes(
@@ -46,7 +88,7 @@ def check_coverage(classes: Sequence[str], train: np.ndarray, test: np.ndarray, 
     if len(train) == 0 or len(test) == 0:
         raise InputError(
             f"No images are left for {'testing' if len(train) else 'training'}. Each class needs at least "
-            "two readable images, from different groups if --groups is given."
+            "two readable images, from different groups if there are any."
         )
     if train.ndim == 2:  # attributes, which every image has or lacks
         return

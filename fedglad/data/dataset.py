@@ -1,6 +1,6 @@
 """Labelled images, decoded and ready to use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
@@ -53,6 +53,19 @@ class Dataset:
     def multi_label(self) -> bool:
         """Whether `classes` are attributes, of which an image has any number."""
         return self.train.labels.ndim == 2
+
+    def in_colour(self) -> "Dataset":
+        """Grey images as three equal channels, as they would be beside colour ones."""
+        if self.test.images.shape[1] > 1:
+            return self
+
+        def widened(split: Split) -> Split:
+            return replace(split, images=split.images.expand(-1, 3, -1, -1))
+
+        splits = widened(self.train), self.validation and widened(self.validation), widened(self.test)
+        return replace(
+            self, train=splits[0], validation=splits[1], test=splits[2], mean=self.mean * 3, std=self.std * 3
+        )
 
     @property
     def has_classes(self) -> bool:

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
 
 from fedglad.config.data import SIDES, DataSettings, Fit
-from fedglad.data.source import UnreadableImage
+from fedglad.data.levels import Levels, choose_windows
 
 LARGEST_CHOSEN_SIDE = 128
 """Photographs are reduced to this unless --res asks for more, since time grows with the area."""
@@ -26,7 +27,7 @@ class Form:
     black: float
     white: float
     deep: bool
-    """Whether some images have more than 8 bits. `black` and `white` then apply to those alone."""
+    """Whether some of the images have more than 8 bits. `black` and `white` then apply to those alone."""
 
     @property
     def rescales(self) -> bool:
@@ -34,9 +35,15 @@ class Form:
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         """Convert H×W×C values. Where there is no `sizing`, they may be a whole batch."""
+        if pixels.dtype == np.uint8 and pixels.shape[-1] % 2 == 0:
+            pixels = over_white(pixels)
         if pixels.dtype != np.uint8 or (self.rescales and not self.deep):
-            levels = (pixels.astype(np.float64) - self.black) * (255 / (self.white - self.black))
-            pixels = levels.clip(0, 255).round().astype(np.uint8)
+            levels = ((pixels.astype(np.float64) - self.black) * (255 / (self.white - self.black))).clip(
+                0, 255
+            )
+            if pixels.shape[-1] % 2 == 0:
+                levels = 255 - (255 - levels[..., :-1]) * _opacity(pixels[..., -1:])
+            pixels = levels.round().astype(np.uint8)
         pixels = pixels[..., : self.channels]
         if self.sizing is not None and pixels.shape[:2] != (self.side, self.side):
             pixels = self._resize(pixels)
@@ -45,17 +52,6 @@ class Form:
         canvas = np.zeros((*pixels.shape[:-3], self.channels, self.side, self.side), np.uint8)
         canvas[..., top : top + height, left : left + width] = pixels.swapaxes(-1, -3).swapaxes(-1, -2)
         return canvas
-
-    def describe(self) -> str:
-        size = f"{self.side}×{self.side}"
-        steps = {
-            "crop": f"cropped to the central square and resized to {size} (bilinear, antialiased)",
-            "pad": f"resized to fit {size} (bilinear, antialiased) and centred on black",
-            "stretch": f"stretched to {size} (bilinear, antialiased)",
-            None: f"padded to {size} with {self.border} black pixels a side" if self.border else size,
-        }
-        levels = f", with {self.black:g} as black and {self.white:g} as white" if self.rescales else ""
-        return f"{'Grey' if self.channels == 1 else 'RGB'} images, {steps[self.sizing]}{levels}."
 
     def _resize(self, pixels: np.ndarray) -> np.ndarray:
         height, width, channels = pixels.shape
@@ -70,34 +66,47 @@ class Form:
         return np.atleast_3d(np.asarray(image.resize(size, Image.Resampling.BILINEAR)))
 
 
+def describe_forms(forms: Sequence[Form]) -> str:
+    """What was done to the stored images, given each part's form."""
+    form, size = forms[0], f"{forms[0].side}×{forms[0].side}"
+    steps = {
+        "crop": f"cropped to the central square and resized to {size} (bilinear, antialiased)",
+        "pad": f"resized to fit {size} (bilinear, antialiased) and centred on black",
+        "stretch": f"stretched to {size} (bilinear, antialiased)",
+        None: f"padded to {size} with {form.border} black pixels a side" if form.border else size,
+    }
+    windows = dict.fromkeys(f"{x.black:g} as black and {x.white:g} as white" for x in forms if x.rescales)
+    levels = f", with {' or, in other parts, '.join(windows)}" if windows else ""
+    return f"{'Grey' if form.channels == 1 else 'RGB'} images, {steps[form.sizing]}{levels}."
+
+
 @dataclass
 class Survey:
     """What has been seen of some images: enough to choose their form."""
 
+    levels: list[Levels]
+    """Of each part."""
     sizes: Counter[tuple[int, ...]] = field(default_factory=Counter)
     colour: bool = False
-    low: float = math.inf
-    """The range of the images that are not uint8."""
-    high: float = -math.inf
 
-    def see(self, pixels: np.ndarray) -> None:
-        """Take note of H×W×C values, or of a batch of them."""
-        if pixels.dtype != np.uint8:
-            low, high = float(pixels.min()), float(pixels.max())
-            if not math.isfinite(high - low):
-                raise UnreadableImage("it holds NaN or infinite values")
-            self.low, self.high = min(self.low, low), max(self.high, high)
+    def see(self, part: int, pixels: np.ndarray) -> None:
+        """Take note of H×W×C values, or of a batch of bytes."""
+        if pixels.shape[-1] % 2 == 0:
+            pixels = over_white(pixels) if pixels.dtype == np.uint8 else pixels[..., :-1]
+        self.levels[part].see(pixels)
         self.sizes[pixels.shape[-3:-1]] += 1
         if not self.colour and pixels.shape[-1] == 3:  # grey is often saved as three equal channels
             self.colour = any((pixels[..., 0] != pixels[..., channel]).any() for channel in (1, 2))
 
-    def choose(self, side: int | None, settings: DataSettings) -> Form:
+    def choose(self, side: int | None, settings: DataSettings) -> list[Form]:
         side = side or self._natural_side()
         border = 2 if side == 32 and self.sizes.keys() == {(28, 28)} else 0
         sizing = None if border or self.sizes.keys() == {(side, side)} else settings.fit
-        deep = self.low <= self.high
-        black, white = settings.window or (self._natural_window() if deep else (0, 255))
-        return Form(side, 3 if self.colour else 1, sizing, border, black, white, deep)
+        windows = choose_windows(self.levels, settings.window)
+        return [
+            Form(side, 3 if self.colour else 1, sizing, border, black, white, levels.deep)
+            for levels, (black, white) in zip(self.levels, windows, strict=True)
+        ]
 
     def _natural_side(self) -> int:
         for side in SIDES:
@@ -106,22 +115,13 @@ class Survey:
         typical = np.median([min(size) for size in self.sizes.elements()] or [1])
         return min(max(2 ** round(math.log2(typical)), SIDES[0]), LARGEST_CHOSEN_SIDE)
 
-    def _natural_window(self) -> tuple[float, float]:
-        """The customary range that holds the values. One range serves all, so brightness stays comparable."""
-        for black in (0, -1):
-            if self.low > black - 0.1 and self.high < 1.1:  # resampled floats overshoot a little
-                return black, 1
-        if self.low >= 0:
-            return 0, 2 ** math.ceil(self.high).bit_length() - 1
-        return self.low, max(self.high, self.low + 1)
+
+def over_white(pixels: np.ndarray) -> np.ndarray:
+    """Bytes with their last channel, the opacity, laid over white, as image viewers show it."""
+    return (255 - (255 - pixels[..., :-1]) * (pixels[..., -1:] / np.float32(255))).round().astype(np.uint8)
 
 
-def without_alpha(pixels: np.ndarray) -> np.ndarray:
-    """H×W×C values with any transparency laid over white, as image viewers show it."""
-    if pixels.shape[-1] in (1, 3):
-        return pixels
-    colour, alpha = pixels[..., :-1], pixels[..., -1:]
-    if pixels.dtype == np.uint8:
-        return (255 - (255 - colour) * (alpha / np.float32(255))).round().astype(np.uint8)
-    white, opaque = float(colour.max()), float(alpha.max())  # deep values have no fixed range
-    return white - (white - colour) * (alpha / opaque) if opaque > 0 else colour
+def _opacity(alpha: np.ndarray) -> np.ndarray:
+    """From 0 to 1. Deep values have no fixed range, so the first customary one that holds them is taken."""
+    high = float(alpha.max())
+    return np.nan_to_num(alpha / next((x for x in (1, 255, 4095, 65535) if high < 1.01 * x), high)).clip(0, 1)

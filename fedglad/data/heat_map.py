@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedglad.files import PNG_KIND
 from stylegan_xl.storage import atomic_path
 
 MOST_LABELLED = 30
@@ -13,7 +14,7 @@ MOST_LABELLED = 30
 LONGEST_NAME = 24
 
 
-def save_heat_map(path: Path, counts: np.ndarray, classes: Sequence[str], title: str) -> None:
+def save_heat_map(path: Path, counts: np.ndarray, classes: Sequence[str], title: str, kind: str) -> None:
     """Draw a clients × classes table of counts as a PNG."""
     from matplotlib.figure import Figure  # slow to import, and most users of partitions draw nothing
 
@@ -34,7 +35,7 @@ def save_heat_map(path: Path, counts: np.ndarray, classes: Sequence[str], title:
             colour = "white" if count > 0.6 * counts.max() else "black"
             axes.text(label, client, str(count), ha="center", va="center", size=8, c=colour, in_layout=False)
     with atomic_path(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=110)
+        figure.savefig(scratch, format="png", dpi=110, metadata={PNG_KIND: kind})
 
 
 def _drawable(text: str) -> str | None:

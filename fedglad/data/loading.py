@@ -1,4 +1,4 @@
-"""The way from settings to a dataset: find the parts, match classes, make splits, decode."""
+"""The way from settings to a dataset: find the parts, match classes, say so, decode, make splits."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -9,18 +9,21 @@ import torch
 
 from fedglad.config.data import DataSettings
 from fedglad.data.attributes import Needs, as_classes, check_needs, is_multi_label, join_attributes
-from fedglad.data.classes import check_coverage, match_classes
+from fedglad.data.classes import check_coverage, labelled_only, match_classes
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.decoding import Decoded, Decoder
-from fedglad.data.groups import read_groups
+from fedglad.data.duplicates import duplicate_ids
+from fedglad.data.form import describe_forms
+from fedglad.data.layout.decision import read_own
+from fedglad.data.layout.groups import number_clients, number_groups, with_groups_file
 from fedglad.data.named.sample import sample
 from fedglad.data.originals import Originals
 from fedglad.data.partitioners import group_by
-from fedglad.data.readers.own import held_out, read_own
-from fedglad.data.readers.python import TorchDatasets, read_torch_datasets
+from fedglad.data.readers.python import TorchClients, TorchDatasets, read_torch_datasets
 from fedglad.data.registry import DATASETS
-from fedglad.data.source import Part, Role, Source
-from fedglad.data.splitting import complete_splits
+from fedglad.data.source import Part, Role, Source, held_out
+from fedglad.data.splitting import complete_splits, report_overlap, report_set_aside, with_copies
+from fedglad.data.summary import describe
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
 
@@ -30,11 +33,11 @@ def load_dataset(
     listener: Listener = ignore,
     datasets: TorchDatasets | None = None,
     needs: Needs = "classes",
+    private: bool = False,
 ) -> Dataset:
-    """Read what `settings` name, or `datasets`: train, (train, test) or (train, validation, test)."""
-    source = _find_source(settings, listener, datasets)
-    roles = _for_each_image(source.parts, [part.role for part in source.parts])
-    if not (roles == Role.TRAIN).any():
+    """Read what `settings` name, or `datasets`. The notices about `private` data count nothing."""
+    source = labelled_only(_find_source(settings, listener, datasets), listener)
+    if not (source.roles == Role.TRAIN).any():
         raise InputError(f"{source.name} has no training images. Give the path that holds all its splits.")
     classes, labels = _labels(source, settings, needs, listener)
     if len(classes) < 2 and needs != "images":
@@ -42,17 +45,32 @@ def load_dataset(
             f"The data has only one class, {classes[0]!r}, and needs at least two. "
             "For class folders, give the folder that holds them all."
         )
-    groups = read_groups(settings.groups, source.parts) if settings.groups else np.arange(len(labels))
+    source = with_groups_file(source, settings)
+    groups, (clients, owners) = number_groups(source, settings, listener), number_clients(source, settings)
+    listener(Notice(describe(source, classes, labels, clients, private)))
+
+    decoded = Decoder(source, settings, listener).decode()
     # Multi-label data has the same splits whichever attribute is chosen.
     strata = np.zeros(len(labels), np.int64) if is_multi_label(source) else labels
-    roles = complete_splits(roles, strata, groups, settings.holdout, listener, sparing=needs == "images")
-    dataset = _decode(source, classes, labels, roles, settings, listener)
-    check_coverage(classes, dataset.train.labels.numpy(), dataset.test.labels.numpy(), listener)
-    return dataset
+    divides = settings.holdout is not None or not (source.roles == Role.TEST).any()
+    if divides or source.side is None:  # a published dataset's own splits are as they are
+        copies = _copies(decoded)
+        if settings.duplicates == "together":
+            groups = with_copies(groups, copies, strata, source.roles)
+        roles = complete_splits(source.roles, strata, groups, settings.holdout, sparing=needs == "images")
+        decoded = decoded.rearranged(roles)
+        report_set_aside(source.roles, roles, listener, private)
+        report_overlap(roles[decoded.readable], copies[decoded.readable], listener, private)
+
+    dataset = _assemble(source, classes, labels, decoded, settings, listener)
+    check_coverage(
+        classes, dataset.train.labels.numpy(), dataset.test.labels.numpy(), ignore if private else listener
+    )
+    return replace(dataset, client_indices=_client_indices(clients, owners[decoded.places(Role.TRAIN)]))
 
 
 def load_training_data(
-    settings: DataSettings, listener: Listener = ignore, classes: Sequence[str] = ()
+    settings: DataSettings, listener: Listener = ignore, classes: Sequence[str] = (), private: bool = False
 ) -> Dataset:
     """A silo's own data: its training split, or all of it if it has no splits. `test` is empty.
 
@@ -60,32 +78,52 @@ def load_training_data(
     """
     source = _find_source(settings, listener, None, classes)
     parts = [part for part in source.parts if part.role == Role.TRAIN]
-    return _load_one_side(replace(source, parts=parts), Role.TRAIN, classes, settings, listener)
+    return _load_one_side(replace(source, parts=parts), Role.TRAIN, classes, settings, listener, private)
 
 
 def load_test_data(
     settings: DataSettings, listener: Listener = ignore, classes: Sequence[str] = ()
 ) -> Dataset:
     """The mirror of `load_training_data`, for a site that only tests. It keeps any validation split."""
-    settings = settings.model_copy(update={"client_dirs": ()})
+    if settings.data_path is not None:
+        settings = settings.model_copy(update={"client_dirs": ()})
     source = _find_source(settings, listener, None, classes)
     return _load_one_side(
-        replace(source, parts=held_out(source.parts)), Role.TEST, classes, settings, listener
+        replace(source, parts=held_out(source.parts)), Role.TEST, classes, settings, listener, False
     )
 
 
 def _load_one_side(
-    source: Source, needed: Role, classes: Sequence[str], settings: DataSettings, listener: Listener
+    source: Source,
+    needed: Role,
+    declared: Sequence[str],
+    settings: DataSettings,
+    listener: Listener,
+    private: bool,
 ) -> Dataset:
-    roles = _for_each_image(source.parts, [part.role for part in source.parts])
-    if (roles == needed).any():
-        dataset = _decode(
-            source, *_labels(source, settings, "classes", listener, classes), roles, settings, listener
-        )
-        if len(dataset.train if needed == Role.TRAIN else dataset.test):
-            return dataset
+    source = labelled_only(source, listener)
+    if (source.roles == needed).any():
+        classes, labels = _labels(source, settings, "classes", listener, declared)
+        listener(Notice(describe(source, classes, labels, (), private)))
+        decoded = Decoder(source, settings, listener).decode()
+        if len(decoded.splits[needed]):
+            return _assemble(source, classes, labels, decoded, settings, listener)
     kind = "training" if needed == Role.TRAIN else "test"
     raise InputError(f"{source.name} has no readable {kind} images. Give the path that holds them.")
+
+
+def _find_source(
+    settings: DataSettings, listener: Listener, datasets: TorchDatasets | None, classes: Collection[str] = ()
+) -> Source:
+    own_files = settings.data_path is not None or bool(settings.client_dirs)
+    if datasets is not None:
+        if own_files or settings.dataset is not None:
+            keyword = "clients" if isinstance(datasets, TorchClients) else "dataset"
+            raise InputError(f"Give torch Datasets as {keyword}=, or a dataset's name or path, but not both.")
+        return read_torch_datasets(datasets, listener)
+    if settings.dataset is not None:
+        return DATASETS.load(settings.dataset)(settings, listener)
+    return read_own(settings, listener, classes) if own_files else sample()
 
 
 def _labels(
@@ -102,19 +140,26 @@ def _labels(
     return match_classes([replace(source.parts[0], classes=classes, labels=labels)], listener, declared)
 
 
-def _decode(
+def _copies(decoded: Decoded) -> np.ndarray:
+    """For each image, the place of one that stands for all its copies."""
+    places = np.concatenate([decoded.places(role) for role in Role])
+    copies = np.arange(len(decoded.roles))
+    copies[places] = places[duplicate_ids(*map(torch.from_numpy, decoded.splits)).numpy()]
+    return copies
+
+
+def _assemble(
     source: Source,
     classes: tuple[str, ...],
     labels: np.ndarray,
-    roles: np.ndarray,
+    decoded: Decoded,
     settings: DataSettings,
     listener: Listener,
 ) -> Dataset:
-    decoded = Decoder(source.parts, roles, settings.res or source.side, settings, listener).decode()
-    if source.side is None and (decoded.form.sizing or decoded.form.rescales):
-        listener(Notice(f"{decoded.form.describe()} --res, --fit and --window change this."))
-    places = [np.flatnonzero(decoded.readable & (roles == role)) for role in Role]
-    moved = roles != _for_each_image(source.parts, [part.role for part in source.parts])
+    form, preprocessing = decoded.forms[0], describe_forms(decoded.forms)
+    if source.side is None and (form.sizing or any(one.rescales for one in decoded.forms)):
+        listener(Notice(f"{preprocessing} --res, --fit and --window change this."))
+    moved, places = decoded.roles != source.roles, [decoded.places(role) for role in Role]
     train, validation, test = (
         Split(torch.from_numpy(decoded.splits[role]), torch.from_numpy(labels[rows]), bool(moved[rows].any()))
         for role, rows in zip(Role, places, strict=True)
@@ -125,57 +170,33 @@ def _decode(
         train=train,
         validation=validation if len(validation) else None,
         test=test,
-        mean=_per_channel(source.mean, decoded),
-        std=_per_channel(source.std, decoded),
+        mean=_per_channel(source.mean, form.channels),
+        std=_per_channel(source.std, form.channels),
         flip=source.flip if settings.flip is None else settings.flip,
-        preprocessing=decoded.form.describe(),
+        preprocessing=preprocessing,
         originals=_originals(source.parts, places[Role.TRAIN]),
         official_family=source.official_generator and source.official_generator.rstrip(digits),
-        official_generator=source.official_generator if decoded.form.side == source.side else None,
+        official_generator=source.official_generator if form.side == source.side else None,
         generator_classes=source.generator_classes,
-        client_indices=_client_indices(source, settings, places[Role.TRAIN]),
         left_out=int((~decoded.readable).sum()),
     )
 
 
-def _find_source(
-    settings: DataSettings, listener: Listener, datasets: TorchDatasets | None, classes: Collection[str] = ()
-) -> Source:
-    own_files = settings.data_path is not None or bool(settings.client_dirs)
-    if datasets is not None:
-        if own_files or settings.dataset is not None:
-            raise InputError("Give torch Datasets, or a dataset's name or path, but not both.")
-        return read_torch_datasets(datasets, listener)
-    if settings.dataset is not None:
-        return DATASETS.load(settings.dataset)(settings, listener)
-    return read_own(settings, listener, classes) if own_files else sample()
-
-
-def _for_each_image(parts: Sequence[Part], values: Sequence[int]) -> np.ndarray:
-    return np.repeat(np.array(values, dtype=np.int32), [len(part.labels) for part in parts])
-
-
 def _originals(parts: Sequence[Part], places: np.ndarray) -> Originals:
-    stores = []
-    for part in parts:
-        stores.append((part.images, places[places < len(part.labels)]))
-        places = places[places >= len(part.labels)] - len(part.labels)
-    return Originals(stores)
+    starts = np.cumsum([0, *(len(part.labels) for part in parts[:-1])])
+    pieces = np.split(places, np.searchsorted(places, starts[1:]))
+    return Originals([(x.images, own - start) for x, own, start in zip(parts, pieces, starts, strict=True)])
 
 
-def _per_channel(values: tuple[float, ...], decoded: Decoded) -> tuple[float, ...]:
-    channels = decoded.form.channels
+def _per_channel(values: tuple[float, ...], channels: int) -> tuple[float, ...]:
     return values if len(values) == channels else (sum(values) / len(values),) * channels
 
 
-def _client_indices(
-    source: Source, settings: DataSettings, train: np.ndarray
-) -> tuple[np.ndarray, ...] | None:
-    if not settings.client_dirs:
+def _client_indices(clients: Sequence[str], owners: np.ndarray) -> tuple[np.ndarray, ...] | None:
+    if not clients:
         return None
-    owners = _for_each_image(source.parts, [part.client or 0 for part in source.parts])
-    clients = group_by(owners[train], len(settings.client_dirs))
-    for folder, indices in zip(settings.client_dirs, clients, strict=True):
+    held = group_by(owners, len(clients))
+    for client, indices in zip(clients, held, strict=True):
         if len(indices) == 0:
-            raise InputError(f"{folder} is left with no training images. Add some, or leave that client out.")
-    return tuple(clients)
+            raise InputError(f"{client} is left with no training images. Add some, or leave that client out.")
+    return tuple(held)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedglad.data.form import without_alpha
+from fedglad.data.form import over_white
 from fedglad.data.source import Images, UnreadableImage
 from fedglad.errors import InputError
 from fedglad.events import Listener, Progress
@@ -38,7 +38,7 @@ class Originals:
 
 def _digest(pixels: np.ndarray) -> bytes:
     """Generator files hold these, so a change here needs a new `Provenance.format`."""
-    pixels = _plain_values(without_alpha(pixels))
+    pixels = _plain_values(_without_alpha(pixels))
     if (pixels == pixels[0, 0]).all():
         return b""
     if pixels.shape[2] > 1 and (pixels == pixels[..., :1]).all():
@@ -47,6 +47,16 @@ def _digest(pixels: np.ndarray) -> bytes:
     inside_black = pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     shape = np.array(inside_black.shape, "<u4")
     return hashlib.blake2b(shape.tobytes() + inside_black.tobytes(), digest_size=8).digest()
+
+
+def _without_alpha(pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[-1] in (1, 3):
+        return pixels
+    if pixels.dtype == np.uint8:
+        return over_white(pixels)
+    colour, alpha = pixels[..., :-1], pixels[..., -1:]
+    white, opaque = float(colour.max()), float(alpha.max())  # a digest must follow from the image alone
+    return white - (white - colour) * (alpha / opaque) if opaque > 0 else colour
 
 
 def _plain_values(pixels: np.ndarray) -> np.ndarray:

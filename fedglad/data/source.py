@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Protocol, Self
 
@@ -57,6 +57,22 @@ class ArrayImages:
 
 
 @dataclass(frozen=True, eq=False)
+class Selection:
+    images: Images
+    indices: np.ndarray
+
+    def name(self, index: int) -> str:
+        return self.images.name(int(self.indices[index]))
+
+    def read(self, index: int) -> np.ndarray:
+        return self.images.read(int(self.indices[index]))
+
+    def fingerprint(self) -> str | None:
+        whole = self.images.fingerprint()
+        return whole and f"{whole} {hashlib.sha256(self.indices.tobytes()).hexdigest()}"
+
+
+@dataclass(frozen=True, eq=False)
 class Part:
     """Images that are stored together, with the classes that occur among them."""
 
@@ -65,9 +81,26 @@ class Part:
     classes: tuple[str, ...]
     labels: np.ndarray
     """Places in this part's own `classes` or, if those are attributes, a row of 0 and 1 for each image."""
-    client: int | None = None
+    clients: np.ndarray | None = None
+    """The name of each image's client, if the data says."""
+    groups: np.ndarray | None = None
+    """Likewise of its group, such as a patient."""
     unlabelled: str | None = None
     """If the images have no labels, what to tell a user who needs some."""
+
+    @property
+    def title(self) -> str:
+        first = self.images.name(0)
+        return first.removesuffix("[0]") if first.endswith("[0]") else f"the data around {first}"
+
+    def names(self) -> list[str]:
+        return [self.images.name(index) for index in range(len(self.labels))]
+
+    def select(self, chosen: np.ndarray) -> Self:
+        """The images that a mask picks."""
+        clients, groups = (None if names is None else names[chosen] for names in (self.clients, self.groups))
+        images = Selection(self.images, np.flatnonzero(chosen))
+        return replace(self, images=images, labels=self.labels[chosen], clients=clients, groups=groups)
 
     @classmethod
     def without_labels(cls, role: Role, images: Images, count: int, refusal: str) -> Self:
@@ -95,6 +128,24 @@ class Source:
     official_generator: str | None = None
     """The generator that was trained on these classes, at `side`."""
     generator_classes: tuple[int, ...] | None = None
+    layout: str = "published"
+    """How it is stored, in words."""
+    clients: tuple[str, ...] = ()
+    """Their order, if the user listed them."""
+
+    @property
+    def roles(self) -> np.ndarray:
+        """Of each image, through all parts in order."""
+        roles = np.array([part.role for part in self.parts], np.int32)
+        return np.repeat(roles, [len(part.labels) for part in self.parts])
+
+
+def held_out(parts: Sequence[Part]) -> list[Part]:
+    """The parts of data that serves only for testing: its test and validation splits, or else all of it."""
+    kept = [part for part in parts if part.role != Role.TRAIN] or list(parts)
+    if any(part.role == Role.TEST for part in kept):
+        return kept
+    return [replace(part, role=Role.TEST) for part in kept]
 
 
 def in_order(classes: Iterable[str]) -> list[str]:

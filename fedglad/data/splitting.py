@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedglad.data.duplicates import linked
 from fedglad.data.partitioners import group_by
 from fedglad.data.source import Role
 from fedglad.errors import InputError
@@ -20,7 +21,6 @@ def complete_splits(
     labels: np.ndarray,
     groups: np.ndarray,
     holdout: int | None,
-    listener: Listener,
     sparing: bool = False,
 ) -> np.ndarray:
     """Each image's role, once training images have been set aside. Images of one group stay together.
@@ -34,9 +34,6 @@ def complete_splits(
         train = np.flatnonzero(roles == Role.TRAIN)
         chosen = train[_choose(labels[train], groups[train], quotas, random)]
         roles[chosen] = role
-        if len(chosen):
-            how = ", stratified," if labels.any() else ""
-            listener(Notice(f"Set aside {len(chosen):,} images{how} as {role.name.lower()} data."))
 
     if not (roles == Role.TEST).any():
         share = min(SPARING_SHARE, SPARING_IMAGES / sizes.sum()) if sparing else TEST_SHARE
@@ -46,6 +43,44 @@ def complete_splits(
     if holdout is not None:
         set_aside(Role.VALIDATION, _apportion(holdout, np.bincount(labels[roles == Role.TRAIN])))
     return roles
+
+
+def with_copies(groups: np.ndarray, copies: np.ndarray, labels: np.ndarray, roles: np.ndarray) -> np.ndarray:
+    """Groups that also hold all copies of a picture. Both give each image the place of another.
+
+    If that would leave nothing to set aside, as when all images are one picture, the groups stay as they are.
+    """
+    places = np.arange(len(groups))
+    joined = linked(np.column_stack([np.tile(places, 2), np.concatenate([groups, copies])]), len(groups))
+    train = roles == Role.TRAIN
+    _, members = np.unique(joined[train], return_inverse=True)
+    divisible = np.bincount(_strata(labels[train], members, members.max() + 1)).max() > 1
+    return joined if divisible else groups
+
+
+def report_set_aside(before: np.ndarray, after: np.ndarray, listener: Listener, private: bool) -> None:
+    counts = {role: int(((after == role) & (before != role)).sum()) for role in (Role.TEST, Role.VALIDATION)}
+    made = [f"{'some' if private else f'{n:,}'} as {x.name.lower()} data" for x, n in counts.items() if n]
+    if made:
+        left = "" if private else f", which leaves {(after == Role.TRAIN).sum():,}"
+        listener(Notice(f"Of the training images, set aside {' and '.join(made)}{left}."))
+
+
+def report_overlap(roles: np.ndarray, copies: np.ndarray, listener: Listener, private: bool) -> None:
+    pairs = {
+        "training": (Role.TRAIN, (Role.TEST, Role.VALIDATION)),
+        "validation": (Role.VALIDATION, (Role.TEST,)),
+    }
+    for name, (seen, later) in pairs.items():
+        for role in later:
+            if (shared := np.isin(copies[roles == role], copies[roles == seen])).any():
+                count = "Some" if private else f"{shared.sum():,} of the {len(shared):,}"
+                listener(
+                    Notice(
+                        f"{count} {role.name.lower()} images are exact or near copies of {name} images, "
+                        "so scores on them flatter."
+                    )
+                )
 
 
 def _apportion(total: int, sizes: np.ndarray) -> np.ndarray:

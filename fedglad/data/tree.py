@@ -3,27 +3,41 @@
 import hashlib
 import lzma
 import os
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar, cast
 
-from fedglad.data.archives import TAR_SUFFIXES, check_expansion, unpack_tar
+from fedglad.data.cache import kept_copy
 from fedglad.errors import InputError
 
 MAX_DEPTH = 32
 MAX_FILES = 20_000_000
+MAX_EXPANSION = 200
+ALWAYS_ALLOWED_BYTES = 1 << 30
 
-READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+)
 """What reading a damaged, locked or encrypted file raises."""
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r", "lost+found"}
 _UTF8_NAMES = 0x800
 
+Member = TypeVar("Member")
 Wanted = Callable[[str], bool]
 
 
@@ -61,11 +75,11 @@ def open_tree(path: Path, wanted: Wanted = lambda name: True) -> Tree:
         return not litter and wanted(name)
 
     if path.is_dir():
-        return _folder(path, path, keep)
+        return _folder(path, keep)
     if not path.is_file():
         raise InputError(f"There is no file or folder at {path}. Check the path.")
     if path.name.lower().endswith(TAR_SUFFIXES):
-        return _folder(path, unpack_tar(path), keep)
+        return _tar(path, keep)
     if path.suffix.lower() == ".zip":
         return _zip(path, keep)
     return Tree(path.parent, {path.name: _stamp(path)}, lambda name: path.open("rb"))
@@ -75,18 +89,18 @@ def open_zip(path: Path) -> zipfile.ZipFile:
     try:
         archive = zipfile.ZipFile(path)
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
-        raise InputError(f"{path} is damaged or incomplete. Copy or download it again.") from None
-    check_expansion(path, sum(member.file_size for member in archive.infolist()))
+        raise _damaged(path) from None
+    _check_expansion(path, sum(member.file_size for member in archive.infolist()))
     return archive
 
 
-def _folder(path: Path, folder: Path, keep: Wanted) -> Tree:
+def _folder(path: Path, keep: Wanted) -> Tree:
     stamps: dict[str, object] = {}
-    for name, entry in _walk(folder, "", keep, (folder.resolve(),)):
+    for name, entry in _walk(path, "", keep, (path.resolve(),)):
         stamps[name] = _stamp(entry)
         if len(stamps) > MAX_FILES:
             raise InputError(f"{path} holds more than {MAX_FILES:,} files. Give the dataset's own folder.")
-    return Tree(path, dict(sorted(stamps.items())), lambda name: (folder / name).open("rb"))
+    return Tree(path, dict(sorted(stamps.items())), lambda name: (path / name).open("rb"))
 
 
 def _walk(
@@ -116,18 +130,56 @@ def _stamp(file: Path | os.DirEntry) -> object:
 
 def _zip(path: Path, keep: Wanted) -> Tree:
     archive = open_zip(path)
-    members = {}
-    for member in archive.infolist():
-        name = _member_name(member)
+    members = _listed(path, ((_member_name(member), member) for member in archive.infolist()), keep)
+    stamps: dict[str, object] = {name: (member.file_size, member.CRC) for name, member in members.items()}
+    return Tree(path, stamps, lambda name: archive.open(members[name]))
+
+
+def _tar(path: Path, keep: Wanted) -> Tree:
+    """Nothing is unpacked, so no name can lead outside. A compressed tar is read from a plain copy."""
+    try:
+        plain = path
+        if path.suffix.lower() != ".tar":
+            with tarfile.open(path) as packed:
+                stream = cast(IO[bytes], packed.fileobj)
+                stream.seek(0)
+                plain = kept_copy(path, "", stream, lambda size: _check_expansion(path, size))
+        archive = tarfile.open(plain)  # noqa: SIM115 (the tree reads from it later)
+        members = _listed(path, ((member.name, member) for member in archive if not member.isdir()), keep)
+    except READ_ERRORS as error:
+        raise (error if getattr(error, "errno", None) else _damaged(path)) from None
+    _check_expansion(path, sum(member.size for member in members.values()))
+
+    def open_member(name: str) -> IO[bytes]:
+        with suppress(KeyError):
+            if file := archive.extractfile(members[name]):
+                return file
+        raise OSError("it leads out of the archive, or is not a file")
+
+    return Tree(path, dict.fromkeys(members, _stamp(path)), open_member)
+
+
+def _listed(path: Path, members: Iterable[tuple[str, Member]], keep: Wanted) -> dict[str, Member]:
+    found = {}
+    for name, member in members:
         steps = [step for step in name.split("/") if step not in ("", ".")]
         if len(steps) > MAX_DEPTH:
-            raise InputError(f"{path} is more than {MAX_DEPTH} folders deep. Zip the dataset's own folder.")
+            raise InputError(f"{path} is more than {MAX_DEPTH} folders deep. Pack the dataset's own folder.")
         if steps and not name.endswith("/") and all(map(keep, steps)):
-            members["/".join(steps)] = member
-    stamps: dict[str, object] = {
-        name: (members[name].file_size, members[name].CRC) for name in sorted(members)
-    }
-    return Tree(path, stamps, lambda name: archive.open(members[name]))
+            found["/".join(steps)] = member
+    return {name: found[name] for name in sorted(found)}
+
+
+def _check_expansion(archive: Path, expanded_bytes: int) -> None:
+    if expanded_bytes > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * archive.stat().st_size):
+        raise InputError(
+            f"{archive} expands to over {ALWAYS_ALLOWED_BYTES >> 30} GiB and {MAX_EXPANSION} times its size, "
+            "which is the limit. If it is what you expect, save it again without compression."
+        )
+
+
+def _damaged(archive: Path) -> InputError:
+    return InputError(f"{archive} is damaged or incomplete. Copy or download it again.")
 
 
 def _member_name(member: zipfile.ZipInfo) -> str:

@@ -25,8 +25,10 @@ from fedglad.evaluation.tables import FULL, Evaluation, without_real_data
 from fedglad.events import Listener, Notice, ignore
 from fedglad.experiment import hardware
 from fedglad.experiment.plan import check_models, examples, generator_space
+from fedglad.experiment.whitening import Whitening
 from fedglad.federation.context import Context
-from fedglad.files import write_json
+from fedglad.files import check_destination, write_json
+from fedglad.privacy.data import is_scored_on_own_data
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.manifest import shareable
 from fedglad.runs.reading import fitting_together, read_synthetic, run_of
@@ -48,11 +50,17 @@ def reassess(
     client: int | None = None,
     hard_labels: bool = False,
     test_only: bool = False,
+    zca: bool | None = None,
     plugins: Iterable[str] = (),
     listener: Listener = ignore,
 ) -> dict[str, Any]:
     """The results of the set at `path`. Settings that are not `given` are those of the run that made it."""
-    stored, given = read_synthetic(path, round, client), DistillSettings.respell(given)
+    stored, given = read_synthetic(path, round, client, listener), DistillSettings.respell(given)
+    if zca and not stored.may_be_whitened:
+        raise InputError(
+            f"{path} holds pixels or fedglad's own images, which are not whitened. Leave --zca out."
+        )
+    stored = stored if zca is None else replace(stored, whitened=zca)
     recorded = read_config(RunFolder(stored.path).config) if stored.origins else stored.settings
     settings = _settings(stored, recorded, given, plugins)
     if settings.best_by and (round is not None or not stored.origins):
@@ -60,7 +68,9 @@ def reassess(
     if test_only or (recorded.get("engine") == "flower" and given.keys().isdisjoint(names.SOURCE)):
         dataset = load_test_data(settings, listener, stored.manifest.get("classes", ()))
     else:
-        dataset = load_dataset(settings, listener)
+        dataset = load_dataset(settings, listener, private=bool(stored.manifest.get("privacy")))
+    if stored.manifest and stored.images.images.shape[1] == 3:  # one site of a colour run may be grey
+        dataset = dataset.in_colour()
     panel = _panel(settings, dataset, stored, listener)
     context = panel.judge.context
 
@@ -85,15 +95,18 @@ def reassess(
             with fitting_together(path):
                 panel = replace(panel, recorded=_recipes(stored.manifest["evaluation"]))
     _warn(stored, dataset, settings, listener)
-    return _record(stored, chosen, dataset, context.settings) | {"evaluation": panel.results(chosen)}
+    doubtful = zca is None and stored.may_be_whitened and not stored.whitened
+    record = _record(stored, chosen, dataset, context.settings)
+    record["synthetic_set"]["whitened"] = None if doubtful else stored.whitened
+    return record | {"evaluation": panel.results(chosen)}
 
 
 def _settings(
     stored: StoredSet, recorded: dict[str, Any], given: dict[str, Any], plugins: Iterable[str]
 ) -> DistillSettings:
     side = stored.images.images.shape[2]
-    if not stored.manifest and side in SIDES and not given.keys().isdisjoint(names.SOURCE):
-        recorded = {"res": side}
+    if side in SIDES and not given.keys().isdisjoint(names.SOURCE):
+        recorded = recorded | {"res": side}
     if recorded.get("device") != "cpu":  # this machine may lack the run's GPU
         recorded = recorded | {"device": "auto"}
     settings = names.evaluation_settings(recorded, given, plugins)
@@ -120,7 +133,10 @@ def _check_source(stored: StoredSet, settings: DistillSettings) -> None:
 def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, listener: Listener) -> Panel:
     device = hardware.choose_device(settings.device)
     _, channels, side, _ = dataset.test.images.shape
-    canvas = Canvas((channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.clamp)
+    normalisation = Normalisation(dataset.mean, dataset.std, device)
+    if stored.whitened:
+        normalisation = Whitening(dataset.train.images, device)
+    canvas = Canvas((channels, side, side), normalisation, settings.clamp)
     check_models(settings, canvas, len(dataset.classes))
     check_figure(settings.best_by, dataset.classes)
     compute = Compute(device, settings.precision, hardware.choose_jobs(settings, device, 0.0))
@@ -185,12 +201,18 @@ def _warn(stored: StoredSet, dataset: Dataset, settings: DistillSettings, listen
 
 
 def save_results(results: dict[str, Any], source: Path, out: Path) -> list[Path]:
-    """Of a private set, `out` gets only what the guarantee covers, and outside-guarantee/ gets it all."""
-    covered = without_real_data(results["evaluation"]) if results["privacy"] else results["evaluation"]
-    write_json(out, results | {"evaluation": covered})
-    if covered == results["evaluation"]:
+    """Of a private set, `out` gets only what the guarantee covers, and a file outside it gets it all."""
+    covered = results
+    if results["privacy"] and results["data"]["set_aside"]:  # those images may have chosen the round too
+        covered = results | {"evaluation": {}, "synthetic_set": None}
+        covered["data"] = results["data"] | {"test_images": None}
+    elif results["privacy"]:
+        covered = results | {"evaluation": without_real_data(results["evaluation"])}
+    write_json(out, covered)
+    if covered == results:
         return [out]
-    whole = RunFolder(run_of(source) or out.parent).outside / f"evaluation-{out.name}"
+    whole = RunFolder(run_of(source) or out.parent).make_outside() / f"evaluation-{out.name}"
+    check_destination(whole, KIND)
     write_json(whole, results)
     return [out, whole]
 
@@ -204,7 +226,12 @@ def _record(
         "versions": versions(),
         "threads": torch.get_num_threads(),
         "settings": shareable(settings.model_dump(mode="json", include=set(names.FLAGS), exclude_none=True)),
-        "data": {"name": dataset.name, "classes": list(dataset.classes), "test_images": len(dataset.test)},
+        "data": {
+            "name": dataset.name,
+            "classes": list(dataset.classes),
+            "test_images": len(dataset.test),
+            "set_aside": is_scored_on_own_data(dataset),
+        },
         "privacy": stored.manifest.get("privacy"),
         "synthetic_images": len(chosen.images.labels),
         "synthetic_set": {

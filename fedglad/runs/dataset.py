@@ -31,7 +31,7 @@ class SyntheticDataset(Dataset[tuple[Tensor, Tensor]]):
         # Copies, so that the files can be moved or replaced while the dataset lives.
         self.images, self.labels = stored.scaled(normalised).clone(), stored.images.labels.clone()
         self.manifest = stored.manifest
-        self.classes = self.manifest.get("classes") or list(map(str, range(int(self.labels.max()) + 1)))
+        self.classes = list(stored.classes or map(str, range(int(self.labels.max()) + 1)))
         self._tiles, soft_labels = stored.images.tiles, stored.images.soft_labels
         self._targets = stored.images.class_ids if soft_labels is None else soft_labels.flatten(0, 1).clone()
 
@@ -50,7 +50,7 @@ def load_synthetic(
     client: int | None = None,
     normalised: bool | None = None,
 ) -> SyntheticDataset:
-    """The synthetic set of a run's folder, of an export in any format, or of an images_best.pt.
+    """The synthetic set of a run's folder, of an export in any format, or that another program wrote.
 
     Images have 0 for black and 1 for white, or with `normalised=True` are as the run's networks saw them.
     Bare tensors, which have no manifest to convert them by, come as they were saved. Of a run, `round`

@@ -1,4 +1,4 @@
-"""Finding the synthetic set at a path: a run, an export, or anyone's images_best.pt and labels_best.pt."""
+"""Finding the synthetic set at a path: a run, an export, or another program's set."""
 
 import re
 import shlex
@@ -8,30 +8,31 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from fedglad.config.files import read_config
 from fedglad.config.train import KIND as TRAINING
 from fedglad.config.train import task_of
 from fedglad.errors import InputError
+from fedglad.events import Listener, ignore
 from fedglad.federation.state import SERVER
+from fedglad.files import is_kind
 from fedglad.runs import manifest as manifests
 from fedglad.runs.folder import BEST, RunFolder
+from fedglad.runs.foreign import read_foreign, tensor_pair
 from fedglad.runs.pictures import load_pictures
 from fedglad.runs.sets import SetStore, from_tensors
 from fedglad.runs.stored import StoredSet
-from fedglad.runs.tensors import FILE_FORMATS, load_tensor, load_tensors
+from fedglad.runs.tensors import load_tensors
 from fedglad.training.examples import ImageSet
 
 _RUN_TENSOR = re.compile(rf"(?:images|labels)_(?:{BEST}|(\d{{5}}))\.pt")
-_BARE_NAME = re.compile(r"(?:images|labels)(.*\.pth?)")
 
 
 def is_synthetic(path: Path) -> bool:
     """Whether `path` is a synthetic set, as opposed to real data. Nothing large is read."""
     if path.is_dir():
-        return (path / f"images_{BEST}.pt").is_file() or manifests.is_kind(path / manifests.IN_FOLDER)
-    return _manifest_of(path) is not None or all(file.is_file() for file in _bare_pair(path) or [Path()])
+        return (path / f"images_{BEST}.pt").is_file() or is_kind(path / manifests.IN_FOLDER, manifests.KIND)
+    return _manifest_of(path) is not None or all(file.is_file() for file in tensor_pair(path) or [Path()])
 
 
 def run_of(path: Path) -> Path | None:
@@ -40,25 +41,26 @@ def run_of(path: Path) -> Path | None:
     return folder if RunFolder(folder).config.is_file() and RunFolder(folder).metrics.is_file() else None
 
 
-def read_synthetic(path: Path, round: int | None = None, client: int | None = None) -> StoredSet:
+def read_synthetic(
+    path: Path, round: int | None = None, client: int | None = None, listener: Listener = ignore
+) -> StoredSet:
     """The set at `path`. Of a run, that is the best round's whole set, unless `round` or `client` says."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a run's folder, an export, or an images_best.pt.")
     if (run := run_of(path)) is not None:
         named = _RUN_TENSOR.fullmatch(path.name)
         return read_run(run, int(named[1]) if round is None and named and named[1] else round, client)
-    if round is not None or client is not None:
+    manifest = _manifest_of(path)
+    if client is not None or (round is not None and manifest is not None):
         raise InputError(
             f"{path} is a single set. Only a run's folder has rounds and clients to choose from."
         )
-    if (manifest := _manifest_of(path)) is not None:
-        return _read_export(path, manifest)
-    return _read_bare(path / f"images_{BEST}.pt" if path.is_dir() else path)
+    return read_foreign(path, round, listener) if manifest is None else _read_export(path, manifest)
 
 
 def read_run(run: Path, round: int | None = None, client: int | None = None) -> StoredSet:
     folder = RunFolder(run)
-    summary = folder.read_summary()
+    summary = folder.read_result()
     with fitting_together(run):
         if summary.get("kind") == TRAINING:
             raise InputError(not_a_set(run, summary))
@@ -79,7 +81,9 @@ def read_run(run: Path, round: int | None = None, client: int | None = None) -> 
                 remedy = f"Choose a --client from: {others}" if others else "The server made them all"
                 raise InputError(f"Client {client} has no images in round {kept.round} of {run}. {remedy}.")
             images = ImageSet.join([parts[origin] for origin in origins])
-        manifest = manifests.describe_run(summary, read_config(folder.config))
+        # An extension that was stopped has raised the rounds in the config.
+        rounds = {"rounds": summary["rounds"]} if folder.summary.is_file() else {}
+        manifest = manifests.describe_run(summary, read_config(folder.config) | rounds)
         manifest["evaluation"] = summary["evaluation"] if (kept.round, client) == (best, None) else {}
         made = sorted({origin.round for origin in origins})
         manifest["provenance"] |= {"round": kept.round, "best_round": best, "rounds": made, "client": client}
@@ -115,7 +119,7 @@ def _manifest_of(path: Path) -> Path | None:
     if path.is_dir():
         return path / manifests.IN_FOLDER if (path / manifests.IN_FOLDER).is_file() else None
     places = [path] if path.suffix.lower() == ".json" else [Path(f"{path}.json"), path.with_suffix(".json")]
-    return next(filter(manifests.is_kind, places), None)
+    return next((place for place in places if is_kind(place, manifests.KIND)), None)
 
 
 def _read_export(path: Path, described_in: Path) -> StoredSet:
@@ -134,43 +138,3 @@ def _read_export(path: Path, described_in: Path) -> StoredSet:
             raise InputError(f"{path} is not the set that {described_in} describes. Export it again.")
         normalised = manifest["images"]["scale"] == "normalised"
         return StoredSet(path, from_tensors(tensors, manifest["tiles"]), normalised, manifest)
-
-
-def _bare_pair(path: Path) -> list[Path]:
-    named = _BARE_NAME.fullmatch(path.name)
-    return [path.with_name(kind + named[1]) for kind in ("images", "labels")] if named else []
-
-
-def _read_bare(path: Path) -> StoredSet:
-    file_format, pair = path.suffix.lower().lstrip("."), _bare_pair(path)
-    if pair and pair[0].is_file():
-        path, tensors = pair[0], {"images": load_tensor(pair[0]), "labels": load_tensor(pair[1])}
-    else:
-        tensors = load_tensors(path, file_format) if path.is_file() and file_format in FILE_FORMATS else {}
-    if not tensors.keys() >= {"images", "labels"}:
-        raise InputError(
-            f"Found no synthetic set at {path}. Give a run's folder, an export, an images_best.pt beside its "
-            "labels_best.pt, or a file that holds images and labels."
-        )
-    if "soft_labels" in tensors:
-        raise InputError(
-            f"{path} is an export that has lost its manifest. Put the .json file back beside it."
-        )
-    images = tensors["images"] / 255 if tensors["images"].dtype == torch.uint8 else tensors["images"].float()
-    normalised = bool(((images < 0) | (images > 1)).any())
-    labels, soft_labels = _bare_labels(path, tensors["labels"])
-    return StoredSet(path, ImageSet(images.contiguous(), labels, 1, soft_labels), normalised)
-
-
-def _bare_labels(path: Path, labels: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Classes, and probabilities if there are more than one-hot rows. Other rows are taken as logits."""
-    if labels.ndim == 2 and labels.shape[1] > 1:
-        rows = labels.float()
-        if (rows < 0).any() or not torch.allclose(rows.sum(1), torch.ones(()), atol=1e-2):
-            rows = rows.softmax(1)
-        return rows.argmax(1), None if (rows.amax(1) == 1).all() else rows[:, None]
-    if (labels != labels.long()).any():
-        raise InputError(
-            f"The labels of {path} are not whole numbers. Save a class, or a row, for each image."
-        )
-    return labels.long().flatten(), None

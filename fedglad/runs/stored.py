@@ -1,5 +1,6 @@
 """A synthetic set that was read from disk, and how it is brought to the scale and classes of real data."""
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.config.data import as_recorded
 from fedglad.data.dataset import Dataset
 from fedglad.data.source import some
 from fedglad.errors import InputError
@@ -32,6 +34,10 @@ class StoredSet:
     """Who made the images, in order. Only a run knows."""
     teacher: Tensors = field(default_factory=dict)
     """The weights that gave the soft labels. Only a run has them."""
+    folders: tuple[str, ...] = ()
+    """Of pictures with no manifest, the name of each label's folder."""
+    whitened: bool = False
+    """Whether it is known to stand for data that was whitened with ZCA."""
 
     def __post_init__(self) -> None:
         if fault := self._fault():
@@ -40,7 +46,16 @@ class StoredSet:
     @property
     def settings(self) -> dict[str, Any]:
         """Those of the run that made it, without its paths."""
-        return self.manifest["provenance"]["settings"] if self.manifest else {}
+        return as_recorded(self.manifest["provenance"]["settings"]) if self.manifest else {}
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Empty for bare tensors."""
+        return tuple(self.manifest.get("classes", self.folders))
+
+    @property
+    def may_be_whitened(self) -> bool:
+        return self.normalised and not self.manifest
 
     def scaled(self, normalised: bool) -> Tensor:
         """The images as networks see them, or with 0 for black and 1 for white."""
@@ -60,7 +75,7 @@ class StoredSet:
     def for_dataset(self, dataset: Dataset, device: torch.device, listener: Listener = ignore) -> ImageSet:
         """The set, normalised as `dataset` is and with its labels. Classes that have names match by them."""
         images = self._normalised_like(dataset, listener)
-        tensors = as_tensors(self._relabelled(dataset)) | {"images": images}
+        tensors = as_tensors(self._relabelled(dataset, listener)) | {"images": images}
         return from_tensors(tensors, self.images.tiles, device)
 
     @property
@@ -69,6 +84,8 @@ class StoredSet:
 
     def _normalised_like(self, dataset: Dataset, listener: Listener) -> Tensor:
         images, wanted = self.images.images, dataset.test.images.shape[1:]
+        if self.folders and images.shape[1] == 1:  # pictures that happen to be grey
+            images = images.expand(-1, wanted[0], -1, -1)
         padded = images.shape[2] == MNIST_SIDE and wanted[1] == MNIST_SIDE + 2 * MNIST_BORDER
         if images.shape[1] != wanted[0] or not (padded or images.shape[2] == wanted[1]):
             raise InputError(
@@ -78,15 +95,35 @@ class StoredSet:
         normalisation = Normalisation(dataset.mean, dataset.std)
         if not self.manifest:
             scale = f"normalised as {dataset.name} is" if self.normalised else "pixels, from black to white"
+            scale = "whitened with ZCA" if self.whitened else scale
             listener(Notice(f"{self.path} has no manifest. Its images are taken to be {scale}."))
         if not self.normalised or (self.manifest and self._statistics != (dataset.mean, dataset.std)):
-            images = normalisation.apply(self.scaled(False))
+            images = normalisation.apply(self.scaled(False) if self.normalised else images)
         if padded:
             return normalisation.apply(F.pad(normalisation.undo(images), [MNIST_BORDER] * 4))
         return images
 
-    def _relabelled(self, dataset: Dataset) -> ImageSet:
+    def _folder_labels(self, dataset: Dataset, listener: Listener) -> list[int]:
+        """Folders match classes by name or else, as in new000 and class_7, by their number."""
+        known = {name.casefold(): place for place, name in enumerate(dataset.classes)}
+        known |= {name: place for place, name in enumerate(dataset.classes)}
+        places = [known.get(name, known.get(name.casefold(), -1)) for name in self.folders]
+        if min(places) >= 0:
+            return places
+        numbers = [int(x[0]) for name in self.folders if len(x := re.findall(r"\d+", name)) == 1]
+        if max(places) >= 0 or len(set(numbers)) < len(self.folders) or max(numbers) >= len(dataset.classes):
+            raise InputError(
+                f"The folders of {self.path} are {some(self.folders)}, and the classes of {dataset.name} are "
+                f"{some(dataset.classes)}. Name the folders after the classes, or number them from 0."
+            )
+        pairs = [f"{name} is {dataset.classes[n]}" for name, n in zip(self.folders, numbers, strict=True)]
+        listener(Notice(f"The folders of {self.path} match the classes by their numbers: {some(pairs)}."))
+        return numbers
+
+    def _relabelled(self, dataset: Dataset, listener: Listener) -> ImageSet:
         labels, soft, count = self.images.labels, self.images.soft_labels, len(dataset.classes)
+        if self.folders:
+            return replace(self.images, labels=torch.tensor(self._folder_labels(dataset, listener))[labels])
         if not self.manifest:
             if int(labels.max()) >= count or (soft is not None and soft.shape[2] != count):
                 raise InputError(

@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from fedglad.data.readers.pickles import load_torch
 from fedglad.data.tree import open_zip
 from fedglad.errors import InputError
 from stylegan_xl.interrupts import interrupts_deferred
@@ -35,34 +36,29 @@ def save_tensor(path: Path, tensor: Tensor) -> None:
 
 def load_tensors(path: Path, file_format: str) -> dict[str, Tensor]:
     """The tensors in a file, by name. One that was saved bare is called "". Large ones may be mapped."""
-    zipped = zipfile.is_zipfile(path)
-    if zipped:
+    if file_format == "pt":
+        content = load_torch(path)
+        named = content if isinstance(content, dict) else {"": content}
+        return {name: tensor.detach() for name, tensor in named.items() if isinstance(tensor, Tensor)}
+    if zipfile.is_zipfile(path):
         open_zip(path).close()  # for its limit on expansion
     try:
         if file_format == "npz":
             with np.load(path, allow_pickle=False) as arrays:
                 numeric = ((name, array) for name, array in arrays.items() if array.dtype.kind in "buif")
                 return {name: torch.from_numpy(array) for name, array in numeric}
-        if file_format == "safetensors":
-            with interrupts_deferred():
-                return safetensors.torch.load_file(path)
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
-        named = content if isinstance(content, dict) else {"": content}
-        return {name: tensor.detach() for name, tensor in named.items() if isinstance(tensor, Tensor)}
+        with interrupts_deferred():
+            return safetensors.torch.load_file(path)
     except MemoryError:
         raise
     except Exception:  # a damaged archive fails in many ways
-        raise _unreadable(path) from None
+        raise InputError(
+            f"{path} is missing or damaged, or holds more than plain tensors. Restore it, or save it again."
+        ) from None
 
 
 def load_tensor(path: Path) -> Tensor:
     """A tensor that was saved bare, as GLaD saves them."""
     if (tensor := load_tensors(path, "pt").get("")) is None:
-        raise _unreadable(path)
+        raise InputError(f"{path} should hold one tensor, and holds something else. Save the tensor alone.")
     return tensor
-
-
-def _unreadable(path: Path) -> InputError:
-    return InputError(
-        f"{path} is missing or damaged, or holds more than plain tensors. Restore it, or save it again."
-    )

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedglad.config.data import DataSettings
+from fedglad.config.data import LEGACY, DataSettings, SourceSettings
+from fedglad.data.layout.images import read_images
 from fedglad.data.named.published import Published
-from fedglad.data.readers.folders import is_image, read_folders
+from fedglad.data.readers.image_files import is_image
 from fedglad.data.registry import IMAGENET_SUBSETS
 from fedglad.data.source import Role, Source, some
 from fedglad.data.tree import open_tree
@@ -56,7 +57,9 @@ def _read(path: Path, name: str, ids: tuple[int, ...], settings: DataSettings, l
     names = _class_names(ids)
     # The other 990 folders of a full tree are never listed.
     tree = open_tree(path, lambda entry: entry in names or not _SYNSET.fullmatch(entry))
-    found = read_folders(tree, listener) if any(map(is_image, tree.stamps)) else []
+    by_folders = SourceSettings(layout=LEGACY)  # whatever tables and subfolders there are
+    parts = read_images(tree, by_folders, listener).parts if any(map(is_image, tree.stamps)) else []
+    found = [part for part in parts if not part.unlabelled]
     present = {synset for part in found if part.role == Role.TRAIN for synset in part.classes}
     if missing := [f"{synset} ({names[synset]})" for synset in names if synset not in present]:
         raise InputError(

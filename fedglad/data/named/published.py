@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedglad.config.data import DataSettings
-from fedglad.data.readers.own import read_tree
+from fedglad.data.layout.decision import read_tree
 from fedglad.data.source import ROLE_NAMES, Part
 from fedglad.data.tree import open_tree
 from fedglad.errors import InputError
@@ -31,14 +31,14 @@ class Published:
 
     def read(self, settings: DataSettings, listener: Listener) -> list[Part]:
         path = self.locate(settings, listener)
-        parts = read_tree(open_tree(path), listener)
+        parts = read_tree(open_tree(path), settings, listener).parts
         found = len({name for part in parts for name in part.classes})
         if found != self.classes:
             raise InputError(
                 f"{path} has {found} classes, and {self.name} has {self.classes}. "
                 "Check --data-path, or leave out --dataset to read it as your own data."
             )
-        return parts
+        return list(parts)
 
     def locate(self, settings: DataSettings, listener: Listener) -> Path:
         """The archive or folder that holds the data, after downloading whatever is missing."""

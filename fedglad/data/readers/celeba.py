@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from itertools import compress
+from pathlib import Path, PurePath
 
 import numpy as np
 
-from fedglad.config.data import DataSettings
-from fedglad.data.readers.folders import ImageFiles, is_image
-from fedglad.data.readers.image_lists import ImageList, key, read_list
+from fedglad.config.data import DataSettings, SourceSettings
+from fedglad.data.columns import Columns
+from fedglad.data.readers.image_files import ImageFiles, is_image
 from fedglad.data.source import Part, Role, Source, some
+from fedglad.data.tables import Table, image_keys, names_images, read_table
 from fedglad.data.tree import Tree, open_tree
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
@@ -20,7 +22,6 @@ SIDE = 64
 SPLIT_ENDS = (162_770, 182_637, 202_599)
 """The number of the last image in each published split."""
 
-_FLAGS = {"1": 1, "-1": 0, "0": 0}
 _ROLES = {str(int(role)): int(role) for role in Role}
 _LAYOUT = f"Give --data-path the folder that holds {IMAGES} (a folder or a zip) and {ATTRIBUTES}.txt or .csv."
 
@@ -38,7 +39,7 @@ def celeba(settings: DataSettings, listener: Listener) -> Source:
 
 
 def celeba_source(tree: Tree, listener: Listener) -> Source:
-    return Source(NAME, read_celeba(tree, listener), SIDE, flip=True)
+    return Source(NAME, _read(tree, listener), SIDE, flip=True)
 
 
 def is_celeba(tree: Tree) -> bool:
@@ -61,28 +62,35 @@ def _has_attributes(folder: Path) -> bool:
     return any((place / f"{ATTRIBUTES}.{suffix}").is_file() for place in places for suffix in ("txt", "csv"))
 
 
-def read_celeba(tree: Tree, listener: Listener) -> list[Part]:
-    attributes = read_list(tree, str(_find_list(tree, ATTRIBUTES)), _FLAGS, listener)
-    if not attributes.columns:
-        raise InputError(f"{attributes.where} lacks the line of attributes' names. Copy it again.")
-    if len(set(names := attributes.columns)) < len(names):
-        raise InputError(f"{attributes.where} names {max(names, key=names.count)} twice. Rename one.")
-    store, files = _find_images(tree, attributes)
-    if missing := [image for image in attributes.places if image not in files]:
-        count = f"{len(missing):,} of the {len(attributes.places):,} images"
-        listener(Notice(f"Left out, as not in {store.path}: {count} in {attributes.where}: {some(missing)}."))
-    if unlisted := [name for image, name in files.items() if image not in attributes.places]:
-        listener(Notice(f"Not used, as not in {attributes.where}: {some(unlisted)}."))
+def _read(tree: Tree, listener: Listener) -> list[Part]:
+    store, files, listed, rows = _find_images(tree, str(_find_list(tree, ATTRIBUTES)))
+    if not listed.headed:
+        raise InputError(
+            f"{listed.where} lacks the line of attributes' names, or has too few in it. Copy it again."
+        )
+    if listed.heading and listed.where.lower().endswith(".txt") and not names_images(listed.heading):
+        raise InputError(
+            f"{listed.where} has one name too many in its heading. Write _ for a blank within a name, and "
+            "image_id for any name of the images' column."
+        )
+    if twice := [name for name, own in zip(files, rows, strict=True) if len(own) > 1]:
+        raise InputError(f"{listed.where} lists {twice[0]} a second time. Keep one.")
+    present = {own[0]: name for name, own in zip(files, rows, strict=True) if own}
+    if missing := [name for row, name in enumerate(listed.files) if row not in present]:
+        count = f"{len(missing):,} of the {len(listed.files):,} images"
+        listener(Notice(f"Left out, as not in {store.path}: {count} in {listed.where}: {some(missing)}."))
+    if unlisted := [name for name, own in zip(files, rows, strict=True) if not own]:
+        listener(Notice(f"Not used, as not in {listed.where}: {some(unlisted)}."))
 
-    present = sorted(files.keys() & attributes.places.keys())
-    roles, parts = _roles(tree, present, len(attributes.places), listener), []
-    for role in Role:
-        if chosen := [present[place] for place in np.flatnonzero(roles == role)]:
-            labels = attributes.rows[[attributes.places[image] for image in chosen]]
-            parts.append(
-                Part(role, ImageFiles(store, [files[x] for x in chosen]), attributes.columns, labels)
-            )
-    return parts
+    order = sorted(present, key=lambda row: PurePath(present[row]).stem.lower())
+    names, attributes = [present[row] for row in order], tuple(listed.columns)
+    labels = Columns(listed.where, listed.columns, SourceSettings()).rows(attributes)[order]
+    roles = _roles(tree, names, len(listed.files), listener)
+    return [
+        Part(role, ImageFiles(store, list(compress(names, roles == role))), attributes, labels[roles == role])
+        for role in Role
+        if (roles == role).any()
+    ]
 
 
 def _find_list(tree: Tree, stem: str) -> str | None:
@@ -92,21 +100,15 @@ def _find_list(tree: Tree, stem: str) -> str | None:
     return min(found, key=lambda name: (name.count("/"), name.lower().endswith(".csv")), default=None)
 
 
-def _find_images(tree: Tree, listed: ImageList) -> tuple[Tree, dict[str, str]]:
-    """The copy that has most of those listed, since unpacking may have stopped halfway."""
-    best, most = (tree, dict[str, str]()), 0
-    for store in _stores(tree):
-        # Backwards, so that the first of several formats is kept.
-        files = {key(name): name for name in reversed(_aligned(store)) if is_image(name)}
-        if (count := len(files.keys() & listed.places.keys())) > most:
-            best, most = (store, files), count
-        if most == len(listed.places):
-            break
-    if not best[1]:
+def _find_images(tree: Tree, name: str) -> tuple[Tree, list[str], Table, list[list[int]]]:
+    """The fullest copy, since unpacking may have stopped halfway, and each image's rows in the list."""
+    copies = ((store, list(filter(is_image, _aligned(store)))) for store in _stores(tree))
+    store, files = max(copies, key=lambda copy: len(image_keys(copy[1])))
+    if (listed := read_table(tree, name, image_keys(files))) is None:
         packed = any(IMAGES in name.lower() and not is_image(name) for name in tree.stamps)
-        remedy = "Unpack the archive that holds them." if packed else _LAYOUT
-        raise InputError(f"Found none of the images that {listed.where} lists. {remedy}")
-    return best
+        remedy = "Unpack the archive that holds them." if packed and not files else _LAYOUT
+        raise InputError(f"Found none of the images that {tree.where(name)} lists. {remedy}")
+    return store, files, listed, listed.rows_of(files)
 
 
 def _stores(tree: Tree) -> Iterator[Tree]:
@@ -123,16 +125,24 @@ def _aligned(tree: Tree) -> list[str]:
 
 def _roles(tree: Tree, images: list[str], listed: int, listener: Listener) -> np.ndarray:
     if name := _find_list(tree, PARTITION):
-        partition = read_list(tree, name, _ROLES, listener)
-        if absent := [image for image in images if image not in partition.places]:
+        table = read_table(tree, name, image_keys(images))
+        cells = (
+            Columns(name, table.columns, SourceSettings()).values([*table.columns][-1])
+            if table and table.columns
+            else []
+        )
+        rows = table.rows_of(images) if table and cells else [[]] * len(images)
+        roles = [_ROLES.get(cells[own[0]]) if own else None for own in rows]
+        if absent := [image for image, role in zip(images, roles, strict=True) if role is None]:
             raise InputError(
-                f"{partition.where} gives no split for {some(absent, 3)}. Copy it again, or remove it."
+                f"{tree.where(name)} gives no split for {some(absent, 3)}. Copy it again, or remove it."
             )
-        return partition.rows[[partition.places[image] for image in images], 0]
-    if listed == SPLIT_ENDS[-1] and all(re.fullmatch(r"\d{6}", image) for image in images):
+        return np.array(roles)
+    numbers = [PurePath(image).stem for image in images]
+    if listed == SPLIT_ENDS[-1] and all(re.fullmatch(r"\d{6}", number) for number in numbers):
         listener(
             Notice(f"{tree.path} has no {PARTITION}.txt. The images' numbers give the published splits.")
         )
-        return np.searchsorted(SPLIT_ENDS[:-1], list(map(int, images)))
+        return np.searchsorted(SPLIT_ENDS[:-1], list(map(int, numbers)))
     listener(Notice(f"{tree.path} has no {PARTITION}.txt, so the splits are not the published ones."))
     return np.full(len(images), Role.TRAIN)

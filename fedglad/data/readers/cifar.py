@@ -1,12 +1,11 @@
 """CIFAR-10 and CIFAR-100, in their Python and binary versions."""
 
-import io
-import pickle
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fedglad.data.readers.pickles import Inert, unpickle
 from fedglad.data.readers.values import array_part
 from fedglad.data.source import Part, Role, some
 from fedglad.data.tree import READ_ERRORS, Tree
@@ -80,7 +79,7 @@ def _batch(content: bytes, version: _Version) -> tuple[np.ndarray, Any]:
         return records[:, version.label_bytes :].reshape(-1, *_SHAPE), records[:, version.label_bytes - 1]
     batch = _unpickle(content)
     match batch.get("data"):
-        case _Inert(state=(_, _, _Inert(arguments=(b"u1" | "u1", *_)), by_columns, bytes(raw))):
+        case Inert(state=(_, _, Inert(arguments=(b"u1" | "u1", *_)), by_columns, bytes(raw))):
             rows = np.frombuffer(raw, np.uint8).reshape(-1, _IMAGE_BYTES, order="F" if by_columns else "C")
             return rows.reshape(-1, *_SHAPE), _list_under(batch, "fine_labels", "labels")
     raise ValueError("it holds no array of bytes called data")
@@ -95,24 +94,9 @@ def _list_under(content: dict[str, Any], *keys: str) -> list[Any]:
     raise ValueError(f"it holds no list called {keys[-1]}")
 
 
-class _Inert:
-    """Stands in for everything that a pickle names, and only keeps what it is given."""
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-class _Unpickler(pickle._Unpickler):  # the C version allocates as large a memo as a file asks for
-    def find_class(self, module: str, name: str) -> type[_Inert]:
-        return _Inert
-
-
 def _unpickle(content: bytes) -> dict[str, Any]:
     try:
-        loaded = _Unpickler(io.BytesIO(content), encoding="bytes").load()
+        loaded = unpickle(content)
         return {key.decode() if isinstance(key, bytes) else key: value for key, value in loaded.items()}
     except Exception:  # a damaged pickle can raise anything
         raise ValueError("it is damaged, or not a CIFAR batch") from None

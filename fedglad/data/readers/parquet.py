@@ -3,7 +3,6 @@
 import bisect
 import itertools
 import json
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from fedglad.config.data import SourceSettings
+from fedglad.data.columns import Columns
 from fedglad.data.readers.image_files import decode_image
-from fedglad.data.readers.values import labelled_part
-from fedglad.data.source import ROLE_NAMES, Part, Role, UnreadableImage, some
+from fedglad.data.readers.values import NO_LABEL, labelled_part
+from fedglad.data.source import Part, Role, UnreadableImage
 from fedglad.data.tree import READ_ERRORS, Tree
 from fedglad.errors import InputError
-from fedglad.events import Listener, Notice
 
 try:
     import pyarrow as pa
@@ -27,8 +27,7 @@ except ImportError:
 MAX_ROW_GROUP_BYTES = 8 << 30
 
 _IMAGE_COLUMNS = ("image", "img")
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "target")
-_UNLABELLED = {-1, None}
+_LABEL_COLUMNS = ("label", "labels", "fine_label")
 _ERRORS = (*READ_ERRORS, pa.ArrowException)
 
 RowGroups = Callable[[str, str, int], Any]
@@ -62,7 +61,7 @@ class _Rows:
         return f"{self.tree.fingerprint} {self.file}"
 
 
-def read_parquet(tree: Tree, files: list[str], listener: Listener) -> list[Part]:
+def read_parquet(tree: Tree, roles: dict[str, Role], settings: SourceSettings) -> list[Part]:
     @lru_cache(maxsize=1)  # rows are read in order, so memory holds one row group of one file
     def row_groups(file: str, column: str, group: int) -> Any:
         try:
@@ -71,31 +70,16 @@ def read_parquet(tree: Tree, files: list[str], listener: Listener) -> list[Part]
         except _ERRORS as error:
             return f"its row group is damaged ({error})"
 
-    roles = {file: _role(file) for file in files}
-    for role in Role:
-        folders = sorted({file.rpartition("/")[0] or "." for file in files if roles[file] == role})
-        if len(folders) > 1:
-            raise InputError(f"{tree.path} has parquet files in {some(folders)}. Give one of those folders.")
     parts = []
-    for file in files:
+    for file, role in roles.items():
         try:
-            part = _part(tree, file, roles[file], row_groups)
+            parts += _parts(tree, file, role, row_groups, settings)
         except _ERRORS as error:
             raise InputError(f"Cannot read {tree.where(file)} as parquet: {error} Get it again.") from None
-        if part is None:
-            listener(Notice(f"Not used, as it has no labels: {tree.where(file)}."))
-        else:
-            parts.append(part)
     return parts
 
 
-def _role(file: str) -> Role:
-    """The last word of the path that names a split, as in data/test-00000-of-00001.parquet."""
-    words = [word for word in re.split("[^a-z]+", file.lower()) if word in ROLE_NAMES]
-    return ROLE_NAMES[words[-1]] if words else Role.TRAIN
-
-
-def _part(tree: Tree, file: str, role: Role, row_groups: RowGroups) -> Part | None:
+def _parts(tree: Tree, file: str, role: Role, row_groups: RowGroups, settings: SourceSettings) -> list[Part]:
     title = tree.where(file)
     with tree.open(file) as stream:
         table = pq.ParquetFile(stream)
@@ -107,14 +91,24 @@ def _part(tree: Tree, file: str, role: Role, row_groups: RowGroups) -> Part | No
                 "Save it with a smaller row_group_size."
             )
         encoded = [field.name for field in schema if _holds_bytes(field.type)]
-        image_column = _column(title, "image", encoded, _IMAGE_COLUMNS, encoded)
-        label_column = _column(title, "label", schema.names, _LABEL_COLUMNS, list(class_names))
-        labels = table.read([label_column]).column(0).to_pylist()
-    if all(not isinstance(label, list | dict) and label in _UNLABELLED for label in labels):
-        return None
+        values = table.read([name for name in schema.names if name not in encoded]).to_pydict()
     starts = list(itertools.accumulate((group.num_rows for group in groups), initial=0))
-    rows = _Rows(tree, file, image_column, starts, row_groups)
-    return labelled_part(role, rows, labels, class_names.get(label_column), title)
+    if not (count := starts[-1]):
+        return []
+    rows = _Rows(tree, file, _image_column(title, encoded), starts, row_groups)
+    cells = {name: ["" if cell is None else str(cell) for cell in column] for name, column in values.items()}
+    columns = Columns(title, cells, settings)
+    named = (
+        []
+        if settings.label_column
+        else [x for x in values if x.lower() in _LABEL_COLUMNS] or list(class_names)
+    )
+    if len(candidates := named if len(named) == 1 else columns.label_candidates(by_name=True)) != 1:
+        return [Part.without_labels(role, rows, count, str(columns.unclear()))]
+    labels = values[candidates[0]]
+    if all(label in (None, NO_LABEL) for label in labels):
+        return [Part.without_labels(role, rows, count, f"{title} has no labels. Give a split that has.")]
+    return columns.divide(labelled_part(role, rows, labels, class_names.get(candidates[0]), title))
 
 
 def _holds_bytes(kind: Any) -> bool:
@@ -123,12 +117,10 @@ def _holds_bytes(kind: Any) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
-def _column(title: str, purpose: str, columns: list[str], usual: tuple[str, ...], suited: list[str]) -> str:
-    """The column with a usual name, or else the only one of a suitable type."""
-    found = [column for name in usual for column in columns if column.lower() == name][:1] or suited
-    if len(found) != 1 or found[0] not in columns:
-        content = "encoded image files" if purpose == "image" else "classes"
-        raise InputError(f"Cannot tell which column of {title} holds {content}. Name it {purpose!r}.")
+def _image_column(title: str, encoded: list[str]) -> str:
+    found = [name for name in encoded if name.lower() in _IMAGE_COLUMNS][:1] or encoded
+    if len(found) != 1:
+        raise InputError(f"Cannot tell which column of {title} holds encoded image files. Name it 'image'.")
     return found[0]
 
 

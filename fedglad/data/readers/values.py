@@ -10,6 +10,8 @@ from fedglad.data.readers.image_files import MAX_PIXELS
 from fedglad.data.source import ArrayImages, Images, Part, Role
 from fedglad.errors import InputError
 
+NO_LABEL = -1
+
 
 def as_array(values: Any) -> np.ndarray:
     if isinstance(values, torch.Tensor):
@@ -68,6 +70,8 @@ def labelled_part(
     if are_attributes(labels) or (multi_label and _are_flags(labels)):
         return Part(role, images, _attribute_names(names, labels.shape[1], title), labels > 0)
     labels = _one_per_image(labels, title)
+    if labels.dtype.kind == "f" and np.isnan(labels).all():
+        labels = np.full(len(labels), NO_LABEL)
     if labels.dtype.kind in "US":
         return Part.of_names(role, images, [_text(label) for label in labels.tolist()])
     if (
@@ -81,7 +85,7 @@ def labelled_part(
     if names is None:
         values, places = np.unique(labels, return_inverse=True)
         return Part(role, images, tuple(map(str, values)), places)
-    if labels.min() < 0 or labels.max() >= len(names):
+    if labels.min() < NO_LABEL or labels.max() >= len(names):
         raise InputError(
             f"The labels of {title} run from {labels.min()} to {labels.max()}, but there are {len(names)} "
             "class names. Number the classes from 0."
@@ -89,6 +93,8 @@ def labelled_part(
     classes = [_text(name) for name in names]
     if len(set(classes)) < len(classes):  # ImageNet, for one, has two classes called "crane"
         classes = [f"{name} ({label})" for label, name in enumerate(classes)]
+    if labels.min() == NO_LABEL:
+        classes, labels = [*classes, ""], np.where(labels == NO_LABEL, len(classes), labels)
     return Part(role, images, tuple(classes), labels)
 
 

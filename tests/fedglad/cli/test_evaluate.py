@@ -112,7 +112,7 @@ def test_a_private_sets_controls_are_saved_outside_the_guarantee(made, tmp_path)
     covered = json.loads((tmp_path / "e.json").read_text())
     assert covered["privacy"] == made("private").summary["privacy"]
     assert covered["evaluation"][MODEL].keys() == {"synthetic", "norm", "recipe"}
-    assert "random_real" in (folder / "outside-guarantee/evaluation-e.json").read_text()
+    assert "random_real" in (tmp_path / "run.outside-guarantee/evaluation-e.json").read_text()
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_nothing_in_a_tensor_file_runs(tmp_path):
 
     bare(tmp_path, torch.zeros(1), torch.zeros(1))
     (tmp_path / "images_best.pt").write_bytes(pickle.dumps(Payload(), protocol=2))
-    assert "more than plain tensors" in command("evaluate", tmp_path, status=2)
+    assert "without running code" in command("evaluate", tmp_path, status=2)
     assert not (tmp_path / "ran").exists()
 
 
@@ -154,7 +154,7 @@ def test_other_mistakes_get_one_message(made, tmp_path):
         ([run, "--round=9"], "from 1 to 2"),
         ([run, "--round=1", "--best-by=auroc"], "no --round"),
         ([run, "--eval-mode=none"], "nothing to evaluate"),
-        ([run, "--out", run / "summary.json"], "is not an evaluation"),
+        ([run, "--out", run / "summary.json"], "is not an earlier output"),
         ([plugged.parent], "--plugin some.module:Net"),
     ):
         assert message in " ".join(command("evaluate", *arguments, status=2).split())

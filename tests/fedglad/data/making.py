@@ -14,13 +14,14 @@ from fedglad.data.loading import load_dataset
 from fedglad.events import Notice
 
 
-def load(path=None, datasets=None, needs="classes", **options):
-    """The dataset, and its notices as one text."""
+def load(path=None, datasets=None, needs="classes", private=False, summary=False, **options):
+    """The dataset, and its notices as one text. The `summary` of the data is left out unless asked for."""
     events = []
     dataset = load_dataset(
-        DataSettings.resolve({"data_path": path, **options}), events.append, datasets, needs
+        DataSettings.resolve({"data_path": path, **options}), events.append, datasets, needs, private
     )
-    return dataset, "\n".join(event.text for event in events if isinstance(event, Notice))
+    notices = [event.text for event in events if isinstance(event, Notice)]
+    return dataset, "\n".join(text for text in notices if summary or not text.startswith("Read "))
 
 
 def noise(*shape, seed=0):
@@ -60,6 +61,24 @@ def class_files(prefix="", count=10, classes=("cat", "dog"), first=0):
         f"{prefix}{name}/{level:03}.png": flat(level)
         for place, name in enumerate(classes)
         for level in range(first + place * count, first + (place + 1) * count)
+    }
+
+
+def pictures(folder, count=10, first=0):
+    """Images in one folder, with levels that count up from `first`."""
+    return {f"{folder}/p{level:03}.png".lstrip("/"): flat(level) for level in range(first, first + count)}
+
+
+def splits(dataset):
+    """The levels in the training, validation and test split."""
+    return [sorted(levels(x)) if x else [] for x in (dataset.train, dataset.validation, dataset.test)]
+
+
+def everything(dataset):
+    """From each image's level to its class."""
+    parts = filter(None, (dataset.train, dataset.validation, dataset.test))
+    return {
+        level: name for x in parts for level, name in zip(levels(x), class_names(dataset, x), strict=True)
     }
 
 

@@ -55,7 +55,7 @@ RESAVED = under("IMG_ALIGN_CELEBA_PNG", {f"{n:06}.PNG": flat(20 * n) for n in NU
         ";",
         encoding="utf-8-sig",
     ),
-    "list_eval_partition.txt": text([*SPLITS, []], "\t", "\r", "utf-16"),
+    "list_eval_partition.txt": text([*SPLITS, []], "\t", "\r"),
     "._list_attr_celeba.txt": b"litter",
 }
 
@@ -122,16 +122,16 @@ def attributes(*rows):
         (ATTRIBUTES, "none of the images"),
         (ATTRIBUTES | {"img_align_celeba_png.7z.001": b""}, "Unpack the archive"),
         (ATTRIBUTES | {"img_align_celeba.zip": b"<html>Quota exceeded"}, "damaged or incomplete"),
-        (attributes(), "lists no images"),
+        (attributes(), "none of the images"),
         (attributes(*ROWS), "lacks the line of attributes' names"),
-        (attributes(NAMES[:2], *ROWS), "2 names in its heading, and 3 values"),
-        (attributes(("Bald", "Big Nose", "Young"), *ROWS), "4 names .* Write _ for a blank"),
-        (attributes(("image_id", "Bald", "Big Nose", "Young"), *ROWS), "5 names .* Write _ for a blank"),
-        (attributes(NAMES, *ROWS[:5], ROWS[5][:2]), "line 7, is not an image's name and 3 values"),
+        (attributes(NAMES[:2], *ROWS), "has too few"),
+        (attributes(("Bald", "Big Nose", "Young"), *ROWS), "Write _ for a blank"),
+        (attributes(("image_id", "Bald", "Big Nose", "Young"), *ROWS), "column Young holds ''"),
+        (attributes(NAMES, *ROWS[:5], ROWS[5][:2]), "cut short"),
         (attributes(NAMES, *ROWS, ROWS[0]), "000001.jpg a second time"),
-        (attributes(NAMES, ["000001.jpg", "1", "yes", "1"]), "line 2, holds 'yes'"),
+        (attributes(NAMES, ["000001.jpg", "1", "yes", "1"]), "Smiling holds 'yes'"),
         (attributes(("a", "b", "a"), *ROWS), "names a twice"),
-        (PLAIN | {"list_eval_partition.txt": text(SPLITS[:-1])}, "no split for 000012"),
+        (PLAIN | {"list_eval_partition.txt": text(SPLITS[:-1])}, "no split for .*000012"),
     ],
 )
 def test_a_broken_copy_is_refused_with_its_cause(tmp_path, files, message):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fedglad.config.data import DataSettings
-from fedglad.data import archives
+from fedglad.data import tree
 from fedglad.data.partition import partition
 from fedglad.errors import InputError
 from tests.fedglad.data.making import class_files, class_names, encode, flat, levels, load, noise, png, write
@@ -114,7 +114,7 @@ def test_unlabelled_test_images_are_named_and_a_split_is_made(tmp_path):
         (class_files(classes=("cat",)), "only one class"),
         (class_files(count=1), "No images are left for testing"),
         (class_files("test/", 1), "no training images"),
-        (class_files("train/", 1) | class_files("eval/", 1), "eval beside it"),
+        (class_files("train/", 1) | class_files("more/", 1), "more beside it"),
         (class_files("train/", 1) | class_files("test/", 1, ("cats", "dogs")), "name them alike"),
         (dict.fromkeys(SPLIT, b"broken"), "None of the 8 images"),
         ({"a/" * 40 + "0.png": flat(0)}, "32 folders deep"),
@@ -130,7 +130,7 @@ def test_cut_and_overgrown_archives_are_refused(tmp_path, monkeypatch, packing):
     folder = write(tmp_path / "data", SPLIT | {"zeros": bytes(4 << 20)})
     archive = shutil.make_archive(folder, packing, folder)
     with monkeypatch.context() as patch:
-        patch.setattr(archives, "ALWAYS_ALLOWED_BYTES", 1 << 20)
+        patch.setattr(tree, "ALWAYS_ALLOWED_BYTES", 1 << 20)
         with pytest.raises(InputError, match="200 times its size"):
             load(archive)
     os.truncate(archive, 2000)
@@ -138,12 +138,16 @@ def test_cut_and_overgrown_archives_are_refused(tmp_path, monkeypatch, packing):
         load(archive)
 
 
-def test_a_tar_cannot_write_outside_its_folder(tmp_path):
+def test_a_tar_is_never_unpacked_and_its_links_stay_inside(tmp_path):
+    folder = write(tmp_path / "data", SPLIT)
+    (folder / "train/cat/link.png").symlink_to(write(tmp_path, {"secret.png": flat(77)}) / "secret.png")
     with tarfile.open(tmp_path / "data.tar", "w") as archive:
-        archive.addfile(tarfile.TarInfo(str(tmp_path / "outside.png")))
-    with pytest.raises(InputError, match="leads out of the archive"):
-        load(tmp_path / "data.tar")
-    assert not (tmp_path / "outside.png").exists()
+        archive.add(folder, "data")
+        archive.addfile(tarfile.TarInfo(str(tmp_path / "outside.txt")))
+    dataset, notices = load(tmp_path / "data.tar")
+    assert levels(dataset.train) == list(range(6))
+    assert "link.png: it leads out of the archive" in notices
+    assert not (tmp_path / "outside.txt").exists()
 
 
 def test_clients_match_classes_by_name_when_a_site_lacks_one(tmp_path):
@@ -168,4 +172,6 @@ def test_clients_keep_their_own_images_when_splits_are_made_and_a_file_is_bad(tm
     first, second = (torch.tensor(levels(dataset.train))[indices] for indices in dataset.client_indices)
     assert first.max() < 100 <= second.min()
     with pytest.raises(InputError, match="count twice"):
-        load(tmp_path, client_dirs=[tmp_path / "A", tmp_path / "B"])
+        load(tmp_path / "A", client_dirs=[tmp_path / "A", tmp_path / "B"])
+    with pytest.raises(InputError, match="count twice"):
+        load(client_dirs=[tmp_path / "A" / "cat", tmp_path / "A"])

@@ -69,12 +69,11 @@ def test_npz_in_any_layout_and_range(tmp_path, images, labels):
 def test_a_large_npz_is_mapped_and_never_read_whole(tmp_path, monkeypatch):
     for module in (arrays, decoding):
         monkeypatch.setattr(module, "IN_MEMORY_BYTES", 1000)
-    monkeypatch.setattr(arrays, "MAX_COMPRESSED_ARRAY_BYTES", 1000)
     np.savez(tmp_path / "plain.npz", **as_splits(IMAGES, LABELS))
     assert_holds_the_images(load(tmp_path / "plain.npz")[0])
     np.savez_compressed(tmp_path / "packed.npz", **as_splits(IMAGES, LABELS))
-    with pytest.raises(InputError, match="limit"):
-        load(tmp_path / "packed.npz")
+    assert_holds_the_images(load(tmp_path / "packed.npz")[0])
+    assert isinstance(arrays.read_arrays(tmp_path / "packed.npz")[0].images.array.base.base, np.memmap)
 
 
 def test_pt_with_class_names_or_as_a_pair(tmp_path):
@@ -217,7 +216,7 @@ def test_hugging_face_parquet(tmp_path):
     assert "00002.parquet[20]: it is not an image" in notices
     assert "unlabeled" in notices
     pq.write_table(pa.table({"img": cells, "caption": ["a"] * 60}), tmp_path / "other.parquet")
-    with pytest.raises(InputError, match="Name it 'label'"):
+    with pytest.raises(InputError, match="--label-column one of: caption"):
         load(tmp_path / "other.parquet")
     with pytest.raises(InputError, match="as parquet"):
         load(write(tmp_path, {"other.parquet": b"version https://git-lfs"}) / "other.parquet")

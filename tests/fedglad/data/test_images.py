@@ -78,14 +78,15 @@ def test_twelve_bit_colour_and_grey_with_alpha_do_not_turn_black(seen):
     assert np.array_equal(seen(png(32, 32, 16, 4, [row.tobytes() for row in opaque])), COLOUR[..., :1])
 
 
+def tiff(content, tags):
+    tags = sorted(({256: 32, 257: 32, 259: 1, 273: 8, 278: 32, 279: len(content)} | tags).items())
+    directory = struct.pack("<H", len(tags)) + b"".join(struct.pack("<HHII", t, 3, 1, v) for t, v in tags)
+    return b"II*\0" + struct.pack("<I", 8 + len(content)) + content + directory + bytes(4)
+
+
 def test_twelve_bit_colour_tiff(seen):
     content = (COLOUR * (4095 / 255)).round().astype("<u2").tobytes()
-    tags = {256: 32, 257: 32, 258: 16, 259: 1, 262: 2, 273: 8, 277: 3, 278: 32, 279: len(content)}
-    directory = struct.pack("<H", len(tags)) + b"".join(
-        struct.pack("<HHII", t, 3, 1, v) for t, v in tags.items()
-    )
-    tiff = b"II*\0" + struct.pack("<I", 8 + len(content)) + content + directory + bytes(4)
-    assert np.array_equal(seen(tiff), COLOUR)
+    assert np.array_equal(seen(tiff(content, {258: 16, 262: 2, 277: 3})), COLOUR)
 
 
 def test_window_clips_and_scales(seen):
@@ -116,3 +117,17 @@ def test_crop_pad_and_stretch(seen):
 )
 def test_the_side_follows_the_data(seen, shape, side):
     assert seen(np.zeros(shape, np.uint8), fit="pad").shape == (side, side, 1)
+
+
+@pytest.mark.parametrize("window", [None, (0, 65535)])
+def test_deep_transparency_is_laid_over_white(seen, window):
+    row = np.array([(40_092, alpha) for alpha in (0, 65535, 13107, 0)] * 8, ">u2")
+    assert seen(png(32, 32, 16, 4, [row.tobytes()] * 32), window=window)[0, :3, 0].tolist() == [255, 156, 235]
+    keyed = encode(np.tile(np.uint16([7, 40_092]), (32, 16)), transparency=7)
+    assert seen(keyed, window=window)[0, :2, 0].tolist() == [255, 156]
+
+
+@pytest.mark.parametrize(("depth", "step"), [(8, 1), (16, 257)])
+def test_a_tiff_in_which_white_is_zero(seen, depth, step):
+    content = ((255 - GREY).astype(f"<u{depth // 8}") * step).tobytes()
+    assert np.array_equal(seen(tiff(content, {258: depth, 262: 0, 277: 1}))[..., 0], GREY)
