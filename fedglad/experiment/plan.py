@@ -98,12 +98,13 @@ class Plan:
 
 def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None = None) -> Plan:
     check_settings(settings, listener)
-    dataset = load_dataset(settings, listener, datasets)
+    dataset = load_dataset(settings, listener, datasets, private=settings.epsilon is not None)
     if settings.epsilon is not None:
         check_whole(dataset)
         check_window(dataset, settings.window)
         private.check_delta(settings, len(dataset.train))
     clients = partition(dataset, settings, listener)
+    settings = settings.model_copy(update={"nworkers": len(clients)})  # the data may have come divided
     if METHODS.load(settings.method).distils and settings.epsilon is None:  # class counts are private
         _check_classes(dataset, clients)
     return plan_for(settings, dataset, clients, [len(indices) for indices in clients], listener)
