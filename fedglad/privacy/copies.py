@@ -67,7 +67,8 @@ def _fit(pictures: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
     # An image that is more like the nearest than the picture is, is no alternative to it.
     barred = images[nearest] @ images.T >= likeness[:, None] - _TINY**2
     barred[torch.arange(len(pictures)), nearest] = True
-    rest, basis = pictures, []
+    rest = pictures
+    basis: list[Tensor] = []
     for _ in range(OTHERS):
         score, chosen = (rest @ images.T).masked_fill_(barred, 0).max(1)
         other = images[chosen] * (score > _TINY)[:, None]
