@@ -16,8 +16,8 @@ from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
 from fedglad.files import is_kind, write_json
 from fedglad.privacy.layers import mixing_layer
-from fedglad.runs.folder import LITTER
-from fedglad.runs.reading import fitting_together
+from fedglad.runs.folder import LITTER, RunFolder
+from fedglad.runs.reading import fitting_together, run_of
 
 FORMAT = 1
 KIND = "fedglad audit"
@@ -40,8 +40,9 @@ def run_audit(
     with fitting_together(path):
         subject = open_subject(path, settings, plugins, listener)
     history, out = subject.history, settings.out or subject.out
-    if subject.privacy and path.is_dir() and settings.out and out.resolve().is_relative_to(path.resolve()):
-        raise InputError(f"An audit shows real data, and {path} is safe to share. Choose another --out.")
+    run = run_of(path)
+    if subject.privacy and run and out.resolve().is_relative_to(run.resolve()):
+        raise InputError(f"An audit shows real data, and {run} is safe to share. Choose another --out.")
     if history is None and (settings.checkpoints or settings.points or settings.save_gradients):
         raise InputError(f"{path} is a set alone, with no weights. For gradients, give the run's folder.")
     checkpoints = chosen_checkpoints(history, settings.checkpoints) if history else []
@@ -50,6 +51,8 @@ def run_audit(
             assert history is not None
             history.network.load_state_dict(history.weights(number))
     gradients = _gradient_audit(history, checkpoints, settings, listener) if history else None
+    if not settings.out:
+        RunFolder(run or path.parent).make_outside()
     _clear(out)
 
     findings: dict[str, Any] = {"format": FORMAT, "kind": KIND, "data": subject.dataset.name}

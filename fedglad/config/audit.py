@@ -44,5 +44,5 @@ class AuditSettings(SourceSettings):
     seed: int = option(0, "Seed of the measured batches.", group="Compute", ge=0, lt=2**63)
     device: str = option("auto", "cpu, cuda, cuda:N, mps or auto.", group="Compute")
     out: Path | None = option(
-        None, "Where to write.  [default: the run's outside-guarantee/audit]", group="Output", metavar="DIR"
+        None, "Where to write.  [default: RUN.outside-guarantee/audit]", group="Output", metavar="DIR"
     )

@@ -26,7 +26,8 @@ def command(*words):
 def audited(path, *flags, folder=None):
     result = command("audit", path, *flags)
     assert result.exit_code == 0, result.output
-    folder = folder or path / "outside-guarantee" / "audit"
+    folder = folder or path.parent / f"{path.name}.outside-guarantee" / "audit"
+    assert folder.stat().st_mode & 0o077 == folder.parent.stat().st_mode & 0o077 == 0
     return json.loads((folder / "audit.json").read_text()), folder, result.output
 
 
@@ -35,11 +36,7 @@ def rows_of(path):
 
 
 def contents(run):
-    return {
-        path: path.read_bytes()
-        for path in run.rglob("*")
-        if path.is_file() and "audit" not in path.parent.name
-    }
+    return {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +115,7 @@ def test_a_distillation_has_its_set_and_a_clients_gradients_audited(tmp_path, ep
     assert command("distill", *toy.flags(tmp_path, epsilon=epsilon), "--out", run).exit_code == 0
     summary, before = json.loads((run / "summary.json").read_text()), contents(run)
     findings, folder, _ = audited(run, "--client", 1, "--examples", 6, "--order", 2)
-    clients = json.loads(next(run.rglob("partition.json")).read_text())["clients"]
+    clients = json.loads(next(tmp_path.rglob("partition.json")).read_text())["clients"]
     assert {int(row["row"]) for row in rows_of(folder / "gradients.csv")} <= set(clients[1])
     assert findings["gradients"]["noise_is_the_runs"] == bool(findings["guarantee"]) == bool(epsilon)
     assert (findings["synthetic_set"] is None) == (summary["synthetic_images"] == 0)

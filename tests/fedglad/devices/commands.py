@@ -3,6 +3,8 @@
 python -m tests.fedglad.devices.commands [NAME ...]
 """
 
+import contextlib
+import importlib.util
 import json
 import sys
 import traceback
@@ -44,13 +46,32 @@ def arguments(name):
     return ["distill", *flags, "--out", name]
 
 
+def serve_silos():
+    """With the messages handed over in place of Flower."""
+    from tests.fedglad.silos.test_site import Federation, coordinator
+
+    (folder := Path("silos")).mkdir()
+    federation = Federation(folder).open(device="auto")
+    coordinator.open_hub, coordinator.find_nginx = lambda keys: contextlib.nullcontext(federation), str
+    federation.run(**PIXELS, device="auto")
+
+
+if importlib.util.find_spec("flwr"):
+    COMMANDS["silos"] = serve_silos
+
+
 def attach():
     """Make the stand-in the automatic choice, before anything else takes the real names."""
+    from fedglad.compute import Compute
     from fedglad.experiment import hardware
     from fedglad.models import streams
     from tests.fedglad.devices import stand_in
 
-    choose = hardware.choose_device
+    choose, enter = hardware.choose_device, Compute._enter
+
+    def entered(*given):
+        enter(*given)
+        stand_in.prepare_thread()
 
     def chosen(name):
         return choose(name) if name == "cpu" else stand_in.DEVICE
@@ -58,7 +79,7 @@ def attach():
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("choose_device") is choose:
             module.choose_device = chosen
-    streams.Generator = stand_in.DeviceGenerator
+    streams.Generator, Compute._enter = stand_in.DeviceGenerator, entered
     return stand_in.operations
 
 
@@ -69,7 +90,7 @@ def main(names, operations):
     for name in names:
         failure, before = None, operations.total()
         try:
-            command(*arguments(name))
+            COMMANDS[name]() if callable(COMMANDS[name]) else command(*arguments(name))
         except BaseException:
             failure = traceback.format_exc()
         outcome = {"name": name, "failure": failure, "operations": operations.total() - before}

@@ -131,5 +131,11 @@ kernels.impl("_copy_from", copy_from, "PrivateUse1")
 for factory in (torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.default):
     kernels.impl(factory, functools.partial(run, factory), "PrivateUse1")
 
-torch.autograd.set_multithreading_enabled(False)
+
+def prepare_thread():
+    """Keep backward passes in this thread."""
+    torch.autograd.set_multithreading_enabled(False)
+
+
+prepare_thread()
 torch.accelerator.synchronize = lambda device=None: None
