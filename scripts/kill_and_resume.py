@@ -15,6 +15,7 @@ import random
 import shutil
 import signal
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from typing import Any
 
 import click
 import numpy as np
+from tqdm import tqdm
 
 import fedglad
 from fedglad.cli.main import main as command
@@ -45,11 +47,14 @@ KINDS = {"ordinary": "", "private": f"--epsilon {EPSILON} --lot-size 30 --jobs 3
 
 # Importing takes longer than these runs do, so each sitting is forked from a process that has done that.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["fedglad.experiment.launch", "fedglad.privacy.prv", "matplotlib.figure"])
+PROCESSES.set_forkserver_preload(
+    ["fedglad.experiment.launch", "fedglad.privacy.prv", "matplotlib.figure", "opacus", "torch._dynamo"]
+)
 
 
 def distill(words: list[str], log: Path) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leave behind
     with log.open("w") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
@@ -64,12 +69,12 @@ class Run:
     def sit(self, seconds: float | None = None, how: int = signal.SIGKILL, early: bool = True) -> bool:
         """Start or resume it, and signal it after `seconds`. Returns whether that stopped it."""
         restored, log = self.newest(), self.path.with_name("log")
+        log.write_bytes(b"")
         process = PROCESSES.Process(
             target=distill, args=([*self.flags, f"--out={self.path}", "--resume"], log)
         )
         process.start()
-        time.sleep(0.05)  # until it has its own handlers
-        while not early and process.is_alive() and self.newest() == restored:
+        while process.is_alive() and not (log.read_bytes() and (early or self.newest() != restored)):
             time.sleep(0.01)
         process.join(seconds)
         if signalled := process.is_alive():
@@ -96,7 +101,7 @@ class Run:
     def result(self) -> dict[str, object]:
         last = max(self.path.glob("checkpoints/server_round_*"))
         files = {path.name: path.read_bytes() for path in (*self.path.glob("*.pt"), last)}
-        return {"summary.json": self.summary()} | files
+        return {"summary.json": self.summary(), **files}
 
     def charges(self) -> Counter[tuple[str, str]]:
         ledgers = self.path.glob("ledgers/client_*.json")
@@ -156,7 +161,7 @@ def trial(kind: str, flags: list[str], kills: int, draws: random.Random, scratch
 
 def write_data(path: Path) -> None:
     """Three classes of the bundled sample."""
-    sample, arrays = load_dataset(DataSettings()), {}
+    sample, arrays = load_dataset(DataSettings()), dict[str, Any]()
     for name, split, count in (("train", sample.train, 360), ("test", sample.test, 60)):
         rows = (split.labels < 3).nonzero()[:, 0]
         rows = rows[:: len(rows) // count][:count]

@@ -48,17 +48,13 @@ class TrainingPlan(Generic[TaskSettings]):
     """Under "test" and, if there is such data, "validation"."""
     earlier: RunFolder | None
     """The run's folder, if it is being resumed."""
+    private: bool
+    """Whether that folder is under a guarantee: the run's own, or that of its synthetic set."""
 
     @property
     def shape(self) -> Shape:
         _, channels, height, width = self.dataset.test.images.shape
         return channels, height, width
-
-    @property
-    def private(self) -> bool:
-        """Whether the folder is under a guarantee: the run's own, or that of its synthetic set."""
-        inherited = self.synthetic and self.synthetic.manifest.get("privacy")
-        return bool(inherited or getattr(self.settings, "epsilon", None))
 
     @property
     def steps(self) -> int:
@@ -116,7 +112,9 @@ def make_plan(
     device = choose_device(settings.device)
     settings, synthetic = _with_synthetic(settings.model_copy(update={"device": str(device)}), listener)
     needs: Needs = "images" if isinstance(settings, GenerativeSettings) else "labels"
-    dataset = load_dataset(settings.undivided(), listener, needs="classes" if synthetic else needs)
+    private = bool(getattr(settings, "epsilon", None) or (synthetic and synthetic.manifest.get("privacy")))
+    needs = "classes" if synthetic else needs
+    dataset = load_dataset(settings.undivided(), listener, needs=needs, private=private)
     training = (
         synthetic.for_dataset(dataset, device, listener)
         if synthetic
@@ -134,7 +132,7 @@ def make_plan(
     if dataset.validation:
         held_out = {"validation": real_examples(dataset, dataset.validation, device)} | held_out
     compute = Compute(device, settings.precision)
-    return TrainingPlan(settings, compute, dataset, synthetic, training, batches, held_out, earlier)
+    return TrainingPlan(settings, compute, dataset, synthetic, training, batches, held_out, earlier, private)
 
 
 def real_examples(dataset: Dataset, split: Split, device: torch.device) -> RealExamples:

@@ -37,6 +37,9 @@ class SiloSettings(Settings):
     )
 
     data_path: Path | None = option(None, "The site's images, in any form that distill reads.", group="Data")
+    layout: str | None = _like(DataSettings, "layout")
+    label_file: Path | None = _like(DataSettings, "label_file")
+    label_column: str | None = _like(DataSettings, "label_column")
     attribute: str | None = _like(DataSettings, "attribute")
     res: int | None = _like(DataSettings, "res")
     fit: Fit = _like(DataSettings, "fit")

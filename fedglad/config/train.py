@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt, field_validator, model_validator
 
 from fedglad.config.base import Rivals, option, plain_key
 from fedglad.config.compute import DeviceSettings
-from fedglad.config.data import SourceSettings, absolute
+from fedglad.config.data import READING, SourceSettings, absolute
 from fedglad.config.files import read_config
 from fedglad.config.tensorboard import TensorBoardSettings
 from fedglad.errors import InputError, suggestion
@@ -95,7 +95,7 @@ class TrainSettings(TensorBoardSettings, DeviceSettings, TrainingDataSettings):
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     free: ClassVar[set[str]] = {
         *("device", "batch_test", "evaluate_every", "checkpoint_every", "force_save", "logdir"),
-        *("tensorboard", "data_path", "groups", "synthetic"),
+        *("tensorboard", "data_path", "groups", "synthetic", *READING),
     }
     """What a resumed run may change. Files may move: a fingerprint tells whether they are the same."""
 

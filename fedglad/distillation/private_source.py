@@ -6,6 +6,7 @@ by its label and by centres that are already released, so one query over all cel
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -48,6 +49,8 @@ CLASS_PER_NOISE, GROUP_PER_NOISE = 20, 50
 
 class Releases(Protocol):
     declared: dict[str, Mechanism]
+    made: Counter[str]
+    """How many of each this turn has asked for."""
 
     def once(
         self, name: str, times: int, measure: Callable[[Mechanism], dict[str, Tensor]]
@@ -174,6 +177,14 @@ class PrivateSource(ClientData):
 
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
         raise InputError("A private client never shows real images. Use --pix-init groups or noise.")
+
+    def forfeit_rest(self) -> None:
+        """Pay for a set's queries that were not made. An ε that follows noised counts would be no bound."""
+        declared, made = self._releases.declared, self._releases.made
+        for name in (CENTRES, IMAGES, TARGETS) if made[COUNTS] else ():
+            if (rest := declared[name].count // declared[COUNTS].count - made[name]) > 0:
+                with suppress(BudgetExhausted):
+                    self._releases.once(name, rest, lambda paid: {})
 
     def _if_affordable(self) -> suppress:
         return suppress(*[BudgetExhausted] * self._makes_set)

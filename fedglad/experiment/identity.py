@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedglad.config.base import flag_name
+from fedglad.config.data import READING
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
 from fedglad.data.dataset import Dataset, Split
@@ -17,7 +18,7 @@ from fedglad.runs.folder import RunFolder
 ROUNDING = {"device", "jobs", "memory", "sg_batch", "max_physical_batch_size"}
 """These change a result by rounding at most."""
 FREE = {"engine", "keys", "quorum", "deadline", "max_upload", "logdir", "force_save", "tensorboard"}
-PLACES = {"data_path", "client_dirs", "groups", "generator"}
+PLACES = {"data_path", "client_dirs", "groups", "generator", *READING}
 """Files may move: their fingerprints tell whether they are the same."""
 
 _ROWS_AT_ONCE = 1024

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from fedglad.compute import is_out_of_memory
+from fedglad.distillation.private_source import PrivateSource
 from fedglad.errors import InputError, RunError
 from fedglad.federation.messages import Record, Request
 from fedglad.federation.methods.base import Method, Turn
@@ -43,6 +44,8 @@ class ClientHalf:
         try:
             upload, state = self.context.compute.watching(partial(self.method.client, turn), wait.check)
             self._inspector.check(request, upload)
+            if isinstance(own, PrivateSource):
+                own.forfeit_rest()
             wait.answered()
         except Overdue as error:
             raise overdue(error) from None

@@ -6,6 +6,7 @@ off before it was stored reached nobody, and is measured again on the payment th
 
 import hashlib
 import threading
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -62,6 +63,7 @@ class TurnReleases:
     def __init__(self, journal: Journal, request: str) -> None:
         self._journal, self._turn, self._so_far = journal, request[:16], request
         self.declared = {name: Mechanism(**one) for name, one in journal.open(self._turn).values.items()}
+        self.made = Counter[str]()
 
     def once(self, name: str, times: int, measure: Callable[[Mechanism], Tensors]) -> Tensors:
         # A query follows from the request and the releases before it, so together they name it.
@@ -75,4 +77,5 @@ class TurnReleases:
                 raise
             result = self._journal.end(self._turn, ticket, name, result)
         self._so_far = ticket + result.digest()
+        self.made[name] += times
         return result.parts[RELEASE]

@@ -192,7 +192,7 @@ def _read_data(settings: SiloSettings, listener: Listener) -> Dataset:
     if settings.data_path is None:
         raise InputError("A silo needs its data. Give --data-path PATH.")
     reading = DataSettings.resolve(settings.model_dump(include=set(DataSettings.model_fields)))
-    dataset = load_training_data(reading, listener, settings.classes)
+    dataset = load_training_data(reading, listener, settings.classes, private=settings.privacy)
     if not settings.undeclared:  # it can then join private runs
         check_whole(dataset)
         check_window(dataset, settings.window)

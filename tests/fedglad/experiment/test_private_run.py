@@ -79,6 +79,12 @@ def test_a_run_whose_budget_for_training_is_gone_finishes(options, images, absen
     assert summary["privacy"]["epsilon"] <= 500
 
 
+def test_the_reported_epsilon_does_not_follow_the_noised_counts(tmp_path):
+    summary = toy.distill(tmp_path, **PRIVATE | {"epsilon": 1, "nworkers": 1, "rounds": 1}).summary
+    assert summary["synthetic_images"] == 0  # no class rose above the noise, so nothing else was measured
+    assert 0.98 < summary["privacy"]["epsilon"] <= 1
+
+
 def test_a_release_that_was_used_or_failed_is_paid_for_again(tmp_path):
     account = Ledger(tmp_path / "ledger.json").declare("run", {"counts": Mechanism(1.0, 1.0, 3)})
 

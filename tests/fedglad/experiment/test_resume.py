@@ -81,6 +81,13 @@ def test_only_the_client_in_progress_is_lost(stopped, unbroken):
     assert content(folder) == unbroken
 
 
+def test_a_stopped_runs_last_set_can_be_exported(stopped):
+    assert "did not finish. This is the set of its round 2" in command("export", stopped[0])
+    exported = fedglad.load_synthetic(stopped[0] / "export.npz", normalised=True)
+    torch.testing.assert_close(exported.images, torch.load(stopped[0] / "images_00002.pt"))
+    assert exported.manifest["evaluation"] == {}
+
+
 @pytest.mark.parametrize("write", [1, 3, 4, 5, 12, 19])
 def test_a_full_disk_at_any_write(write, unbroken, tmp_path, monkeypatch):
     stop_at(monkeypatch, Record, "save", write, OSError(errno.ENOSPC, "No space left on device"))
