@@ -38,6 +38,7 @@ class Index:
     """Images in each split."""
     unreadable: dict[int, str]
     """Why each image that was left out could not be read."""
+    oddity: str | None = None
 
 
 Writer = Callable[[dict[Role, Path]], Index]
@@ -102,7 +103,12 @@ def _build(folder: Path, write: Writer) -> tuple[Index, list[np.ndarray]]:
 def _open(folder: Path) -> tuple[Index, list[np.ndarray]]:
     stored = read_json(folder / "index.json", FORMAT)
     forms = [Form(**form) for form in stored["forms"]]
-    index = Index(forms, stored["counts"], {int(at): why for at, why in dict(stored["unreadable"]).items()})
+    index = Index(
+        forms,
+        stored["counts"],
+        {int(at): why for at, why in dict(stored["unreadable"]).items()},
+        stored["oddity"],
+    )
     shape = (forms[0].channels, forms[0].side, forms[0].side)
     return index, [
         map_bytes(path).reshape(index.counts[role], *shape) for role, path in _files(folder).items()

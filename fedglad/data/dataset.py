@@ -15,7 +15,7 @@ class Split:
     labels: Tensor
     """int64 places in `Dataset.classes` or, in multi-label data, a row of 0 and 1 for each image."""
     set_aside: bool = False
-    """Whether fedglad took any of these from the training data, as opposed to finding them apart from it."""
+    """Whether any of these were taken from the training data or are a client's own, not given apart."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -80,8 +80,8 @@ class Decoder:
     def side(self) -> int | None:
         return self.settings.res or self.source.side
 
-    def decode(self) -> Decoded:
-        return self._from_memory() or self._through_cache()
+    def decode(self, private: bool) -> Decoded:
+        return self._from_memory() or self._through_cache(private)
 
     def _survey(self) -> Survey:
         return Survey([Levels(part.title) for part in self.parts])
@@ -102,11 +102,16 @@ class Decoder:
         images = np.concatenate([forms[0].apply(array) for array in arrays])
         return Decoded(forms, self.roles, np.ones(len(images), bool), [images[self.roles == x] for x in Role])
 
-    def _through_cache(self) -> Decoded:
+    def _through_cache(self, private: bool) -> Decoded:
         fingerprints = [part.images.fingerprint() for part in self.parts]
         options = (self.side, self.settings.fit, self.settings.window)
         name = None if None in fingerprints else entry_name(fingerprints, self.roles.tobytes(), options)
         index, splits = cached(name, self._write)
+        if private and index.oddity:
+            raise InputError(
+                f"{self.source.name} has {index.oddity}. One image could then change all the others, "
+                "which is not private. Store them alike."
+            )
         readable = np.ones(len(self.roles), bool)
         if index.unreadable:
             readable[list(index.unreadable)] = False
@@ -148,7 +153,7 @@ class Decoder:
                 files[part.role].write(forms[number].apply(pixels).data)
                 counts[part.role] += 1
         self.listener(Progress("Reading images", total, total, "image"))
-        return Index(forms, counts, unreadable), survey
+        return Index(forms, counts, unreadable, survey.oddity(forms[0], self.settings)), survey
 
     def _name(self, place: int) -> str:
         for part in self.parts:

@@ -108,6 +108,17 @@ class Survey:
             for levels, (black, white) in zip(self.levels, windows, strict=True)
         ]
 
+    def oddity(self, form: Form, settings: DataSettings) -> str | None:
+        """Any way in which a few images decide how all the others are prepared."""
+        if form.side == 32 and len(self.sizes) > 1 and self.sizes.most_common(1)[0][0] == (28, 28):
+            return "images of 28×28, which alone would be padded, and of other sizes"
+        deep, shallow = (any(getattr(x, name) for x in self.levels) for name in ("deep", "highest_byte"))
+        return (
+            "8-bit images and deeper ones, which alone take --window"
+            if settings.window and deep and shallow
+            else None
+        )
+
     def _natural_side(self) -> int:
         for side in SIDES:
             if self.sizes.keys() == {(side, side)}:

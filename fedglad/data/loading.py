@@ -49,7 +49,7 @@ def load_dataset(
     groups, (clients, owners) = number_groups(source, settings, listener), number_clients(source, settings)
     listener(Notice(describe(source, classes, labels, clients, private)))
 
-    decoded = Decoder(source, settings, listener).decode()
+    decoded = Decoder(source, settings, listener).decode(private)
     # Multi-label data has the same splits whichever attribute is chosen.
     strata = np.zeros(len(labels), np.int64) if is_multi_label(source) else labels
     divides = settings.holdout is not None or not (source.roles == Role.TEST).any()
@@ -62,7 +62,8 @@ def load_dataset(
         report_set_aside(source.roles, roles, listener, private)
         report_overlap(roles[decoded.readable], copies[decoded.readable], listener, private)
 
-    dataset = _assemble(source, classes, labels, decoded, settings, listener)
+    own = (decoded.roles != source.roles) | ((owners >= 0) & (decoded.roles != Role.TRAIN))
+    dataset = _assemble(source, classes, labels, decoded, own, settings, listener)
     check_coverage(
         classes, dataset.train.labels.numpy(), dataset.test.labels.numpy(), ignore if private else listener
     )
@@ -105,9 +106,11 @@ def _load_one_side(
     if (source.roles == needed).any():
         classes, labels = _labels(source, settings, "classes", listener, declared)
         listener(Notice(describe(source, classes, labels, (), private)))
-        decoded = Decoder(source, settings, listener).decode()
+        decoded = Decoder(source, settings, listener).decode(private)
         if len(decoded.splits[needed]):
-            return _assemble(source, classes, labels, decoded, settings, listener)
+            return _assemble(
+                source, classes, labels, decoded, np.zeros(len(labels), bool), settings, listener
+            )
     kind = "training" if needed == Role.TRAIN else "test"
     raise InputError(f"{source.name} has no readable {kind} images. Give the path that holds them.")
 
@@ -153,15 +156,20 @@ def _assemble(
     classes: tuple[str, ...],
     labels: np.ndarray,
     decoded: Decoded,
+    set_aside: np.ndarray,
     settings: DataSettings,
     listener: Listener,
 ) -> Dataset:
     form, preprocessing = decoded.forms[0], describe_forms(decoded.forms)
     if source.side is None and (form.sizing or any(one.rescales for one in decoded.forms)):
         listener(Notice(f"{preprocessing} --res, --fit and --window change this."))
-    moved, places = decoded.roles != source.roles, [decoded.places(role) for role in Role]
+    places = [decoded.places(role) for role in Role]
     train, validation, test = (
-        Split(torch.from_numpy(decoded.splits[role]), torch.from_numpy(labels[rows]), bool(moved[rows].any()))
+        Split(
+            torch.from_numpy(decoded.splits[role]),
+            torch.from_numpy(labels[rows]),
+            bool(set_aside[rows].any()),
+        )
         for role, rows in zip(Role, places, strict=True)
     )
     return Dataset(

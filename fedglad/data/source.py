@@ -128,7 +128,7 @@ class Source:
     official_generator: str | None = None
     """The generator that was trained on these classes, at `side`."""
     generator_classes: tuple[int, ...] | None = None
-    layout: str = "published"
+    layout: str = "its makers store it"
     """How it is stored, in words."""
     clients: tuple[str, ...] = ()
     """Their order, if the user listed them."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, TypeVar, cast
 
@@ -54,17 +55,21 @@ class Tree:
 
     def read(self, name: str, max_bytes: int) -> bytes:
         """A whole file. Raises one of READ_ERRORS."""
-        content = bytearray()
         with self.open(name) as file:
-            while len(content) <= max_bytes and (chunk := file.read(1 << 16)):
-                content += chunk
-        if len(content) > max_bytes:
-            raise OSError(f"it is above the limit of {max_bytes >> 20:,} MiB")
-        return bytes(content)
+            return read_limited(file, max_bytes)
 
     @cached_property
     def fingerprint(self) -> str:
         return hashlib.sha256(ascii(self.stamps).encode()).hexdigest()
+
+
+def read_limited(file: IO[bytes] | BufferedIOBase, max_bytes: int) -> bytes:
+    content = bytearray()  # it grows with what is there: one read would allocate the whole limit
+    while len(content) <= max_bytes and (chunk := file.read(1 << 16)):
+        content += chunk
+    if len(content) > max_bytes:
+        raise OSError(f"it is above the limit of {max_bytes >> 20:,} MiB")
+    return bytes(content)
 
 
 def open_tree(path: Path, wanted: Wanted = lambda name: True) -> Tree:

@@ -68,20 +68,20 @@ def number_groups(source: Source, settings: SourceSettings, listener: Listener) 
 
 
 def number_clients(source: Source, settings: SourceSettings) -> tuple[tuple[str, ...], np.ndarray]:
-    """The clients, if the data came divided, and each image's place among them."""
+    """The clients, if the data came divided, and each image's place among them, or -1 if it has none."""
     owners = _joined(source.parts, [part.clients for part in source.parts])
     trained = source.roles == Role.TRAIN
     if not owners[trained].any():
         if (settings.client_column or NO_COLUMN).lower() != NO_COLUMN:
             raise InputError(f"No table of {source.name} has a column called {settings.client_column!r}.")
-        return (), np.zeros(len(owners), np.int64)
+        return (), np.full(len(owners), -1)
     if not owners[trained].all():
         names = [name for part in source.parts for name in part.names()]
         lost = [names[place] for place in np.flatnonzero(trained & (owners == ""))]
         raise InputError(f"No client is given for {some(lost, 3)}. Give each training image one.")
     clients = source.clients or tuple(in_order(set(owners[trained])))
     places = {name: place for place, name in enumerate(clients)}
-    return clients, np.array([places.get(owner, 0) for owner in owners], np.int64)
+    return clients, np.array([places.get(owner, len(clients)) if owner else -1 for owner in owners], np.int64)
 
 
 def _joined(parts: Sequence[Part], values: Sequence[np.ndarray | None]) -> np.ndarray:

@@ -1,24 +1,20 @@
 """CIFAR-10 and CIFAR-100."""
 
+from torchvision import datasets
+
 from fedglad.config.data import DataSettings
 from fedglad.data.named.published import Published
 from fedglad.data.source import ArrayImages, Source
 from fedglad.events import Listener
 
-CIFAR10 = Published(
-    "CIFAR10",
-    classes=10,
-    url="https://www.cs.toronto.edu/~kriz",
-    checksums={"cifar-10-python.tar.gz": "md5:c58f30108f718f92721af3b95e74349a"},
-    unpacked=("cifar-10-batches-py", "cifar-10-batches-bin"),
-)
-CIFAR100 = Published(
-    "CIFAR100",
-    classes=100,
-    url="https://www.cs.toronto.edu/~kriz",
-    checksums={"cifar-100-python.tar.gz": "md5:eb9058c3a382ffc7106e4002c42a8d85"},
-    unpacked=("cifar-100-python", "cifar-100-binary"),
-)
+
+def _published(original: type[datasets.CIFAR10], classes: int, binary: str) -> Published:
+    url, checksums = original.url.rpartition("/")[0], {original.filename: f"md5:{original.tgz_md5}"}
+    return Published(original.__name__, classes, url, checksums, unpacked=(original.base_folder, binary))
+
+
+CIFAR10 = _published(datasets.CIFAR10, 10, "cifar-10-batches-bin")
+CIFAR100 = _published(datasets.CIFAR100, 100, "cifar-100-binary")
 
 MEAN = (0.4914, 0.4822, 0.4465)
 STD = (0.2023, 0.1994, 0.2010)

@@ -1,8 +1,9 @@
 """EMNIST (Cohen et al., 2017): six splits of NIST's handwriting, in one archive of IDX files."""
 
-import string
 from dataclasses import replace
 from pathlib import Path
+
+from torchvision import datasets
 
 from fedglad.config.data import DataSettings
 from fedglad.data.named.published import Published
@@ -16,19 +17,14 @@ from stylegan_xl.storage import cache_folder
 EMNIST = Published(
     "EMNIST",
     classes=62,
-    url="https://biometrics.nist.gov/cs_links/EMNIST",
-    checksums={"gzip.zip": "md5:58c8d27c78d21e728a6bc7b3cc06412e"},
+    url=datasets.EMNIST.url.rpartition("/")[0],
+    checksums={"gzip.zip": f"md5:{datasets.EMNIST.md5}"},
     folder="EMNIST/raw",
 )
 
-_MERGED = string.digits + string.ascii_uppercase + "abdefghnqrt"  # the other small letters look like capitals
 CHARACTERS = {
-    "balanced": dict(enumerate(_MERGED)),
-    "byclass": dict(enumerate(string.digits + string.ascii_uppercase + string.ascii_lowercase)),
-    "bymerge": dict(enumerate(_MERGED)),
-    "digits": dict(enumerate(string.digits)),
-    "letters": dict(enumerate(string.ascii_lowercase, start=1)),
-    "mnist": dict(enumerate(string.digits)),
+    split: {label: name for label, name in enumerate(names) if name != "N/A"}
+    for split, names in datasets.EMNIST.classes_split_dict.items()
 }
 """Each split's classes, by their stored labels."""
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.io import loadmat
+from torchvision import datasets
 
 from fedglad.config.data import DataSettings
 from fedglad.data.named.published import Published
@@ -12,14 +13,12 @@ from fedglad.data.source import Part, Role, Source
 from fedglad.errors import InputError
 from fedglad.events import Listener
 
+_FILES = [datasets.SVHN.split_list[split] for split in ("train", "test")]
 SVHN = Published(
     "SVHN",
     classes=10,
-    url="http://ufldl.stanford.edu/housenumbers",
-    checksums={
-        "train_32x32.mat": "md5:e26dedcc434d2e4c54c9b2d4a06d8373",
-        "test_32x32.mat": "md5:eb5a983be6a315427106f1b164d9cef3",
-    },
+    url=_FILES[0][0].rpartition("/")[0],
+    checksums={name: f"md5:{digest}" for _, name, digest in _FILES},
 )
 
 

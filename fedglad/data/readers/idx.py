@@ -1,17 +1,18 @@
 """MNIST's IDX format, gzipped or not."""
 
 import gzip
-import math
+import io
 import re
-import struct
+import tempfile
 from collections import defaultdict
-from typing import IO
+from pathlib import Path
 
 import numpy as np
 
+from fedglad.data.cache import private_folder
 from fedglad.data.readers.values import array_part
 from fedglad.data.source import ROLE_NAMES, Part, Role, some
-from fedglad.data.tree import READ_ERRORS, Tree
+from fedglad.data.tree import READ_ERRORS, Tree, read_limited
 from fedglad.errors import InputError
 
 MAX_BYTES = 8 << 30
@@ -21,7 +22,7 @@ _NAME = re.compile(
     re.I,
 )
 _ROLES = ROLE_NAMES | {"t10k": Role.TEST}
-_UNSIGNED_BYTES = b"\0\0\x08"
+_GZIP = b"\x1f\x8b"
 
 
 def is_idx(name: str) -> bool:
@@ -59,26 +60,15 @@ def _one_set(tree: Tree) -> dict[tuple[Role, str], str]:
 
 
 def _array(tree: Tree, name: str) -> np.ndarray:
+    from torchvision.datasets.mnist import read_sn3_pascalvincent_tensor  # slow to import
+
     try:
-        with tree.open(name) as file:
-            gzipped = file.read(2) == b"\x1f\x8b"  # browsers unzip a file and keep its name
-            file.seek(0)
-            return _parse(gzip.GzipFile(fileobj=file) if gzipped else file)
-    except (*READ_ERRORS, ValueError, struct.error) as error:
-        raise InputError(f"Cannot read {tree.where(name)}: {error}. Delete it, and get it again.") from None
-
-
-def _parse(file: IO[bytes] | gzip.GzipFile) -> np.ndarray:
-    magic, dimensions = struct.unpack("3sB", file.read(4))
-    if magic != _UNSIGNED_BYTES:
-        raise ValueError("it is not an IDX file of unsigned bytes")
-    shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
-    size = math.prod(shape)
-    if size > MAX_BYTES:
-        raise ValueError(f"it is above the limit of {MAX_BYTES >> 30} GiB")
-    content = bytearray()  # it grows with what is there: one read would allocate all that is declared
-    while len(content) <= size and (chunk := file.read(1 << 20)):
-        content += chunk
-    if len(content) != size:
-        raise ValueError(f"it does not hold the {size:,} values that its header declares")
-    return np.frombuffer(content, np.uint8).reshape(shape)
+        content = tree.read(name, MAX_BYTES)
+        if content.startswith(_GZIP):  # browsers unzip a file and keep its name
+            content = read_limited(gzip.GzipFile(fileobj=io.BytesIO(content)), MAX_BYTES)
+        with tempfile.TemporaryDirectory(dir=private_folder("unpacked")) as folder:
+            (plain := Path(folder, "idx")).write_bytes(content)
+            return read_sn3_pascalvincent_tensor(str(plain)).numpy()
+    except (*READ_ERRORS, AssertionError, LookupError, ValueError) as error:
+        why = error if isinstance(error, OSError) else "it is not an IDX file, or is cut short"
+        raise InputError(f"Cannot read {tree.where(name)}: {why}. Delete it, and get it again.") from None

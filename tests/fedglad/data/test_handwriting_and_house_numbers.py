@@ -8,7 +8,7 @@ from scipy.io import savemat
 
 from fedglad.central.run import run_training
 from fedglad.config.classify import PRESETS, ClassifySettings
-from fedglad.data.named import emnist, published
+from fedglad.data.named import published
 from fedglad.errors import InputError
 from tests.fedglad.data.making import class_names, idx, idx_files, load, noise, write
 
@@ -55,10 +55,7 @@ def test_emnist_is_upright_and_its_letters_start_at_one(tmp_path, fetched, layou
     assert dataset.train.images[0, 0].nonzero()[:, 1].tolist() == [7] * 28
 
 
-def test_emnists_classes_are_torchvisions_and_keep_their_case(tmp_path):
-    for split, characters in emnist.CHARACTERS.items():
-        theirs = torchvision.datasets.EMNIST.classes_split_dict[split]
-        assert characters == {label: name for label, name in enumerate(theirs) if name != "N/A"}
+def test_emnists_classes_keep_their_case(tmp_path):
     dataset, _ = load(write(tmp_path, emnist_files("balanced", range(47))), dataset="EMNIST")
     assert "".join(dataset.classes[9:12] + dataset.classes[35:39]) == "9ABZabd"
 

@@ -107,6 +107,7 @@ def test_sites_with_splits_are_clients(tmp_path, packed):
     dataset, notices = load(shutil.make_archive(path, "zip", path) if packed else path, summary=True)
     assert (dataset.classes, held(dataset), levels(dataset.test)) == (PETS, [[0, 1], [10, 11]], [50, 51, 60])
     assert "site/split/class folders: 4 training, 3 test images" in notices
+    assert dataset.test.set_aside
     assert "2 clients: art, sketch" in notices
     assert "cat (1), dog (3)" in notices
     assert load(path, layout="any/split/class")[0].client_indices is None
@@ -242,6 +243,7 @@ def test_test_data_takes_the_place_of_the_clients_own_even_if_it_is_one_of_them(
     sites = {"client_dirs": [tmp_path / "A", tmp_path / "B"]}
     for path in ("B", "B/test"):
         assert splits(load(tmp_path / path, **sites)[0]) == [[0, 1, 10, 11], [], [12, 13]]
+    assert not load(tmp_path / "B", **sites)[0].test.set_aside
     with pytest.raises(InputError, match="count twice"):
         load(tmp_path / "B/train", **sites)
 
@@ -261,3 +263,14 @@ def test_nothing_is_counted_in_what_is_said_of_private_data(tmp_path):
     _, notices = load(write(tmp_path / "pets", files), private=True, summary=True)
     assert "2 classes: cat, dog." in notices
     assert [word for word in notices.split() if word.strip("(),.").isdigit()] == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("odd", "options"), [(noise(30, 30), {}), (noise(28, 28) * np.uint16(4), {"window": (0, 200)})]
+)
+def test_in_private_data_one_image_may_not_change_how_the_rest_are_prepared(tmp_path, odd, options):
+    write(tmp_path, {f"{name}/{n}.png": noise(28, 28, seed=n) for name in PETS for n in range(5)})
+    assert len(load(tmp_path, private=True, res=32, **options)[0].train) == 6
+    assert len(load(write(tmp_path, {"cat/odd.png": odd}), res=32, **options)[0].train) == 7
+    with pytest.raises(InputError, match="Store them alike"):
+        load(tmp_path, private=True, res=32, **options)
