@@ -23,6 +23,7 @@ from fedglad.data.loading import load_dataset
 CASES = {
     "array": (500_000, 32, None),
     "thumbnails": (500_000, 32, (32, 32)),
+    "table": (100_000, 32, (32, 32)),
     "photos": (13_000, 128, (500, 375)),
 }
 """The number of images, --res, and the size of the JPEG files, or None for one .npz."""
@@ -34,16 +35,17 @@ def make_npz(folder: Path, count: int, side: int) -> Path:
     return folder / "images.npz"
 
 
-def make_zip(folder: Path, count: int, size: tuple[int, int]) -> Path:
-    """Ten classes of smooth noise. Pictures repeat, which the reader neither knows nor gains from."""
-    random, pictures = np.random.default_rng(0), []
-    for _ in range(101):
-        coarse = Image.fromarray(random.integers(0, 256, (size[1] // 4, size[0] // 4, 3), dtype=np.uint8))
-        coarse.resize(size).save(buffer := io.BytesIO(), "JPEG", quality=90)
-        pictures.append(buffer.getvalue())
+def make_zip(folder: Path, count: int, size: tuple[int, int], table: bool) -> Path:
+    """Ten classes of smooth noise, in class folders or beside a `table` of labels and patients."""
+    random = np.random.default_rng(0)
     with zipfile.ZipFile(folder / "images.zip", "w") as archive:
         for number in range(count):
-            archive.writestr(f"class{number % 10}/{number}.jpg", pictures[number % len(pictures)])
+            coarse = random.integers(0, 256, (size[1] // 4, size[0] // 4, 3), dtype=np.uint8)
+            Image.fromarray(coarse).resize(size).save(buffer := io.BytesIO(), "JPEG", quality=90)
+            archive.writestr(f"{'images' if table else number % 10}/{number}.jpg", buffer.getvalue())
+        if table:
+            rows = (f"{number},{number % 10},{number // 3}\n" for number in range(count))
+            archive.writestr("labels.csv", "id,label,patient\n" + "".join(rows))
     return folder / "images.zip"
 
 
@@ -69,7 +71,8 @@ def run_case(name: str, count: int) -> None:
     pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as scratch, pool:
         os.environ["FEDGLAD_CACHE"] = scratch
-        path = make_zip(Path(scratch), count, size) if size else make_npz(Path(scratch), count, side)
+        folder = Path(scratch)
+        path = make_zip(folder, count, size, name == "table") if size else make_npz(folder, count, side)
         loads = [pool.submit(measure, path, side).result() for _ in ("first", "again")]
     cells = " | ".join(f"{seconds:.1f} s, {megabytes:.0f} MB" for seconds, megabytes in loads)
     print(f"| {name} | {count:,} | {side} | {count * 3 * side**2 / 1e6:,.0f} MB | {cells} |", flush=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 
@@ -10,15 +11,17 @@ from fedglad.config.data import NO_COLUMN, SourceSettings
 from fedglad.data.names import role_of, splits_among, words
 from fedglad.data.source import Part, Role, some
 from fedglad.errors import InputError, suggestion
+from fedglad.events import Listener, Notice
 
 _LABELS = {"label", "labels", "class", "classes", "category", "target", "diagnosis", "dx", "y", "finelabel"}
 _LABELS |= {"species", "breed", "level", "grade"}
 _GROUPS = ("patient", "subjectid", "caseid", "lesionid", "groupid")
 _CLIENTS = ("client",)
 _SPLITS = {"split", "partition", "usage"}
+_PERHAPS_SPLITS = {"set", "subset", "dataset", "phase", "stage", "fold", "mode", "use"}
 _FLAGS = {"1": True, "true": True, "0": False, "-1": False, "false": False}
 _MISSING = {"", "nan", "na", "n/a", "null", "?"}
-_WHOLE = re.compile(r"(-?\d+)[.,]0+")
+_WHOLE = re.compile(r"-?\d+(\.0+|,0{1,2}|\.\d+[eE]\+\d\d)")
 _NUMBER = re.compile(r"-?[\d.,]+")
 
 OTHER_ROLE = -1
@@ -50,7 +53,7 @@ class Columns:
         if len(candidates) == 1 and not (
             len(flagged) > 2 and candidates[0] in flagged and self._is_one_hot(flagged)
         ):
-            return Labels(candidates[0], self.values(candidates[0]))
+            return Labels(candidates[0], self._class_names(candidates[0]))
         if len(flagged) > 1 and self._is_one_hot(flagged):
             return Labels("one-hot columns", [flagged[place] for place in self.rows(flagged).argmax(axis=1)])
         if len(flagged) > 1 and not candidates and (self.settings.label_column or flagged == self._free()):
@@ -61,7 +64,8 @@ class Columns:
         """The columns that could hold the labels, of which there should be one."""
         if self.settings.label_column is not None:
             return self._called(self.settings.label_column)
-        if obvious := [name for name in self.cells if _bare(name) in _LABELS]:
+        usual = _LABELS - {"y"} if "x" in map(_plain, self.cells) else _LABELS  # then y is a coordinate
+        if obvious := [name for name in self.cells if _bare(name) in usual]:
             if all(same_division(self.values(obvious[0]), self.values(name)) for name in obvious[1:]):
                 return [min(obvious, key=self._is_numeric)]  # names say more than numbers
             return [name for name in obvious if _plain(name) == "label"] or obvious
@@ -71,6 +75,15 @@ class Columns:
         if self.headed and len(free) == 1 and len(set(self.cells[free[0]])) == len(self.cells[free[0]]):
             return []  # captions or numbers, of which each image has its own
         return free if len(free) == 1 else []
+
+    def _class_names(self, column: str) -> list[str]:
+        labels, spellings = self.values(column), dict[str, str]()
+        for label in dict.fromkeys(labels):
+            if len(label) > 1 and (other := spellings.setdefault(label.casefold(), label)) != label:
+                raise InputError(
+                    f"{self.where} has the labels {other!r} and {label!r}. Spell each class one way."
+                )
+        return labels
 
     def _flag_columns(self) -> list[str]:
         if (given := self.settings.label_column) is not None:
@@ -119,7 +132,8 @@ class Columns:
         for name in self.cells:
             said, values = words(name), set(self.cells[name])
             asks = said[:1] == ("is",) and role_of(name) is not None
-            lists = len(values) < 10 and len({role_of(value) for value in values} - {None}) > 1
+            roles = {role_of(value) for value in values} - {None} if len(values) < 10 else set()
+            lists = len(roles) > (_bare(name) not in _PERHAPS_SPLITS)
             if asks or _bare(name) in _SPLITS or (lists and _bare(name) not in _LABELS):
                 found.append(name)
         return found
@@ -141,13 +155,18 @@ class Columns:
             )
         return np.array([meanings.get(value, OTHER_ROLE) for value in values])
 
-    def divide(self, part: Part) -> list[Part]:
+    def divide(self, part: Part, listener: Listener) -> list[Part]:
         """A part whose images are these rows, with their groups and clients, in a part for each split."""
         group, client = self.group_column(), self.client_column()
         groups, clients = (np.array(self.values(x), object) if x else None for x in (group, client))
         part = replace(part, groups=groups, clients=clients)
         if (roles := self.roles()) is None:
             return [part]
+        if (roles == OTHER_ROLE).any():
+            unused = some(part.select(roles == OTHER_ROLE).names(), 3)
+            listener(
+                Notice(f"Not used, as {self.split_columns()[0]} puts them in none of the splits: {unused}.")
+            )
         return [replace(part.select(roles == role), role=role) for role in Role if (roles == role).any()]
 
     def unclear(self) -> InputError:
@@ -157,6 +176,10 @@ class Columns:
             problem = f"{self.where} has no column called {wanted!r}.{suggestion(wanted, names)}"
         else:
             problem = f"Cannot tell which column of {self.where} holds the classes."
+            for name in names:
+                strange = [cell for cell in self.values(name) if cell.lower() not in _FLAGS]
+                if 0 < 10 * len(strange) < len(self.cells[name]):
+                    problem += f" {name} would be a column of 0 and 1, but holds {strange[0][:40]!r}."
         return InputError(f"{problem} Give --label-column one of: {some(names, 20)}.")
 
     def _free(self) -> list[str]:
@@ -197,4 +220,6 @@ def _bare(name: str) -> str:
 
 
 def _tidy(cell: str) -> str:
-    return "" if cell.lower() in _MISSING else whole[1] if (whole := _WHOLE.fullmatch(cell)) else cell
+    if _WHOLE.fullmatch(cell):
+        return f"{Decimal(cell.replace(',', '.')).normalize():f}"
+    return "" if cell.lower() in _MISSING else cell

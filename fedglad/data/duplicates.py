@@ -25,7 +25,7 @@ FLAT = 1.0
 """A picture with less contrast than this, in levels, has only exact copies."""
 
 _NEIGHBOURS = 8
-_BYTES_AT_ONCE = 4 << 20
+_BYTES_AT_ONCE = 1 << 20
 _PAIRS_AT_ONCE = 8192
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -78,7 +78,14 @@ class _Thumbnails:
 
     @classmethod
     def of(cls, chunks: list[Tensor]) -> Self:
-        brightness, contrast, colours, *shapes = map(np.concatenate, zip(*map(_shrink, chunks), strict=True))
+        # Filled in place: small results kept between large temporaries would fragment the heap.
+        count, start = sum(map(len, chunks)), 0
+        arrays = [np.empty((count, *x.shape[1:]), x.dtype) for x in _shrink(chunks[0][:1])]
+        for chunk in chunks:
+            for array, values in zip(arrays, _shrink(chunk), strict=True):
+                array[start : start + len(chunk)] = values
+            start += len(chunk)
+        brightness, contrast, colours, *shapes = arrays
         return cls(brightness, contrast, dict(zip(TOLERANCES, shapes, strict=True)), colours)
 
     def copies_among(self, places: np.ndarray) -> np.ndarray:

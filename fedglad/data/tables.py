@@ -117,7 +117,7 @@ def _records(text: str, name: str) -> Rows:
         if isinstance(content, dict):
             content = next(iter(content.values())) if len(content) == 1 else list(map(list, content.items()))
     else:
-        content = [json.loads(line) for line in text.split("\n") if line.strip()]
+        content = [_record(*line) for line in enumerate(io.StringIO(text, None), 1) if line[1].strip()]
     if not isinstance(content, list):
         return []
     if all(isinstance(record, dict) for record in content):
@@ -125,6 +125,13 @@ def _records(text: str, name: str) -> Rows:
         content = [heading, *([record.get(key) for key in heading] for record in content)]
     rows = (row if isinstance(row, list) else [row] for row in content)
     return [["" if cell is None else str(cell).strip() for cell in row] for row in rows]
+
+
+def _record(number: int, line: str) -> Any:
+    try:
+        return json.loads(line)
+    except ValueError:
+        raise ValueError(f"line {number:,} is not one JSON record") from None
 
 
 def _image_column(rows: Rows, images: set[str]) -> int | None:

@@ -22,6 +22,7 @@ from fedglad.data.tree import Tree, open_tree
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 
+_PARQUET = "parquet files"
 _PICTURES_IN_DOCUMENTATION = 20
 """With more image files than this, a folder's data is image files, whatever else it holds."""
 
@@ -45,6 +46,10 @@ def read_tree(
     if source is not None and (settings.label_file or settings.layout not in (None, LEGACY)):
         raise InputError(
             f"--layout and --label-file are for image files, and {tree.path} holds {source.layout}."
+        )
+    if source is not None and settings.label_column and source.layout != _PARQUET:
+        raise InputError(
+            f"--label-column is for tables, and {tree.path} holds {source.layout}. Leave it out."
         )
     if source is None and images:
         source = read_images(tree, settings, listener, known_classes)
@@ -70,14 +75,14 @@ def _read_packed(tree: Tree, settings: SourceSettings, listener: Listener) -> So
     if files := [name for name in tree.stamps if name.lower().endswith(".parquet")]:
         from fedglad.data.readers.parquet import read_parquet  # pyarrow is optional
 
-        return source("parquet files", read_parquet(tree, _roles(tree, files, settings, listener), settings))
+        return source(_PARQUET, read_parquet(tree, _roles(tree, files, listener), settings, listener))
     if files := [name for name in tree.stamps if is_leaf(tree, name)]:
-        return source("LEAF's JSON", read_leaf(tree, _roles(tree, files, settings, listener), settings))
+        return source("LEAF's JSON", read_leaf(tree, _roles(tree, files, listener), settings))
     if files := list(filter(is_array_file, tree.stamps)):
         paths = {name: Path(tree.where(name)) for name in files}
         if not all(path.is_file() for path in paths.values()):
             raise InputError(f"{tree.path} holds {some(files)}. Unpack it, and give the file or its folder.")
-        roles = _roles(tree, files, settings, listener) if len(files) > 1 else {files[0]: Role.TRAIN}
+        roles = _roles(tree, files, listener) if len(files) > 1 else {files[0]: Role.TRAIN}
         parts = [
             x for name, role in roles.items() for x in read_arrays(paths[name], listener, role, settings)
         ]
@@ -85,7 +90,7 @@ def _read_packed(tree: Tree, settings: SourceSettings, listener: Listener) -> So
     return None
 
 
-def _roles(tree: Tree, files: list[str], settings: SourceSettings, listener: Listener) -> dict[str, Role]:
+def _roles(tree: Tree, files: list[str], listener: Listener) -> dict[str, Role]:
     """Each file's split, from the last step of its path that names one: data/test-00000-of-00001.parquet."""
 
     def telling_step(name: str) -> str:

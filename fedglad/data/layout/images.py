@@ -198,6 +198,10 @@ class _Reading:
                 self._contradicted(image, listing)
             image.label, image.labelled_in = label or None, listing.name
         self._check_named(listing)
+        if not any(found.labels):
+            self.faults.append(
+                InputError(f"The column {found.column} of {listing.columns.where} is empty. Fill it in.")
+            )
         self.used[listing.name] = [f"labels from {found.column}"]
         if listing.absent:
             count = f"{len(listing.absent):,} rows of {listing.columns.where} name no image that is here"

@@ -61,7 +61,7 @@ def read_arrays(
     if settings is None or len(parts) > 1:
         return parts
     cells = {key: x.astype(str).tolist() for key, x in rest.items() if x.shape == parts[0].labels.shape[:1]}
-    return Columns(str(path), cells, settings).divide(parts[0])
+    return Columns(str(path), cells, settings).divide(parts[0], listener)
 
 
 def _label_key(key: str) -> str | None:

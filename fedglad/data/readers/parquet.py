@@ -17,6 +17,7 @@ from fedglad.data.readers.values import NO_LABEL, labelled_part
 from fedglad.data.source import Part, Role, UnreadableImage
 from fedglad.data.tree import READ_ERRORS, Tree
 from fedglad.errors import InputError
+from fedglad.events import Listener
 
 try:
     import pyarrow as pa
@@ -61,7 +62,9 @@ class _Rows:
         return f"{self.tree.fingerprint} {self.file}"
 
 
-def read_parquet(tree: Tree, roles: dict[str, Role], settings: SourceSettings) -> list[Part]:
+def read_parquet(
+    tree: Tree, roles: dict[str, Role], settings: SourceSettings, listener: Listener
+) -> list[Part]:
     @lru_cache(maxsize=1)  # rows are read in order, so memory holds one row group of one file
     def row_groups(file: str, column: str, group: int) -> Any:
         try:
@@ -73,13 +76,15 @@ def read_parquet(tree: Tree, roles: dict[str, Role], settings: SourceSettings) -
     parts = []
     for file, role in roles.items():
         try:
-            parts += _parts(tree, file, role, row_groups, settings)
+            parts += _parts(tree, file, role, row_groups, settings, listener)
         except _ERRORS as error:
             raise InputError(f"Cannot read {tree.where(file)} as parquet: {error} Get it again.") from None
     return parts
 
 
-def _parts(tree: Tree, file: str, role: Role, row_groups: RowGroups, settings: SourceSettings) -> list[Part]:
+def _parts(
+    tree: Tree, file: str, role: Role, row_groups: RowGroups, settings: SourceSettings, listener: Listener
+) -> list[Part]:
     title = tree.where(file)
     with tree.open(file) as stream:
         table = pq.ParquetFile(stream)
@@ -108,7 +113,7 @@ def _parts(tree: Tree, file: str, role: Role, row_groups: RowGroups, settings: S
     labels = values[candidates[0]]
     if all(label in (None, NO_LABEL) for label in labels):
         return [Part.without_labels(role, rows, count, f"{title} has no labels. Give a split that has.")]
-    return columns.divide(labelled_part(role, rows, labels, class_names.get(candidates[0]), title))
+    return columns.divide(labelled_part(role, rows, labels, class_names.get(candidates[0]), title), listener)
 
 
 def _holds_bytes(kind: Any) -> bool:

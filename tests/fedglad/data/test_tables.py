@@ -52,6 +52,7 @@ RECORDS = [{"file_name": f"images/p{n:03}.png", "label": TRUTH[n], "size": [1, 2
         },
         {"list.txt": table("", "images/{id}.png {c}")},
         {"truth.csv": one_hot("1.0", "0.0")},
+        {"truth.csv": one_hot("1.000e+00", "0.000e+00")},
         {"truth.csv": one_hot("TRUE", "FALSE", ",seen")},
         {"truth.csv": one_hot("1.0", "0.0").replace(b",", b";").replace(b".", b",")},
         {"metadata.jsonl": "\n".join(map(json.dumps, RECORDS)).encode()},
@@ -204,7 +205,11 @@ def test_columns_of_flags_are_attributes_unless_they_are_one_hot(tmp_path):
         ),
         ({"train.csv": PLAIN, "test.csv": PLAIN}, {}, "different splits"),
         ({"a.csv": table("id,label,split", "{id},{c},{n}")}, {}, "Write train, val and test there"),
-        ({"a.jsonl": b"{"}, {}, "Cannot read .*a.jsonl"),
+        ({"a.jsonl": b"{}\r\n{"}, {}, "a.jsonl as a table: line 2"),
+        ({"a.csv": table("id,label", "{id},cat").replace(b"cat", b"Cat", 1)}, {}, "Spell each class one way"),
+        ({"a.csv": table("id,label", "{id},")}, {}, "column label of .* is empty"),
+        ({"a.csv": table("id,x,y", "{id},{n},{n}")}, {}, "--label-column one of: x, y"),
+        ({"a.csv": one_hot("1", "0").replace(b",0", b",#N/A", 1)}, {}, "but holds '#N/A'"),
         ({"a.json": b"[" * 100_000}, {}, "Cannot read .*a.json"),
         ({"a.csv": PLAIN}, {"layout": "site/site"}, "Only any may be repeated"),
     ],
@@ -219,3 +224,10 @@ def test_tables_that_give_no_labels_leave_class_folders_alone(tmp_path):
     files = {"groups.csv": "\n".join(["file,group", *rows]).encode(), "notes.csv": b"a,b\n1,2\n"}
     files["captions.csv"] = "\n".join(["file,text", *(f"{n:03}.png,pet {n}" for n in range(20))]).encode()
     assert load(write(tmp_path, class_files() | files))[0].classes == ("cat", "dog")
+
+
+def test_rows_of_an_unknown_split_are_left_out(tmp_path):
+    rows = table("id,y,set", "{id},{c},train", range(9)) + table("", "{id},{c},external", range(9, 12))
+    dataset, notices = load(write(tmp_path, IMAGES | {"a.csv": rows}))
+    assert sorted(everything(dataset)) == list(range(9))
+    assert "p011.png" in notices
