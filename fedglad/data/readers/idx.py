@@ -70,5 +70,6 @@ def _array(tree: Tree, name: str) -> np.ndarray:
             (plain := Path(folder, "idx")).write_bytes(content)
             return read_sn3_pascalvincent_tensor(str(plain)).numpy()
     except (*READ_ERRORS, AssertionError, LookupError, ValueError) as error:
-        why = error if isinstance(error, OSError) else "it is not an IDX file, or is cut short"
+        wrong = "it is not an IDX file, or does not hold what its header declares"
+        why = error if isinstance(error, OSError) else wrong
         raise InputError(f"Cannot read {tree.where(name)}: {why}. Delete it, and get it again.") from None

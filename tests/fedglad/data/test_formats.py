@@ -143,9 +143,9 @@ def test_idx_is_padded_with_black_gzipped_or_not(tmp_path):
     [
         (b"<html>quota</html>", "not an IDX file"),
         (b"", "Cannot read"),
-        (idx(noise(20, 28, 28))[:-1], "cut short"),
+        (idx(noise(20, 28, 28))[:-1], "header declares"),
         (gzip.compress(idx(noise(20, 28, 28)))[:500], "Cannot read"),
-        (b"\0\0\x08\3" + b"\xff" * 12, "cut short"),
+        (b"\0\0\x08\3" + b"\xff" * 12, "header declares"),
     ],
     ids=["page", "empty", "cut", "cut gzip", "vast"],
 )
