@@ -6,7 +6,7 @@ from fedglad.data.dataset import Dataset
 from fedglad.errors import InputError
 
 SCORES_WITHHELD = (
-    "Test or validation images were set aside from the private data, so scores choose nothing and are kept "
+    "Test or validation images come from the private data, so scores choose nothing and are kept "
     "out of the run's folder. To publish scores, supply those splits apart from the training data."
 )
 

@@ -192,8 +192,9 @@ def _read_data(settings: SiloSettings, listener: Listener) -> Dataset:
     if settings.data_path is None:
         raise InputError("A silo needs its data. Give --data-path PATH.")
     reading = DataSettings.resolve(settings.model_dump(include=set(DataSettings.model_fields)))
-    dataset = load_training_data(reading, listener, settings.classes, private=settings.privacy)
-    if not settings.undeclared:  # it can then join private runs
+    joins_private_runs = not settings.undeclared
+    dataset = load_training_data(reading, listener, settings.classes, private=joins_private_runs)
+    if joins_private_runs:
         check_whole(dataset)
         check_window(dataset, settings.window)
     size = len(dataset.train)
