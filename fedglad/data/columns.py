@@ -14,7 +14,7 @@ from fedglad.errors import InputError, suggestion
 from fedglad.events import Listener, Notice
 
 _LABELS = {"label", "labels", "class", "classes", "category", "target", "diagnosis", "dx", "y", "finelabel"}
-_LABELS |= {"species", "breed", "level", "grade"}
+_LABELS |= {"species", "breed", "level", "grade", "finding", "disease", "pathology", "groundtruth", "truth"}
 _GROUPS = ("patient", "subjectid", "caseid", "lesionid", "groupid")
 _CLIENTS = ("client",)
 _SPLITS = {"split", "partition", "usage"}

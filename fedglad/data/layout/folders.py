@@ -12,6 +12,18 @@ from fedglad.errors import InputError
 
 _EVERYDAY = {"train", "valid"}
 """Splits' names that are also classes': CIFAR-100 has trains."""
+_BESIDE_TRAINING = {
+    "extra",
+    "final",
+    "gallery",
+    "inference",
+    "pred",
+    "predict",
+    "private",
+    "public",
+    "query",
+    "unseen",
+}
 _NEGATIONS = {"no", "not", "non", "without"}
 
 
@@ -167,11 +179,12 @@ class _Reader:
             return f"--layout {'/'.join((*place.levels, *levels))}"
 
         where, as_classes = self._name(folder), f"{flag('class')} takes {some(list(inner), 4)} as the classes"
+        everyday = _EVERYDAY if _BESIDE_TRAINING.isdisjoint(map(str.lower, inner)) else ()
         for name, child in inner.items():
             if (
                 names.is_split(name)
                 and place.role is None
-                and (child.folders or name.lower() not in _EVERYDAY)
+                and (child.folders or name.lower() not in everyday)
             ):
                 others = some([other for other in inner if other != name], 3)
                 raise InputError(

@@ -23,6 +23,7 @@ ADVICE = (
     "or beside a CSV file with a column of their names and one of their labels."
 )
 
+_LABELS = re.compile("label|truth")
 _NEVER_LABELS = re.compile(
     r"submission|readme|licen[cs]e|^(classes|class.?names|categories|label.?map)\.", re.IGNORECASE
 )
@@ -121,7 +122,9 @@ class _Reading:
                     problem = f"No column of {self.tree.where(name)} names the images."
                     self.faults.append(InputError(f"{problem} Give one their file names, or move it away."))
             except InputError as error:
-                if suffix in ("csv", "tsv", "jsonl") and self.settings.layout is None:
+                if (
+                    suffix in ("csv", "tsv", "jsonl") or _LABELS.search(stem)
+                ) and self.settings.layout is None:
                     raise InputError(f"{error} If folders give the classes, --layout says so.") from None
                 self.faults.append(error)
 
@@ -208,11 +211,15 @@ class _Reading:
             self.listener(Notice(f"{count}: {some(listing.absent, 5)}."))
 
     def _doubt_folders(self, listing: _Listing) -> None:
-        """A table with several columns of labels is no reason to take the folders for classes."""
+        """For a table that lists images in class folders, and has no one column of labels."""
         columns, from_folders = listing.columns, [image.place.label for image in listing.images]
         rivals = columns.label_candidates()
-        if rivals and not any(same_division(columns.values(name), from_folders) for name in columns.cells):
+        if any(same_division(columns.values(name), from_folders) for name in columns.cells):
+            return
+        if rivals:
             raise self._two_readings(listing)
+        if columns.headed and columns.cells:
+            self.listener(Notice(f"Folders give the classes. --label-column takes them from {listing.name}."))
 
     def _two_readings(self, listing: _Listing) -> InputError:
         levels = next(image.place.levels for image in listing.images if image.place.label is not None)
@@ -330,10 +337,10 @@ class _Reading:
 
     def _describe(self, images: list[_Image]) -> str:
         labelled = [image for image in images if image.label is not None] or images
-        patterns = Counter("/".join(image.place.levels) for image in labelled)
-        folders = f"{patterns.most_common(1)[0][0]} folders" if any(patterns) else "image files"
+        levels = Counter(image.place.levels for image in labelled).most_common(1)[0][0] if labelled else ()
+        folders = f"{'/'.join(levels)} folders" if set(levels) - {"any"} else "image files"
         tables = [f"{name} ({', '.join(gives)})" for name, gives in self.used.items()]
-        return f"{folders.strip()}, with {some(tables, 3)}" if tables else folders.strip()
+        return f"{folders}, with {some(tables, 3)}" if tables else folders
 
 
 def _exclude_unlisted(listing: _Listing) -> None:

@@ -130,6 +130,8 @@ def test_sites_without_splits_need_a_telling_name_or_the_flag(tmp_path):
     ("files", "message"),
     [
         (class_files() | pictures("test"), "test looks like a split"),
+        (pictures("train") | pictures("query"), "train looks like a split"),
+        (class_files() | {"labels.xlsx": b"PK"}, "Save it as CSV"),
         (class_files() | class_files("val/"), "val looks like a split"),
         (pictures("train_images") | pictures("test_images"), "not in class folders"),
         (pictures("images_part_1") | pictures("images_part_2"), "give --layout class"),

@@ -40,7 +40,7 @@ RECORDS = [{"file_name": f"images/p{n:03}.png", "label": TRUTH[n], "size": [1, 2
             + table("Label,Age,Image ID", "{c},4{n},{id}.PNG", gap=";", end="\r\n")
         },
         {"labels.tsv": table("file,class", "images\\{id}.png,{c}", gap="\t", end="\r")},
-        {"x.csv": table(",id,finding", "{n},{id},{c}", reversed(NUMBERS))},
+        {"x.csv": table(",id,verdict", "{n},{id},{c}", reversed(NUMBERS))},
         {"x.csv": table("id,label", "{id},{c}", end="\n,\n\n", above=["Export of 3 May", ""])},
         {"x.csv": table("id,label", "{id},{c}", gap=";", above=["Exported,today", ","]) + b"Total;12\n"},
         {"x.csv": table("path,label", '"/kaggle/input/x/images/{id}.jpg", "{c}"')},
@@ -155,10 +155,10 @@ def test_a_table_and_class_folders_must_agree_or_be_chosen_between(tmp_path):
 @pytest.mark.parametrize("inside", [True, False])
 def test_one_table_says_which_patient_and_which_hospital(tmp_path, inside):
     rows = "".join(f"H{n // 30},p{n:03},{'ab'[n // 3 % 2]},P{n // 3},{n}\n" for n in range(60))
-    write(tmp_path, {"data/a.csv" if inside else "a.csv": f"hospital,image,finding,who,age\n{rows}".encode()})
+    write(tmp_path, {"data/a.csv" if inside else "a.csv": f"hospital,image,verdict,who,age\n{rows}".encode()})
     columns = {"group_column": "who", "client_column": "hospital"}
     if inside:
-        files, columns = pictures("", 60), columns | {"label_column": "finding"}
+        files, columns = pictures("", 60), columns | {"label_column": "verdict"}
     else:
         files = {f"{'ab'[n // 3 % 2]}/p{n:03}.png": flat(n) for n in range(60)}
         columns["groups"] = tmp_path / "a.csv"
@@ -184,7 +184,7 @@ def test_columns_of_flags_are_attributes_unless_they_are_one_hot(tmp_path):
 @pytest.mark.parametrize(
     ("files", "options", "message"),
     [
-        ({"a.csv": table("id,age,finding", "{id},{n},{c}")}, {}, "--label-column one of: age, finding"),
+        ({"a.csv": table("id,age,verdict", "{id},{n},{c}")}, {}, "--label-column one of: age, verdict"),
         ({"a.csv": table("id,class,target", "{id},{n},{c}")}, {}, "--label-column one of: class, target"),
         ({"a.csv": PLAIN}, {"label_column": "lable"}, "Did you mean label"),
         ({"a.csv": PLAIN}, {"client_column": "site"}, "column called 'site'"),
