@@ -33,6 +33,7 @@ class Layout(Record):
     mapping_rate: float = Field(default=0.01, gt=0)  # multiplies the learning rate of its dense layers
     heads: tuple[Depth, ...] = ()  # the layers of each head that doubles the resolution, in order
     stem_resolution: Resolution | None = None  # None: no heads
+    subpixel: bool = False  # three layers that unfold a half-size f, in place of the alias-free stem
 
 
 _IMAGENET: dict[str, Any] = {"classes": 1000, "stem_resolution": 16, "heads": (7, 7, 7, 7, 7, 5)}
@@ -40,6 +41,7 @@ _GLAD: dict[str, Any] = {"kernel": 3, "channels": 512, "channel_base": 32768}
 
 # The layouts of released models are inferred from published parameter counts, not read from their files.
 LAYOUTS: dict[str, dict[str, Any]] = {
+    "lean": {"subpixel": True, "channels": 8, "z_dim": 4, "w_dim": 4, "embedding_dim": 4},
     "compact": {"layers": 4, "kernel": 1, "channels": 32, "margin": 2, "w_dim": 64, "embedding_dim": 64},
     "cifar10": {},
     **{f"imagenet{side}": {**_IMAGENET, "resolution": side} for side in get_args(Resolution)},
@@ -50,7 +52,7 @@ LAYOUTS: dict[str, dict[str, Any]] = {
 
 
 def fresh_layout(source: object) -> str | None:
-    """The layout that "compact" or "random:LAYOUT" asks for. None for an official name or a path."""
+    """The layout that "lean", "compact" or "random:LAYOUT" asks for. None for an official name or a path."""
     if not isinstance(source, str):
         return None
     name = source.lower()

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from stylegan_xl import subpixel
+from stylegan_xl.catalogue import LAYOUTS
 from stylegan_xl.dense import Dense
 from stylegan_xl.description import Architecture, require
 from stylegan_xl.fourier import FourierInput
@@ -26,7 +28,9 @@ def create(name: str, *, seed: int = 0, **overrides: Any) -> Generator:
     require(0 <= seed < 2**64, f"The seed must be from 0 to 2**64 - 1, not {seed}.")
     random = torch.Generator().manual_seed(seed)
     generator = initialised(architecture(name, **overrides), random)
-    if generator.architecture.fourier.channels <= MAX_CALIBRATED_CHANNELS:
+    if LAYOUTS[name.lower()].get("subpixel"):
+        _make_linear(generator)
+    elif generator.architecture.fourier.channels <= MAX_CALIBRATED_CHANNELS:
         calibrate(generator, random, generator.synthesis.layers)
     generator.provenance = Provenance()
     return generator
@@ -57,6 +61,30 @@ def _initialise_waves(waves: FourierInput, random: torch.Generator) -> None:
     waves.phases.copy_(phase - 0.5)
     waves.affine.weight.zero_()
     waves.affine.bias[0] = 1
+
+
+def _make_linear(generator: Generator) -> None:
+    """Have a subpixel generator decode f as an inverse Haar transform, until it learns something better.
+
+    lrelu(x) − lrelu(−x) is linear, so each colour takes a pair of channels. The others start unread.
+    """
+    spread, unfold, to_rgb = generator.synthesis.layers
+    colours = generator.img_channels
+    for layer in (spread, unfold, to_rgb):
+        layer.affine.weight.zero_()
+    spread.weight.copy_(torch.eye(len(spread.weight))[:, :, None, None])
+
+    flat, step = torch.tensor([1.0, 1.0, 0.0]), torch.tensor([1.0, -1.0, 0.0])
+    filters = torch.zeros(colours, *unfold.weight.shape[1:])
+    filters[range(colours), range(colours)] = torch.outer(flat, flat)
+    filters[0, colours:] = subpixel.DETAIL * torch.stack([torch.outer(flat, step), torch.outer(step, flat)])
+    unfold.weight[: 2 * colours] = torch.cat([filters, -filters])
+
+    axes = torch.tensor([[1.0, 1.0, 1.0], [1.0, 0.0, -1.0], [0.5, -1.0, 0.5]])[:colours, :colours]
+    activation = unfold.spec.activation  # demodulation divides by a filter's norm, and upsampling gains 4
+    gains = 4 * activation.gain * (1 + activation.slope) / filters.flatten(1).norm(dim=1)
+    mixing = axes.T / gains * math.sqrt(len(unfold.weight)) / generator.architecture.output_scale
+    to_rgb.weight.zero_()[:, : 2 * colours, 0, 0] = torch.cat([mixing, -mixing], dim=1)
 
 
 @torch.autocast("cpu", enabled=False)

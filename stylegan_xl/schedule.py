@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from stylegan_xl import subpixel
 from stylegan_xl.catalogue import LAYOUTS, Layout
 from stylegan_xl.description import (
     ActivationSpec,
@@ -39,7 +40,8 @@ class FeatureMap(NamedTuple):
 def architecture(name: str, **overrides: Any) -> Architecture:
     """Describe a named layout without allocating weights. `overrides` are fields of `catalogue.Layout`."""
     try:
-        return _build(_layout(name, overrides))
+        layout = _layout(name, overrides)
+        return subpixel.architecture(layout, _mapping(layout)) if layout.subpixel else _build(layout)
     except ValidationError as error:
         raise ConfigurationError(f"Cannot build the generator {name}: {first_fault(error)}.") from None
 

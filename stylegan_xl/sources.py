@@ -41,7 +41,7 @@ def load(source: Source, *, progress: OnProgress | None = None) -> Generator:
 def resolve(
     source: Source, *, seed: int = 0, progress: OnProgress | None = None, **overrides: Any
 ) -> Generator:
-    """`create` for "compact" and "random:LAYOUT", and `load` for anything else.
+    """`create` for "lean", "compact" and "random:LAYOUT", and `load` for anything else.
 
     `seed` and `overrides` shape fresh generators only: a trained one is returned as it is.
     """

@@ -1,0 +1,68 @@
+"""A generator whose f is smaller than its image.
+
+f has half the image's side, a channel for each colour, and two for the fine detail of brightness. An
+alias-free layer would filter that detail out, so f is spread among zeros instead, and a 3×3 layer fills them.
+"""
+
+import math
+
+from stylegan_xl.catalogue import Layout
+from stylegan_xl.description import (
+    ActivationSpec,
+    Architecture,
+    Band,
+    DenseSpec,
+    FourierSpec,
+    LayerSpec,
+    MappingSpec,
+    require,
+)
+
+DETAIL = 0.7
+"""The strength of the detail channels in an untrained generator, beside that of the colours."""
+
+
+def architecture(layout: Layout, mapping: MappingSpec) -> Architecture:
+    side, colours, width = layout.resolution, layout.img_channels, layout.channels
+    require(width >= 2 * colours, f"This layout needs at least {2 * colours} channels.")
+
+    def affine(outputs: int) -> DenseSpec:
+        gain = 1 / math.sqrt(layout.w_dim)
+        return DenseSpec(
+            inputs=layout.w_dim, outputs=outputs, weight_gain=gain, bias_gain=1, activation="linear"
+        )
+
+    def layer(number: int, inputs: int, outputs: int, *, up: int = 1, kernel: int = 1) -> LayerSpec:
+        gain, slope = (math.sqrt(2), 0.2) if kernel > 1 else (1.0, 1.0)
+        crop = -(kernel // 2)
+        return LayerSpec(
+            name=f"L{number}_{side}_{outputs}",
+            in_channels=inputs,
+            out_channels=outputs,
+            in_size=side // up,
+            out_size=side,
+            kernel=kernel,
+            is_torgb=number == 2,
+            band=Band(cutoff=side / 2, half_width=side / 8, sampling_rate=side),
+            affine=affine(inputs),
+            activation=ActivationSpec(
+                up=up,
+                down=1,
+                up_filter=None,
+                down_filter=None,
+                padding=(crop,) * 4,
+                gain=gain,
+                slope=slope,
+                clamp=None,
+            ),
+        )
+
+    depth = colours + 2
+    return Architecture(
+        mapping=mapping,
+        fourier=FourierSpec(
+            channels=depth, size=side // 2, sampling_rate=side // 2, bandwidth=2, affine=affine(4)
+        ),
+        layers=(layer(0, depth, depth, up=2), layer(1, depth, width, kernel=3), layer(2, width, colours)),
+        output_scale=1,
+    )
