@@ -10,7 +10,7 @@ from torch import nn
 from fedglad import trust
 from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
-from fedglad.config.files import stored_layers
+from fedglad.config.files import read_config, stored_layers
 from fedglad.config.presets import preset_values
 from fedglad.data.readers.python import Splits, TorchClients
 from fedglad.distillation.objectives.base import Objective
@@ -54,7 +54,9 @@ def distill(
 
     Raises InputError for a wrong setting or file, before any long work, and RunError if the run fails.
     """
-    stored = stored_layers(Path(config) if config else None, preset, preset_values)
+    stored = stored_layers(
+        DistillSettings.migrated(read_config(Path(config))) if config else {}, preset, preset_values
+    )
     own = None
     if dataset is not None and not isinstance(dataset, str | os.PathLike):
         own, dataset = dataset, None

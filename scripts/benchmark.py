@@ -23,9 +23,9 @@ import fedglad
 import stylegan_xl
 from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
-from fedglad.distillation.distiller import fit_latents, random_latents
+from fedglad.distillation.distiller import Fit, random_latents
 from fedglad.distillation.source import Source
-from fedglad.distillation.spaces import GeneratorSpace
+from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.events import ignore
 from fedglad.experiment.hardware import has_bfloat16, peak_bytes
 from fedglad.experiment.plan import make_plan
@@ -84,7 +84,7 @@ def client_step(
     classes: int, ipc: int, options: dict[str, Any], contender: str, device: torch.device
 ) -> Work:
     """One step of `dm`: a new network, 256 real images of each class measured anew, and the update."""
-    published = {"objective": "dm", "networks": "fresh", "augment_matching": True, "latent_optimizer": "sgd"}
+    published = {"objective": "dm", "features": "fresh", "augment_matching": True, "latent_optimizer": "sgd"}
     brief = {
         "ipc": ipc,
         "iterations": 1,
@@ -92,7 +92,6 @@ def client_step(
         "lr_img": 1e-3,
         "lr_w": 1e-6,
         "jobs": 1,
-        "pixel_weight": 0,
     }
     plan = make_plan(DistillSettings.resolve(published, brief, options, {"device": str(device)}), ignore)
     assert isinstance(plan.method, DistillingMethod)
@@ -102,7 +101,7 @@ def client_step(
     problem = replace(problem, source=source)
     latents = random_latents(renderer, problem.image_labels, Seed(0))
     if contender != "textbook":
-        return lambda: fit_latents(problem, renderer, latents)
+        return lambda: Fit(problem, renderer, latents).run()
 
     space = renderer.space
     assert isinstance(space, GeneratorSpace)

@@ -113,6 +113,8 @@ def distil(
         for variant in variants:
             summary = fedglad.distill(
                 generator=generator,
+                objective="groups",
+                coresets="none",
                 rounds=rounds,
                 distil_every=0,
                 budget=budget,

@@ -18,28 +18,37 @@ import torch
 
 import fedglad
 from fedglad.config.names import METHODS
+from fedglad.evaluation.tables import BALANCED, CONTROLS, SYNTHETIC, headline
 from fedglad.events import Event, Measurement
+from fedglad.runs.folder import RunFolder
 
 BETAS = (0.5, 0.05)
 TUNED: dict[str, dict[str, Any]] = {
     "fedprox": {"mu": 0.01},
     "feddm": {"space": "p", "iterations": 15, "batch_real": 64},
     "fedaf": {"space": "p", "iterations": 15, "batch_real": 64},
-    "feddg": {
-        "space": "p",
-        "iterations": 10,
-        "syn_steps": 3,
+    "feddg": {"generator": "lean", "server_ipc": 10, "iterations": 40, "syn_steps": 10, "batch_syn": 50}
+    | {
         "lr_teacher": 0.05,
         "lr_lr": 0,
         "local_epochs": 1,
-    }
-    | {"pool": "all", "budget": 1000, "server_epochs": 10, "lr_server": 0.01},
+        "lr_img": 0.1,
+        "server_epochs": 30,
+        "lr_server": 0.01,
+    },
 }
-"""What each baseline changes in its defaults, having done better with it on validation data."""
-ABLATIONS: dict[str, dict[str, Any]] = {
-    "before-steps": {"iterations": 0},
-    "pixels": {"space": "p", "iterations": 70},  # a step on pixels costs about a third of one on latents
+"""What each baseline changes in its defaults."""
+PHOTOS: dict[str, tuple[str | None, dict[str, Any]]] = {
+    "blood32": ("blood", {"res": 32}),
+    "blood64": ("blood", {"res": 64}),
+    "pacs": ("pacs", {"res": 32}),
+    "cifar": ("cifar", {}),
+    "sample": (None, {}),
 }
+"""Each row's data, as the option of this script that gives its path, and how it is read."""
+SET_ALONE = {"eval_mode": "S", "coresets": "none"}
+CIFAR_PIXELS = 100 * 3 * 32 * 32 * 4 / 1e6
+"""The MB of ten images a class."""
 
 
 @dataclass(frozen=True)
@@ -56,21 +65,20 @@ class Experiment:
 
 
 def experiments() -> Iterator[Experiment]:
-    for beta in BETAS:
-        for method in METHODS.entries:
-            pool = "none" if beta != 0.5 else "narrow" if method == "fedglad" else "S"
-            options = {"method": method, "beta": beta, "eval_mode": pool} | TUNED.get(method, {})
-            yield Experiment("sample", f"{method}-{beta}", options, seeds=3)
-    for name, change in ABLATIONS.items():
-        yield Experiment("ablation", name, {"eval_mode": "S", **change}, seeds=3)
-    for beta in BETAS:
-        for method in ("fedglad", "fedavg"):
-            options = {"preset": "cpu-cifar10", "method": method, "beta": beta}
-            yield Experiment("cifar", f"{method}-{beta}", options, data="cifar")
-    for tiles in (1, 4):
+    for name, (data, reading) in PHOTOS.items():
+        yield Experiment("sets", name, reading, seeds=3, data=data)
+        if name != "pacs":  # its sites are its clients
+            yield Experiment("skew", name, reading | SET_ALONE | {"beta": 0.05}, seeds=3, data=data)
+    for name, change in {"pixels": {"space": "p"}, "equal-bytes": {"storage": CIFAR_PIXELS}}.items():
+        yield Experiment("spaces", name, SET_ALONE | change, seeds=3, data="cifar")
+    for name, change in {"images": {}, "equal-bytes": {"storage": CIFAR_PIXELS}}.items():
         yield Experiment(
-            "single", f"tiles-{tiles}", {"preset": "single-cifar10", "tiles": tiles}, data="cifar"
+            "single", name, {"preset": "single-cifar10", "coresets": "none"} | change, data="cifar"
         )
+    for beta in BETAS:
+        for method in sorted(METHODS.entries.keys() - {"fedglad"}):
+            options = {"method": method, "beta": beta} | (SET_ALONE if beta == 0.5 else {"eval_mode": "none"})
+            yield Experiment("baselines", f"{method}-{beta}", options | TUNED.get(method, {}), seeds=3)
     for data, dataset in {"fashion": "FashionMNIST", "cifar": "CIFAR10"}.items():
         for epsilon in (1, 10):
             options = {"preset": "private", "dataset": dataset, "epsilon": epsilon}
@@ -79,6 +87,8 @@ def experiments() -> Iterator[Experiment]:
 
 def carry_out(folder: Path, options: dict[str, Any]) -> None:
     """Also note the CPU time up to the last round, which other work on the machine does not lengthen."""
+    if RunFolder(folder).summary.exists():
+        return
     unbroken, times = not folder.exists(), [time.process_time()]
 
     def watch(event: Event) -> None:
@@ -98,35 +108,38 @@ def percent(fractions: Sequence[float]) -> str:
 def read(folder: Path) -> dict[str, Any]:
     """A run's summary, with its time, and the controls that a private run keeps apart."""
     summary = json.loads((folder / "summary.json").read_text())
-    if (controls := folder / "outside-guarantee/controls.json").exists():
+    if (controls := RunFolder(folder).outside / "controls.json").exists():
         summary["evaluation"] = json.loads(controls.read_text())["evaluation"]
     timed = folder.with_name(f"{folder.name}.seconds")
     return summary | {"seconds": float(timed.read_text()) if timed.exists() else None}
 
 
-def scores(runs: list[dict[str, Any]], network: str) -> list[str]:
+def scores(runs: list[dict[str, Any]], network: str | None) -> list[str]:
+    """The set and each control, by the figure that the verdict goes by."""
+    rows = [run["evaluation"][network] for run in runs if network in run["evaluation"]]
     return [
-        percent([run["evaluation"][network][kind]["mean"] for run in runs])
-        for kind in ("synthetic", "random_real")
+        percent([figure["mean"] for row in rows if (figure := headline(row, kind))])
+        for kind in (SYNTHETIC, *CONTROLS)
     ]
 
 
 def row(name: str, runs: list[dict[str, Any]]) -> list[str]:
-    def mean(values: Iterator[float]) -> float:
-        return statistics.mean(list(values))
+    def mean(key: str, scale: float = 1, digits: int = 0) -> str:
+        values = [run[key] for run in runs if run.get(key)]
+        return f"{statistics.mean(values) / scale:.{digits}f}" if values else ""
 
-    times = [run["seconds"] for run in runs if run["seconds"]]
-    network = next(iter(runs[0]["evaluation"]), None)
-    return [
-        name,
-        percent([run["global_accuracy"] for run in runs]),
-        *(scores(runs, network) if network else ["", ""]),
-        f"{mean(run['synthetic_images'] for run in runs):.0f}",
-        str(runs[0]["rounds"]),
-        f"{mean(run['upload_bytes'] for run in runs) / 1e6:.1f}",
-        f"{statistics.mean(times):.0f}" if times else "",
-        str(len(runs)),
+    figure = "global_balanced_accuracy" if runs[0]["figure"] == BALANCED else "global_accuracy"
+    accuracies = [
+        percent([run[figure] for run in runs]),
+        *scores(runs, next(iter(runs[0]["evaluation"]), None)),
     ]
+    costs = [
+        mean("synthetic_images"),
+        mean("stored_bytes", 1e6, 2),
+        mean("upload_bytes", 1e6, 1),
+        mean("seconds"),
+    ]
+    return [name, *accuracies, *costs, str(len(runs))]
 
 
 def show(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -140,38 +153,34 @@ def show_tables(out: Path) -> None:
     for experiment in experiments():
         if runs := [read(folder) for folder in experiment.folders(out) if (folder / "summary.json").exists()]:
             tables.setdefault(experiment.table, {})[experiment.name] = runs
-    header = [
-        "Run",
-        "Global model",
-        "Set",
-        "Random real",
-        "Images",
-        "Rounds",
-        "Upload, MB",
-        "CPU, s",
-        "Runs",
-    ]
+    sets = ["Set", *CONTROLS.values()]
+    header = ["Run", "Global model", *sets, "Images", "Stored, MB", "Upload, MB", "CPU, s", "Runs"]
     for title, table in tables.items():
         show(title, header, [row(name, runs) for name, runs in table.items()])
         for name, runs in table.items():
             if len(networks := runs[0]["evaluation"]) > 1:
                 rows = [[network, *scores(runs, network)] for network in networks]
-                show(f"{title}, {name}, by network", ["Network", "Set", "Random real"], rows)
+                show(f"{title}, {name}, by network", ["Network", *sets], rows)
 
 
 @click.command(help=__doc__)
 @click.argument("patterns", nargs=-1)
 @click.option("--out", type=Path, default=Path("runs/results"), help="Where the runs are kept.")
+@click.option("--quick", is_flag=True, help="Judge new runs on the first architecture alone.")
 @click.option("--cifar", type=Path, help="CIFAR-10's files. Without them it is downloaded.")
+@click.option("--blood", type=Path, help="The blood cells' archive.")
+@click.option("--pacs", type=Path, help="PACS, as SITE/SPLIT/CLASS.")
 @click.option("--fashion", type=Path, help="All of Fashion-MNIST. Without it, it is downloaded.")
-def main(patterns: tuple[str, ...], out: Path, **paths: Path | None) -> None:
+def main(patterns: tuple[str, ...], out: Path, quick: bool, **paths: Path | None) -> None:
     torch.set_num_threads(1)
     for experiment in experiments():
         for seed, folder in enumerate(experiment.folders(out)):
-            if any(fnmatch(folder.name, pattern) for pattern in patterns or ["*"]):
+            lacking = experiment.data in ("blood", "pacs") and not paths[experiment.data]
+            if not lacking and any(fnmatch(folder.name, pattern) for pattern in patterns or ["*"]):
                 click.echo(folder.name, err=True)
+                options = experiment.options | {"data_path": paths.get(experiment.data or ""), "seed": seed}
                 carry_out(
-                    folder, experiment.options | {"data_path": paths.get(experiment.data or ""), "seed": seed}
+                    folder, ({"eval_mode": "S"} if quick and experiment.table == "sets" else {}) | options
                 )
     show_tables(out)
 

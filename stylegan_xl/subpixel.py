@@ -18,7 +18,7 @@ from stylegan_xl.description import (
     require,
 )
 
-DETAIL = 0.7
+DETAIL = 0.6
 """The strength of the detail channels in an untrained generator, beside that of the colours."""
 
 

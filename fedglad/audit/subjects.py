@@ -135,7 +135,10 @@ def _distillation(
     plugins: Iterable[str],
     listener: Listener,
 ) -> Subject:
-    recorded, device = DistillSettings.respell(read_config(folder.config)), choose_device(audit.device)
+    recorded, device = (
+        DistillSettings.respell(DistillSettings.migrated(read_config(folder.config))),
+        choose_device(audit.device),
+    )
     if recorded.get("engine") == "flower":
         raise InputError(
             f"The silos of {folder.path} keep their data. Export its set, and audit that at a silo: "

@@ -14,7 +14,7 @@ from fedglad.config.train import GenerativeSettings, TrainSettings
 from fedglad.data.attributes import Needs
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_dataset
-from fedglad.distillation.spaces import Canvas
+from fedglad.distillation.spaces.base import Canvas
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 from fedglad.experiment.hardware import choose_device
@@ -24,7 +24,6 @@ from fedglad.models.network import Shape
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.manifest import digest
 from fedglad.runs.reading import is_synthetic, read_synthetic
-from fedglad.runs.sets import as_tensors
 from fedglad.runs.stored import StoredSet
 from fedglad.seeds import Seed
 from fedglad.training.examples import Examples, Normalisation, RealExamples
@@ -101,9 +100,7 @@ class TrainingPlan(Generic[TaskSettings]):
 
     def fingerprint(self) -> str:
         """Of the data that is trained on. It lies outside the guarantee."""
-        return (
-            digest(as_tensors(self.synthetic.images)) if self.synthetic else split_digest(self.dataset.train)
-        )
+        return digest(self.synthetic.images.tensors()) if self.synthetic else split_digest(self.dataset.train)
 
 
 def make_plan(

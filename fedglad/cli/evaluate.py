@@ -56,7 +56,8 @@ def evaluate(
 
     flags = {name: value for name in FLAGS if (value := choices.pop(name)) != ()}
     given = DistillSettings.merge(
-        relevant(DistillSettings.respell(read_config(config))) if config else {}, flags
+        relevant(DistillSettings.respell(DistillSettings.migrated(read_config(config)))) if config else {},
+        flags,
     )
     if out is not None:
         check_destination(out, KIND)

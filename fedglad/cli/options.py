@@ -12,7 +12,7 @@ import click
 from pydantic.fields import FieldInfo
 
 from fedglad.config.base import NAMING_CODE, Flag, Settings, flag_name, leaf_types, named_code
-from fedglad.config.files import Presets, stored_layers
+from fedglad.config.files import Presets, read_config, stored_layers
 
 
 class SettingOption(click.Option):
@@ -92,7 +92,9 @@ def settings_options(
             flags = {name: arguments.pop(name) for name in settings_class.model_fields}
             plugins += tuple(named_code(flags))
             settings = settings_class.resolve(
-                *stored_layers(config, preset, presets),
+                *stored_layers(
+                    settings_class.migrated(read_config(config)) if config else {}, preset, presets
+                ),
                 {name: None if value == () else value for name, value in flags.items()},
                 plugins=plugins,
             )

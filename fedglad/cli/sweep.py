@@ -10,6 +10,7 @@ import click
 from fedglad.cli.console import Console, stopping_gently
 from fedglad.cli.options import GroupedCommand, plugin_option, setting_flag
 from fedglad.config.base import named_code
+from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
 from fedglad.config.presets import PRESETS
 from fedglad.errors import RunError
@@ -68,7 +69,9 @@ def sweep(
       fedglad sweep --beta 0.1 0.5 --method fedglad fedavg --seed 0 1 2
     """
     given = grid.flag_choices(flags)
-    choices = grid.override(grid.file_choices(read_config(config)) if config else {}, given)
+    choices = grid.override(
+        grid.file_choices(DistillSettings.migrated(read_config(config))) if config else {}, given
+    )
     devices = choices.pop("device", [])
     points = grid.points(choices, [*plugins, *named_code(given)])
 

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from fedglad.evaluation.tables import at_most, evaluation_lines
+from fedglad.evaluation.tables import BALANCED, at_most, evaluation_lines
 
 if TYPE_CHECKING:
     from fedglad.config.distill import DistillSettings
@@ -33,9 +33,9 @@ def introduction(plan: "Plan") -> str:
     if plan.method.distils:
         origin = "random weights" if fresh_layout(settings.generator) else "trained"
         cut = "w only" if settings.layer == -1 else f"cut at layer {settings.layer}"
-        lines["Generator"] = (
-            f"{settings.generator} ({origin}), {cut}" if settings.space == "wp" else "none: pixels"
-        )
+        origin += ", learned with the set" * settings.learns_generator
+        generates = context.renderer and context.renderer.space.uses_generator
+        lines["Generator"] = f"{settings.generator} ({origin}), {cut}" if generates else "none"
         lines["Judged on"] = ", ".join(spec.label for spec in settings.pool_specs(context.model)) or "none"
         if settings.eval_mode == "narrow":
             lines["Judged on"] += "\nThese are narrowed; --eval-mode M has the published sizes."
@@ -85,10 +85,19 @@ def results(result: "Result") -> str:
         for label, accuracy in summary["server_models"].items()
     ]
     if lines:  # a private run's scores may have stayed behind when its folder was shared
-        lines[0] = f"Global model ({summary['global_model']}): {summary['global_accuracy']:.1%} on test data"
+        score = f"{summary['global_accuracy']:.1%} on test data"
+        if summary.get("figure") == BALANCED:
+            balanced = summary["global_balanced_accuracy"]
+            score = f"{balanced:.1%} balanced accuracy ({score}, which is imbalanced)"
+        lines[0] = f"Global model ({summary['global_model']}): {score}"
     lines.append(f"Uploaded: {_size(summary['upload_bytes'])}")
-    if pooled := (summary["synthetic_set"] or {}).get("condensed_from"):
-        lines.append(f"Set: {summary['synthetic_images']:,} images, condensed from the clients' {pooled:,}")
+    if stored := summary.get("stored_bytes"):
+        lines.append(f"Set: {summary['synthetic_images']:,} images, from {stored / 1e6:.2f} MB of parameters")
+    if fit := (summary["synthetic_set"] or {}).get("fit"):
+        scores = (
+            f"{score:.1%} at step {step}" for step, score in zip(fit["steps"], fit["validation"], strict=True)
+        )
+        lines.append(f"Its fit validated at {', '.join(scores)}. Step {fit['kept']} is kept.")
     if privacy := summary["privacy"]:
         lines.append(
             f"Spent: ε = {at_most(privacy['epsilon'])} at δ = {privacy['delta']:g}, the most of any client"

@@ -113,6 +113,11 @@ class Settings(BaseModel):
             raise InputError(_explain(error)) from None
 
     @classmethod
+    def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A file's values in today's terms, whichever release wrote it."""
+        return values
+
+    @classmethod
     def merge(cls, *layers: Mapping[str, Any]) -> dict[str, Any]:
         """The layers as one, unchecked. A plug-in's options merge one by one, and go when it is replaced."""
         merged: dict[str, Any] = {}

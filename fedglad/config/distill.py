@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from fedglad.config import migration
 from fedglad.config.base import option, plugin_options
 from fedglad.config.compute import ComputeSettings
 from fedglad.config.data import DataSettings
@@ -14,10 +15,10 @@ from fedglad.config.engine import EngineSettings
 from fedglad.config.evaluation import EvaluationSettings
 from fedglad.config.federation import FederationSettings
 from fedglad.config.files import read_config
-from fedglad.config.names import METHOD_DEFAULTS, METHODS, OBJECTIVES
+from fedglad.config.names import CLIENT_FIT_DEFAULTS, DEFAULT_OBJECTIVE, METHOD_DEFAULTS, METHODS, OBJECTIVES
 from fedglad.config.private_run import PRIVATE_DEFAULTS, PrivateRunSettings
 from fedglad.config.sparsity import FederatedSparsitySettings
-from fedglad.config.synthesis import SynthesisSettings
+from fedglad.config.synthesis import DEFAULT_BUDGET, DEFAULT_IPC, SIZES, SynthesisSettings
 from fedglad.config.tensorboard import TensorBoardSettings
 from fedglad.models.names import MODELS, ModelSpec
 
@@ -57,8 +58,12 @@ class DistillSettings(
         given = cls.merge(*layers)
         resuming = given.get("resume") is True and isinstance(given.get("out"), str | Path)
         if resuming and (stored := Path(given["out"]) / "config.toml").is_file():
-            layers = (read_config(stored), *layers)
+            layers = (cls.migrated(read_config(stored)), *layers)
         return super().resolve(*layers, plugins=plugins)
+
+    @classmethod
+    def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return migration.migrated(values)
 
     def model_spec(self, side: int) -> ModelSpec:
         return replace(super().model_spec(side), options=self.model_options)
@@ -67,10 +72,16 @@ class DistillSettings(
     @classmethod
     def _method_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
         method = METHOD_DEFAULTS.get(str(values.get("method")).strip().lower(), {})
-        return ({} if values.get("epsilon") is None else PRIVATE_DEFAULTS) | method | values
+        values = ({} if values.get("epsilon") is None else PRIVATE_DEFAULTS) | method | values
+        shared = str(values.get("objective", DEFAULT_OBJECTIVE)).strip().lower() == DEFAULT_OBJECTIVE
+        if all(values.get(name) is None for name in SIZES):
+            values |= {"ipc": DEFAULT_IPC} if shared else {"budget": DEFAULT_BUDGET}
+        return values if shared else CLIENT_FIT_DEFAULTS | values
 
     @model_validator(mode="after")
     def _check_rounds(self) -> Self:
+        if self.soft_labels and self.learn_labels:
+            raise ValueError("--soft-labels and --learn-labels are two ways to label the set. Give only one.")
         if self.keep_latents and self.pool == "all":
             raise ValueError(
                 "--keep-latents improves one set, so --pool all would hold copies. Use --pool last."

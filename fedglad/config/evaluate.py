@@ -15,7 +15,7 @@ RECIPE = (
     *("eval_recipe", "epoch_eval_train", "lr_eval", "full_epochs", "batch_train", "dsa_strategy", "flip"),
     *sparsity.NAMES,
 )
-TRIALS = ("num_eval", "best_by", "batch_test", "initial_control", "full_control")
+TRIALS = ("num_eval", "best_by", "batch_test", "coresets", "initial_control", "full_control")
 COMPUTE = ("seed", "device", "precision", "jobs")
 FLAGS = tuple(dict.fromkeys((*DATA, *NETWORKS, *RECIPE, *TRIALS, *COMPUTE)))
 SPACE = ("space", "generator", "layer", "sg_batch", "avg_w", "rand_f", "clamp")

@@ -54,6 +54,9 @@ class EvaluationSettings(Settings):
     soft_labels: bool = option(
         False, "Label the set, and its controls, with the global model's probabilities.", group="Evaluation"
     )
+    coresets: Literal["first", "all", "none"] = option(
+        "first", "The architectures that also judge herding, k-centre and centroids.", group="Evaluation"
+    )
     initial_control: bool = option(False, "Also evaluate the images before any fitting.", group="Evaluation")
     full_control: bool = option(False, "Also evaluate the whole training set.", group="Evaluation")
     full_epochs: int | None = option(

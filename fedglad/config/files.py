@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from fedglad.config.base import Settings, plain_key
+from fedglad.config.data import as_recorded
 from fedglad.errors import InputError
 from fedglad.files import check_format, read_text, write_text
 
@@ -56,14 +57,14 @@ def read_config(path: Path) -> dict[str, Any]:
                 f"In {path}, {name} = {value!r} holds a control character. "
                 f"Between double quotes a backslash makes one, so put {_WINDOWS_PATHS}."
             )
-    return values
+    of_run = path.name == "config.toml" and path.with_name("metrics.jsonl").is_file()
+    return as_recorded(values) if of_run else values
 
 
 def stored_layers(
-    config: Path | None, preset: str | None, presets: Presets | None
+    values: dict[str, Any], preset: str | None, presets: Presets | None
 ) -> list[Mapping[str, Any]]:
     """A preset's values, then a file's. The file may name the preset, unless the caller does."""
-    values = read_config(config) if config else {}
     if presets is None:
         return [values]
     named = pop_preset(values)

@@ -1,12 +1,32 @@
-"""The methods and objectives that can be named. Adding one takes its file and a line here."""
+"""The methods and parts of distillation that can be named. Adding one takes its file and a line here."""
 
 from typing import Any
 
 from fedglad.registry import Registry
 
+SPACES = Registry(
+    "space",
+    {
+        "wp": "fedglad.distillation.spaces.generator:GeneratorSpace",
+        "p": "fedglad.distillation.spaces.pixels:PixelSpace",
+    },
+)
+
+FEATURES = Registry(
+    "feature source",
+    {
+        "trained": "fedglad.distillation.features.trained:Trained",
+        "fresh": "fedglad.distillation.features.drawn:Fresh",
+        "blend": "fedglad.distillation.features.drawn:Blended",
+        "shifted": "fedglad.distillation.features.drawn:Shifted",
+        "perturbed": "fedglad.distillation.features.drawn:Perturbed",
+    },
+)
+
 OBJECTIVES = Registry(
     "objective",
     {
+        "ridge": "fedglad.distillation.objectives.ridge:Ridge",
         "groups": "fedglad.distillation.objectives.means:GroupMatching",
         "dm": "fedglad.distillation.objectives.means:DistributionMatching",
         "dc": "fedglad.distillation.objectives.gradients:GradientMatching",
@@ -22,6 +42,7 @@ METHODS = Registry(
         "fedavg": "fedglad.federation.methods.fedavg:FedAvg",
         "fedprox": "fedglad.federation.methods.fedprox:FedProx",
         "fednova": "fedglad.federation.methods.fednova:FedNova",
+        "scaffold": "fedglad.federation.methods.scaffold:Scaffold",
         "feddm": "fedglad.federation.methods.feddm:FedDM",
         "fedaf": "fedglad.federation.methods.fedaf:FedAF",
         "feddg": "fedglad.federation.methods.feddg:FedDG",
@@ -29,11 +50,23 @@ METHODS = Registry(
     plugin_type="fedglad.federation.methods.base:Method",
 )
 
-_IMAGES_ONLY: dict[str, Any] = {"distil_every": 1, "growth": 1.0, "server_epochs": 30, "lr_server": 0.02}
+DEFAULT_OBJECTIVE = "ridge"
+CLIENT_FIT_DEFAULTS: dict[str, Any] = {
+    "features": "blend",
+    "blend": (0.5, 1.0),
+    "iterations": 40,
+    "distil_every": 3,
+    "start_steps": 6,
+    "latent_optimizer": "adam",
+    "lr_g": 1e-4,
+}
+"""Where the defaults differ under any other objective, by which each client fits a set of its own."""
+
+_IMAGES_ONLY: dict[str, Any] = {"distil_every": 1, "server_epochs": 30, "lr_server": 0.02}
 METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
-    "feddm": _IMAGES_ONLY | {"objective": "dm", "networks": "perturbed", "reference": "global"},
+    "feddm": _IMAGES_ONLY | {"objective": "dm", "features": "perturbed", "reference": "global"},
     "fedaf": _IMAGES_ONLY
-    | {"objective": "dm", "networks": "blend", "blend": (0.9, 0.9), "reference": "global"},
+    | {"objective": "dm", "features": "blend", "blend": (0.9, 0.9), "reference": "global"},
     "feddg": _IMAGES_ONLY | {"objective": "mtt", "pix_init": "noise"},
 }
 """Where a method's own defaults differ from the general ones."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fedglad.config.synthesis import DSA
 from fedglad.errors import InputError, suggestion
 
 # The published methods use SGD on unscaled losses, a new network at each step and unbounded pixels.
@@ -12,13 +13,10 @@ _PUBLISHED: dict[str, Any] = {
     "latent_optimizer": "sgd",
     "pix_init": "noise",
     "clamp": False,
-    "focus": 0.0,
     "prior_shift": 0.0,
     "server_momentum": 0.0,
     "final_rate": 1.0,
     "distil_every": 1,
-    "margin_weight": 0.0,
-    "pixel_weight": 0.0,
     "targets": 0,
     "augment_matching": True,
     "batch_real": 256,
@@ -39,30 +37,22 @@ _FEDDG_SETTING = _PUBLISHED | {
     "lr_w": 1.0,
 }
 _FEDDG = _FEDDG_SETTING | {"method": "feddg", "momentum": 0.0, "reg": 0.0, "lr_img": 1000.0, "lr_lr": 1e-5}
-_BASELINE = _FEDDG_SETTING | {"momentum": 0.9, "reg": 1e-5}
+_BASELINE = _FEDDG_SETTING | {"objective": "dm", "momentum": 0.9, "reg": 1e-5}
 
-# Photographs vary too much for a group's mean to be a good image, so whole classes are matched.
 _CPU_CIFAR: dict[str, Any] = {
     "dataset": "CIFAR10",
-    "generator": "compact",
     "flip": True,
     "holdout": 2000,
     "local_epochs": 1,
     "local_augmentation": "flip",
     "lr_net": 0.02,
-    "objective": "dm",
-    "start_members": 5,
-    "augment_matching": True,
-    "blend": (0.0, 1.0),
-    "focus": 0.0,
-    "margin": 3.0,
+    "final_rate": 0.1,
     "eval_mode": "S",
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "rounds": 2,
-        "distil_every": 1,
         "local_epochs": 1,
         "server_epochs": 2,
         "width": 16,
@@ -72,35 +62,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval_mode": "S",
         "epoch_eval_train": 30,
     },
-    "cpu-cifar10": _CPU_CIFAR
-    | {
-        "width": 64,
-        "rounds": 22,
-        "server_momentum": 0.6,
-        "final_rate": 0.1,
-        "lr_server": 0.005,
-        "budget": 400,
-        "keep_latents": True,
-        "iterations": 40,
-        "targets": 20,
-        "batch_real": 48,
-    },
+    "cpu-cifar10": _CPU_CIFAR | {"width": 64, "rounds": 22, "server_momentum": 0.6, "budget": 400},
     "single-cifar10": _CPU_CIFAR
     | {
         "nworkers": 1,
         "width": 128,
         "rounds": 3,
         "server_momentum": 0.0,
-        "final_rate": 0.1,
         "server_epochs": 0,
-        "reference": "local",
-        "distil_every": 0,
-        "ipc": 10,
-        "iterations": 400,
-        "targets": 100,
-        "batch_real": 128,
-        "blend": (0.0, 0.8),
-        "margin_weight": 0.001,
+        "iterations": 1500,
     },
     "private": {
         "dataset": "FashionMNIST",
@@ -112,6 +82,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "iterations": 120,
         "targets": 40,
         "eval_mode": "ConvNet-w64",
+        "dsa_strategy": DSA,
     },
     "feddg-cifar10": _FEDDG,
     "feddg-imagenet": _FEDDG
@@ -133,7 +104,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "nworkers": 1,
         "rounds": 1,
         "server_epochs": 0,
-        "networks": "fresh",
+        "features": "fresh",
         "iterations": 1000,
         "depth": 3,
         "layer": 2,

@@ -12,15 +12,12 @@ PRIVATE_DEFAULTS: dict[str, Any] = {
     "server_momentum": 0.6,
     "final_rate": 0.2,
     "distil_every": 0,
-    "focus": 0.0,
-    "stretch": 0.0,
+    "objective": "groups",
     "iterations": 90,
     "targets": 30,
     "batch_real": 100,
     "augment_matching": True,
     "blend": (0.0, 1.0),
-    "margin": 2.5,
-    "margin_weight": 0.002,
 }
 """Where the defaults differ under --epsilon."""
 

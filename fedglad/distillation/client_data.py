@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from fedglad.meter import Meter
@@ -33,9 +34,30 @@ class Census:
     """What a source holds, by class."""
 
     counts: list[int]
-    masses: list[float]
-    """How much each class deserves to be represented."""
     smallest_group: int
+
+
+@dataclass(frozen=True)
+class Head:
+    """A linear classifier over a network's embedding."""
+
+    network: Network
+    weight: Tensor
+    """A row for each feature and a last one of biases; a column for each of `classes`."""
+    classes: Tensor
+
+
+class HeadData(Protocol):
+    """Measurements that add up over clients, so one client and a whole federation answer alike."""
+
+    def class_counts(self) -> list[int]: ...
+
+    def head_statistics(self, heads: Sequence[Head], limit: int, seed: Seed) -> list[Tensor]:
+        """For each head, means over a draw of `limit` examples, in a row for each of the head's.
+
+        The columns are the gradient of its cross-entropy, then the features, then their squares. The last
+        feature is 1, so its mean is the share of the examples that were measured.
+        """
 
 
 class ClientData(Protocol):
@@ -48,12 +70,12 @@ class ClientData(Protocol):
 
     def class_counts(self) -> list[int]: ...
 
-    def census(self, judge: Network | None, focus: float) -> Census:
-        """Each example counts as 1 − focus·p, where p is the probability that `judge` gives its class."""
+    def census(self) -> Census:
+        """The examples that can be distilled."""
 
     def classes(self, labels: Sequence[int]) -> Cells: ...
 
-    def groups(self, sizes: dict[int, int], network: Network, census: Census, seed: Seed) -> Cells:
+    def groups(self, sizes: dict[int, int], network: Network | None, census: Census, seed: Seed) -> Cells:
         """Cut each class into `sizes[label]` groups of similar examples."""
 
     def mean_images(self, cells: Cells, limit: int | None, seed: Seed) -> Tensor: ...
@@ -75,3 +97,7 @@ class ClientData(Protocol):
 
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
         """Real images of each class, repeated if it has too few. Only `--pix-init real` asks for them."""
+
+    def copies(self, pictures: Tensor) -> Tensor:
+        """Which pictures must be withheld, as copies of an example. Noise leaves a private source none."""
+        return torch.zeros(len(pictures), dtype=torch.bool)

@@ -1,19 +1,26 @@
-"""Weighted k-means in which no group is smaller than a given size."""
+"""k-means in which no group is smaller than a given size."""
 
 import torch
 from torch import Tensor
 
+from fedglad.seeds import Seed
+
 ITERATIONS = 8
 
 
-def cluster(points: Tensor, weights: Tensor, centres: Tensor, smallest: int) -> Tensor:
-    """Each point's group, starting from `centres`. Several centres need `smallest` points each."""
+def cluster(points: Tensor, count: int, smallest: int, seed: Seed) -> Tensor:
+    """Each point's group. Several groups need `smallest` points each."""
     smallest = min(smallest, len(points))
+    centres = points[torch.randperm(len(points), generator=seed.generator())[:count]]
     for _ in range(ITERATIONS):
         groups = _assign(torch.cdist(points, centres), smallest)
-        totals = torch.zeros(len(centres)).index_add_(0, groups, weights)
-        centres = torch.zeros_like(centres).index_add_(0, groups, points * weights[:, None]) / totals[:, None]
+        centres = group_means(points, groups, count)
     return groups
+
+
+def group_means(points: Tensor, groups: Tensor, count: int) -> Tensor:
+    sums = points.new_zeros(count, points.shape[1]).index_add_(0, groups, points)
+    return sums / torch.bincount(groups, minlength=count)[:, None]
 
 
 def _assign(distances: Tensor, smallest: int) -> Tensor:

@@ -1,7 +1,7 @@
 """Start a set's latents, and fit them to an objective."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,15 +10,14 @@ from torch import Tensor
 from fedglad.config.names import OBJECTIVES
 from fedglad.distillation.latents import MOMENTUM, LatentOptimizer, gather
 from fedglad.distillation.objectives.base import Objective, Problem
-from fedglad.distillation.spaces import GeneratorSpace, Latents
+from fedglad.distillation.spaces.base import Latents
 from fedglad.distillation.split_backward import Renderer, Target
 from fedglad.errors import RunError
 from fedglad.meter import UNWATCHED, Meter
 from fedglad.seeds import Seed
+from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import pack_tiles
 
-START_RATES = {"f": 0.8, "w": 0.05}
-START_RATES_WITHOUT_F = {"w": 0.15}
 CHECK_EVERY = 25
 """Steps between looks at the loss, each of which waits for a GPU."""
 
@@ -32,62 +31,96 @@ def random_latents(renderer: Renderer, labels: Tensor, seed: Seed) -> Latents:
 
 def start_latents(problem: Problem, renderer: Renderer, meter: Meter = UNWATCHED) -> Latents:
     """The latents before the objective's first step, as `--pix-init` asks."""
-    settings, seed = problem.settings, problem.seed.at("start")
+    settings, seed, space = problem.settings, problem.seed.at("start"), renderer.space
     if settings.pix_init == "noise":
         return random_latents(renderer, problem.image_labels, seed)
     if settings.pix_init == "real":
-        return {"pixels": pack_tiles(problem.data.reveal(problem.pictures_per_class, seed), settings.tiles)}
-
-    pairing = problem.by_group
-    means = problem.data.mean_images(pairing.cells, settings.start_members, seed.at("members"))
-    images = pack_tiles(means[pairing.owners], settings.tiles)
-    if settings.space == "p":
-        return {"pixels": images}
+        pictures = problem.data.reveal(problem.pictures_per_class, seed)
+    else:
+        pairing = problem.by_group
+        pictures = problem.data.mean_images(pairing.cells, settings.start_members, seed.at("members"))
+        pictures = pictures[pairing.owners]
+    if (latents := space.encode(images := pack_tiles(pictures, settings.tiles))) is not None:
+        return latents
     latents = random_latents(renderer, problem.image_labels, seed)
-    optimizer = LatentOptimizer(
-        latents, START_RATES if "f" in latents else START_RATES_WITHOUT_F, "adam", settings.sharpen
-    )
+    encoder, rates = space.encoder()
+    optimizer = LatentOptimizer(latents, rates, "adam")
     tick, target = meter.ticker(settings.start_steps), Copies(images)
     for step in range(settings.start_steps):
         optimizer.begin_step(min(1, 2 * (1 - step / settings.start_steps)))
-        replace(renderer, tiles=1).backward(latents, target, optimizer.update)
+        replace(renderer, space=encoder, tiles=1).backward(
+            latents, target, lambda rows, gradients: optimizer.update(rows, space.precondition(gradients))
+        )
         tick()
         problem.compute.stop_if_abandoned()
     return latents
 
 
-def fit_latents(
-    problem: Problem,
-    renderer: Renderer,
-    latents: Latents,
-    meter: Meter = UNWATCHED,
-    amend: Callable[[Target], Target] = lambda target: target,
-) -> None:
-    """Take the objective's steps in place. A generator whose weights take gradients is trained as well."""
-    settings, steps = problem.settings, problem.settings.iterations
-    objective: Objective = OBJECTIVES.load(settings.objective)(problem, **settings.objective_options)
-    distinct = min(settings.targets or steps, steps)
+class Fit:
+    """Steps latents in place. A decoder whose weights take gradients is trained as well."""
 
-    @functools.lru_cache(maxsize=distinct if distinct < steps else 0)
-    def target(index: int) -> Target:
-        return amend(objective.measure(problem.seed.at("target", index), (index + 0.5) / distinct))
+    def __init__(
+        self,
+        problem: Problem,
+        renderer: Renderer,
+        latents: Latents,
+        amend: Callable[[Target], Target] = lambda target: target,
+    ) -> None:
+        self.problem, self.renderer, self.latents, self._amend = problem, renderer, latents, amend
+        settings = problem.settings
+        self.objective: Objective = OBJECTIVES.load(settings.objective)(problem, **settings.objective_options)
+        self._optimizer = LatentOptimizer(latents, renderer.space.rates(settings), settings.latent_optimizer)
+        self._decoder_optimizer = self._for_decoder()
 
-    rates = {"pixels": settings.image_rate, "f": settings.image_rate}
-    rates["w"] = settings.lr_w if "f" in latents else settings.image_rate
-    optimizer = LatentOptimizer(latents, rates, settings.latent_optimizer, settings.sharpen)
-    generator_optimizer = _generator_optimizer(renderer, settings.lr_g)
-    tick = meter.ticker(steps)
-    for step in range(steps):
-        optimizer.begin_step(1 - step / steps if settings.latent_optimizer == "adam" else 1)
-        loss = renderer.backward(latents, target(step % distinct), optimizer.update)
-        objective.after_step()
-        if generator_optimizer:
-            generator_optimizer.step()
-            generator_optimizer.zero_grad()
-        if step % CHECK_EVERY == CHECK_EVERY - 1 or step == steps - 1:
-            require_finite(loss, problem)
-        tick()
-        problem.compute.stop_if_abandoned()
+    def run(self, meter: Meter = UNWATCHED) -> None:
+        for _ in self.steps(meter):
+            pass
+
+    def steps(self, meter: Meter = UNWATCHED) -> Iterator[int]:
+        """Take the steps, and yield how many are done after each."""
+        problem, settings, objective = self.problem, self.problem.settings, self.objective
+        steps, tick = settings.iterations, meter.ticker(settings.iterations)
+        distinct = steps if objective.federated else min(settings.targets or steps, steps)
+
+        @functools.lru_cache(maxsize=distinct if distinct < steps else 0)
+        def target(index: int) -> Target:
+            return self._amend(objective.measure(problem.seed.at("target", index), (index + 0.5) / distinct))
+
+        if objective.federated:
+            objective.see(self.renderer.pictures(self.latents))
+        for step in range(steps):
+            rate_scale = 1 if settings.latent_optimizer == "sgd" else 1 - step / steps
+            self._optimizer.begin_step(rate_scale)
+            watched = _Watched(target(step % distinct))
+            loss = self.renderer.backward(self.latents, watched, self._update)
+            objective.after_step()
+            objective.see(pictures := torch.cat(watched.seen))
+            labels = problem.image_labels.repeat_interleave(settings.tiles)
+            problem.networks.learn(ImageSet(pictures, labels), problem.seed.at("lesson", step))
+            if self._decoder_optimizer:
+                self._decoder_optimizer.param_groups[0]["lr"] = settings.lr_g * rate_scale
+                self._decoder_optimizer.step()
+                self._decoder_optimizer.zero_grad()
+            if step % CHECK_EVERY == CHECK_EVERY - 1 or step == steps - 1:
+                require_finite(loss, problem)
+            tick()
+            problem.compute.stop_if_abandoned()
+            yield step + 1
+
+    def _update(self, rows: slice, gradients: Latents) -> None:
+        adaptive = self._optimizer.method != "sgd"
+        self._optimizer.update(rows, self.renderer.space.precondition(gradients) if adaptive else gradients)
+
+    def _for_decoder(self) -> torch.optim.Optimizer | None:
+        decoder, settings = self.renderer.space.decoder, self.problem.settings
+        weights = [weight for weight in decoder.parameters() if weight.requires_grad] if decoder else []
+        if not weights:
+            return None
+        for weight in weights:
+            weight.grad = None  # left by fitting the start
+        if settings.latent_optimizer == "novograd":
+            return torch.optim.Adam(weights, settings.lr_g, fused=True)
+        return torch.optim.SGD(weights, settings.lr_g, MOMENTUM)
 
 
 def require_finite(values: Tensor, problem: Problem) -> None:
@@ -95,19 +128,22 @@ def require_finite(values: Tensor, problem: Problem) -> None:
         return
     settings = problem.settings
     flags = ["--lr-img"]
-    flags += ["--lr-w"] * (settings.space == "wp" and settings.layer != -1)
+    flags += ["--lr-w"] * (settings.layer is not None and settings.layer >= 0)
     flags += ["--lr-g"] * settings.learns_generator
-    flags += ["--lr-lr", "--lr-teacher"] * (settings.objective == "mtt")
+    flags += OBJECTIVES.load(settings.objective).rate_flags
     raise RunError(f"Distillation diverged: the loss is no longer finite. Lower {' or '.join(flags)}.")
 
 
-def _generator_optimizer(renderer: Renderer, rate: float) -> torch.optim.Optimizer | None:
-    if not isinstance(renderer.space, GeneratorSpace):
-        return None
-    weights = [weight for weight in renderer.space.generator.parameters() if weight.requires_grad]
-    for weight in weights:
-        weight.grad = None  # left by fitting the start
-    return torch.optim.SGD(weights, rate, MOMENTUM) if weights else None
+class _Watched:
+    """A target that keeps the pictures that it scores, so that nothing need render them again."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.terms = target, target.terms
+        self.seen: list[Tensor] = []
+
+    def score(self, pictures: Tensor, rows: slice) -> Tensor:
+        self.seen.append(pictures.detach())
+        return self.target.score(pictures, rows)
 
 
 @dataclass(frozen=True)

@@ -12,20 +12,20 @@ from typing import Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from fedglad.distillation.spaces import Latents
+from fedglad.distillation.spaces.base import Latents
 from stylegan_xl.storage import cache_folder
 
 MAX_RESIDENT_BYTES = 1 << 30
 """A larger tensor is memory-mapped, unless it takes under a tenth of a GPU's memory."""
 MOMENTUM = 0.5
 ADAM_BETA2 = 0.9
+NOVOGRAD_BETAS = 0.9, 0.99
 
-Method = Literal["sgd", "adam"]
+Method = Literal["sgd", "adam", "novograd"]
 
 
 def chunks(rows: slice, size: int) -> Iterator[slice]:
@@ -48,16 +48,18 @@ def on_device(latents: Latents, rows: slice, device: torch.device) -> Latents:
 
 
 class LatentOptimizer:
-    """SGD with momentum, or Adam, on any rows of the latents. Each row must be updated once per step."""
+    """Steps any rows of the latents. Each row must be updated once per step.
 
-    def __init__(
-        self, latents: Latents, rates: Mapping[str, float], method: Method, sharpen: float = 0.0
-    ) -> None:
-        self.latents, self.rates, self.method, self.sharpen = latents, rates, method, sharpen
-        self._moments = {
-            name: [_zeros(tensor.shape, tensor) for _ in range(2 if method == "adam" else 1)]
-            for name, tensor in latents.items()
-        }
+    `novograd` is Adam with one second moment for each image. Adam gives a pixel that hardly matters as long
+    a step as one that does, which fills backgrounds with speckle.
+    """
+
+    def __init__(self, latents: Latents, rates: Mapping[str, float], method: Method) -> None:
+        self.latents, self.rates, self.method = latents, rates, method
+        self._moments = {name: [_zeros(x.shape, x)] for name, x in latents.items()}
+        for name, x in latents.items() if method != "sgd" else ():
+            shape = x.shape if method == "adam" else (len(x), *[1] * (x.ndim - 1))
+            self._moments[name].append(_zeros(shape, x))
         self._steps_done, self._rate_scale = -1, 1.0
 
     def begin_step(self, rate_scale: float) -> None:
@@ -66,8 +68,6 @@ class LatentOptimizer:
 
     def update(self, rows: slice, gradients: Latents) -> None:
         for name, gradient in gradients.items():
-            if name == "f" and self.sharpen and self.method == "adam":
-                gradient = sharpened(gradient, self.sharpen)
             stored = [tensor[rows] for tensor in (self.latents[name], *self._moments[name])]
             working = [tensor.to(gradient.device) for tensor in stored]
             self._apply(working, gradient.contiguous(), self.rates[name] * self._rate_scale)
@@ -81,24 +81,17 @@ class LatentOptimizer:
             sgd([values], [gradient], [moments[0]], fused=True, lr=rate, momentum=MOMENTUM,
                 weight_decay=0, dampening=0, nesterov=False, maximize=False)  # fmt: skip
             return
+        if self.method == "novograd":
+            (mean, square), (first, second), count = moments, NOVOGRAD_BETAS, self._steps_done + 1
+            mean.lerp_(gradient, 1 - first)
+            square.lerp_(gradient.square().flatten(1).mean(1).view_as(square), 1 - second)
+            scale = (square / (1 - second**count)).sqrt() + 1e-12
+            values.addcdiv_(mean, scale, value=-rate / (1 - first**count))
+            return
         steps = gradient.new_full((), self._steps_done, dtype=torch.float32)
         adam([values], [gradient], [moments[0]], [moments[1]], [], [steps], fused=True, lr=rate,
              beta1=MOMENTUM, beta2=ADAM_BETA2, eps=1e-12, weight_decay=0, amsgrad=False,
              maximize=False)  # fmt: skip
-
-
-def sharpened(gradient: Tensor, strength: float) -> Tensor:
-    """An N×H×W×C gradient with its finest detail raised (1 + strength)² times along each axis.
-
-    Alias-free layers are low-pass filters, so fine detail reaches f weakened and is slow to fit. This filter
-    is positive definite: it changes the way to a minimum, and not the minimum.
-    """
-    side, channels = -strength / 4, gradient.shape[3]
-    taps = torch.tensor([side, 1 - 2 * side, side]).to(gradient.device, non_blocking=True)
-    kernel, maps = torch.outer(taps, taps).repeat(channels, 1, 1, 1), gradient.permute(0, 3, 1, 2)
-    for _ in range(2):
-        maps = F.conv2d(maps, kernel, padding=1, groups=channels)
-    return maps.permute(0, 2, 3, 1)
 
 
 def _zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:

@@ -112,18 +112,18 @@ class PrivateSource(ClientData):
             return self._counts(PRIORS)
         return [0] * self._classes
 
-    def census(self, judge: Network | None, focus: float) -> Census:
+    def census(self) -> Census:
         """Classes too small for their mean to rise above the noise count as absent."""
         declared = self._releases.declared
         noise = declared[IMAGES].noise_multiplier if declared[IMAGES].count else 0
         smallest = max(round(GROUP_PER_NOISE * noise), SMALLEST_GROUP)
         counts = [count * (count >= CLASS_PER_NOISE * noise) for count in self._counts(COUNTS)]
-        return Census(counts, [float(count) for count in counts], smallest)
+        return Census(counts, smallest)
 
     def classes(self, labels: Sequence[int]) -> Centres:
         return self._moved(self._class_centres(labels), IMAGES, IMAGE_SIDE, GROUP_REACH)
 
-    def groups(self, sizes: dict[int, int], network: Network, census: Census, seed: Seed) -> Centres:
+    def groups(self, sizes: dict[int, int], network: Network | None, census: Census, seed: Seed) -> Centres:
         """Lloyd's algorithm on thumbnails, from each class's mean moved a little in random directions."""
         means, repeats = self._class_centres(list(sizes)), torch.tensor(list(sizes.values()))
         parents = torch.repeat_interleave(repeats)

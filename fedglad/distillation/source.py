@@ -2,38 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.compute import Compute
-from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, Census, ClientData, Statistic
+from fedglad.data.duplicates import duplicate_ids
+from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, Census, ClientData, Head, Statistic
 from fedglad.distillation.clustering import cluster
 from fedglad.meter import UNWATCHED, Meter
 from fedglad.models.network import Network
+from fedglad.privacy.copies import Originals
 from fedglad.seeds import Seed
-from fedglad.training.examples import Examples
+from fedglad.training.examples import Examples, RealExamples, in_order, take
 from fedglad.training.inference import predict
 from fedglad.training.trainer import Penalty, Recipe, train
 
 BATCH = 64
-MAX_CLUSTERING_FEATURES = 512
+MAX_CLUSTERING_FEATURES, THUMBNAIL_SIDE = 512, 16
+LEAST_LIKENESS = 0.88
+"""A picture that correlates less with every example is merely noisy, though no mean of them explains it."""
+HELD_OUT = 10
+"""One in this many examples of each class is kept for validation, where the server has none."""
 
 
 @dataclass(frozen=True)
 class Members(Cells):
     members: list[Tensor]
-    weights: Tensor | None = None
-    """How much each of the source's examples counts in a mean. None counts them alike."""
-
-
-@dataclass(frozen=True)
-class _Weighed(Census):
-    weights: Tensor
 
 
 class Source(ClientData):
+    """Duplicates count as one example wherever images are made, so that no minimum is met by copies."""
+
     def __init__(self, examples: Examples, classes: int, compute: Compute) -> None:
         self._examples, self._classes, self._compute = examples, classes, compute
         self._labels = examples.class_ids
@@ -55,29 +57,29 @@ class Source(ClientData):
     def class_counts(self) -> list[int]:
         return torch.bincount(self._labels, minlength=self._classes).tolist()
 
-    def census(self, judge: Network | None, focus: float) -> Census:
-        weights = torch.ones(len(self))
-        if judge is not None and focus:
-            logits, _ = predict(judge, self._examples, BATCH, self._compute)
-            weights -= focus * logits.softmax(1).cpu().gather(1, self._labels[:, None])[:, 0]
-        masses = torch.bincount(self._labels, weights, minlength=self._classes).tolist()
-        return _Weighed(self.class_counts(), masses, SMALLEST_GROUP, weights)
+    def census(self) -> Census:
+        counts = torch.bincount(self._labels[self._distinct], minlength=self._classes)
+        return Census(counts.tolist(), SMALLEST_GROUP)
 
     def classes(self, labels: Sequence[int]) -> Members:
-        return Members(list(labels), [(self._labels == label).nonzero()[:, 0] for label in labels])
+        rows = self._distinct
+        return Members(list(labels), [rows[self._labels[rows] == label] for label in labels])
 
     @torch.no_grad()
-    def groups(self, sizes: dict[int, int], network: Network, census: Census, seed: Seed) -> Members:
-        """Examples are similar if `network` embeds them close together."""
-        assert isinstance(census, _Weighed)
-        cells, project = Members([], [], census.weights), _Projection(seed.at("projection"))
+    def embeddings(self, rows: Tensor, network: Network) -> Tensor:
+        """On the CPU. A fixed random projection keeps their distances, and bounds the memory they take."""
+        width = network.classifier.in_features
+        wide = width > MAX_CLUSTERING_FEATURES
+        projection = torch.randn(width, MAX_CLUSTERING_FEATURES * wide, generator=Seed(0).generator())
+        parts = (self._embed(network, part)[0].cpu() for part in rows.split(BATCH))
+        return torch.cat([part @ projection if wide else part for part in parts])
+
+    def groups(self, sizes: dict[int, int], network: Network | None, census: Census, seed: Seed) -> Members:
+        """Examples are similar if `network` embeds them close together or, with none, if they look alike."""
+        cells = Members([], [])
         for label, rows in zip(sizes, self.classes(list(sizes)).members, strict=True):
-            with self._compute.autocast():
-                batches = (self._examples.batch(part)[0] for part in rows.split(BATCH))
-                points = torch.cat([project(network.embed(images, fused=True)) for images in batches])
-            points, weights = points.float().cpu(), census.weights[rows]
-            first = torch.multinomial(weights, sizes[label], generator=seed.at(label).generator())
-            groups = cluster(points, weights, points[first], census.smallest_group)
+            points = self.embeddings(rows, network) if network else self._thumbnails(rows)
+            groups = cluster(points, sizes[label], census.smallest_group, seed.at(label))
             cells.labels.extend([label] * sizes[label])
             cells.members.extend(rows[groups == group] for group in range(sizes[label]))
         return cells
@@ -90,8 +92,7 @@ class Source(ClientData):
     def means(self, cells: Cells, statistic: Statistic, limit: int | None, seed: Seed) -> Tensor:
         assert isinstance(cells, Members)
         chosen = _at_most(cells.members, limit, seed)
-        weights = torch.ones(len(self)) if cells.weights is None else cells.weights
-        shares = torch.cat([bounded_shares(weights[rows]) for rows in chosen])
+        shares = torch.cat([torch.full((len(rows),), 1 / len(rows)) for rows in chosen])
         owners, means = torch.repeat_interleave(torch.tensor([len(rows) for rows in chosen])), None
         batches = (column.split(BATCH) for column in (torch.cat(chosen), owners, shares))
         for rows, owner, share in zip(*batches, strict=True):
@@ -99,7 +100,7 @@ class Source(ClientData):
                 values = statistic(self._examples.batch(rows)[0], owner).float()
             if means is None:
                 means = values.new_zeros(len(chosen), values.shape[1])
-            owner, share = (x.to(values.device, non_blocking=True) for x in (owner, share))
+            owner, share = (x.to(values.device) for x in (owner, share))
             means.index_add_(0, owner, values * share[:, None])
         assert means is not None
         return means
@@ -125,33 +126,72 @@ class Source(ClientData):
 
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
         chosen = []
-        for (label, size), rows in zip(sizes.items(), self.classes(list(sizes)).members, strict=True):
+        for label, size in sizes.items():
+            rows = (self._labels == label).nonzero()[:, 0]
             order = torch.randperm(len(rows), generator=seed.at(label).generator())
             chosen.append(rows[order[torch.arange(size) % len(rows)]])
         return self._examples.batch(torch.cat(chosen))[0]
 
+    def copies(self, pictures: Tensor) -> Tensor:
+        assert isinstance(self._examples, RealExamples)
+        pixels = self._examples.normalisation.undo
+        originals = Originals(pixels(images) for images, _ in in_order(self._examples, BATCH))
+        found = originals.compare(pixels(pictures))
+        return found.copies & (found.likeness > LEAST_LIKENESS)
 
-class _Projection:
-    """A fixed random projection, which keeps distances and bounds the memory that clustering takes."""
+    @torch.no_grad()
+    def head_statistics(self, heads: Sequence[Head], limit: int, seed: Seed) -> list[Tensor]:
+        """Zero if there are too few examples: the gradient of a handful gives their features away."""
+        found, draws = [], seed.generator()
+        for head in heads:
+            rows = self._distinct[torch.isin(self._labels[self._distinct], head.classes)]
+            rows = rows[torch.randperm(len(rows), generator=draws)[: max(limit, SMALLEST_GROUP)]]
+            found.append(total := F.pad(torch.zeros_like(head.weight), (0, 2)))
+            for part in rows.split(BATCH) if len(rows) >= SMALLEST_GROUP else ():
+                features, labels = self._embed(head.network, part)
+                features = F.pad(features, (0, 1), value=1)
+                right = labels[:, None] == head.classes.to(labels.device)
+                errors = (features @ head.weight).softmax(1) - right.float()
+                moments = torch.stack([features.sum(0), features.square().sum(0)], 1)
+                total += torch.cat([features.T @ errors, moments], 1) / len(rows)
+        return found
 
-    def __init__(self, seed: Seed) -> None:
-        self._seed = seed
-        self._matrix: Tensor | None = None
+    @cached_property
+    def split(self) -> tuple["Source", "Source"]:
+        """The examples that a set is fitted to, and those that judge it. Duplicates are left out of both."""
+        assert isinstance(self._examples, RealExamples)
+        rows = self._distinct[torch.randperm(len(self._distinct), generator=Seed(0).generator())]
+        by_class = [rows[self._labels[rows] == label] for label in range(self._classes)]
+        held = torch.cat([members[HELD_OUT::HELD_OUT] for members in by_class])
+        fitted, judging = (self._examples.subset(part) for part in (rows[~torch.isin(rows, held)], held))
+        return Source(fitted, self._classes, self._compute), Source(judging, self._classes, self._compute)
 
-    def __call__(self, features: Tensor) -> Tensor:
-        if features.shape[1] <= MAX_CLUSTERING_FEATURES:
-            return features
-        if self._matrix is None:
-            shape = features.shape[1], MAX_CLUSTERING_FEATURES
-            self._matrix = torch.randn(shape, generator=self._seed.generator()).to(features.device)
-        return features @ self._matrix
+    def hits(self, network: Network) -> Tensor:
+        """How many examples of each class the network recognises, and below that how many there are."""
+        right = torch.zeros(0, dtype=torch.bool)
+        if len(self):
+            right = predict(network, self._examples, BATCH, self._compute)[0].argmax(1).cpu() == self._labels
+        counted = (self._labels[right], self._labels)
+        return torch.stack([torch.bincount(labels, minlength=self._classes) for labels in counted]).float()
 
+    @cached_property
+    def _distinct(self) -> Tensor:
+        """The rows of each picture's first copy in its class."""
+        rows = torch.arange(len(self))
+        if not isinstance(examples := self._examples, RealExamples) or not len(self):
+            return rows
+        ids = duplicate_ids(*(take(examples.split_images, part) for part in examples.indices.split(4096)))
+        keys, places = (ids * self._classes + self._labels).unique(return_inverse=True)
+        return torch.full_like(keys, len(self)).scatter_reduce(0, places, rows, "amin").sort().values
 
-def bounded_shares(weights: Tensor) -> Tensor:
-    """Shares in proportion to `weights`, evened out until none exceeds that of one in the smallest group."""
-    shares, even = weights / weights.sum(), 1 / len(weights)
-    excess, allowed = float(shares.max()) - even, max(1 / SMALLEST_GROUP - even, 0)
-    return shares if excess <= allowed else even + (shares - even) * (allowed / excess)
+    def _thumbnails(self, rows: Tensor) -> Tensor:
+        batches = (self._examples.batch(part)[0] for part in rows.split(BATCH))
+        return torch.cat([F.avg_pool2d(x, x.shape[2] // THUMBNAIL_SIDE).flatten(1).cpu() for x in batches])
+
+    def _embed(self, network: Network, rows: Tensor) -> tuple[Tensor, Tensor]:
+        images, labels = self._examples.batch(rows)
+        with self._compute.autocast():
+            return network.embed(images, fused=True).float(), labels
 
 
 def _at_most(members: Sequence[Tensor], limit: int | None, seed: Seed) -> list[Tensor]:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from fedglad.distillation.latents import chunks, on_device
-from fedglad.distillation.spaces import Latents, Space
+from fedglad.distillation.spaces.base import Latents, Space
 from fedglad.training.tiles import unpack_tiles
 
 
@@ -42,6 +42,9 @@ class Renderer:
         rows = rows or slice(0, len(next(iter(latents.values()))))
         parts = (on_device(latents, chunk, self.device) for chunk in chunks(rows, self.chunk_size))
         return torch.cat([self.space.render(part) for part in parts])
+
+    def pictures(self, latents: Latents) -> Tensor:
+        return unpack_tiles(self.render(latents), self.tiles)
 
     def backward(self, latents: Latents, target: Target, consume: Callable[[slice, Latents], None]) -> Tensor:
         """Hand each chunk's gradients to `consume`, which may step those rows at once. Returns the loss.

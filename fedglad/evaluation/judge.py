@@ -8,12 +8,12 @@ from pydantic import TypeAdapter
 from fedglad.errors import RunError
 from fedglad.evaluation.metrics import measure
 from fedglad.evaluation.recipes import evaluation_recipe
+from fedglad.evaluation.tables import BALANCED
 from fedglad.federation.context import Context
 from fedglad.federation.messages import Record
 from fedglad.meter import Meter
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
-from fedglad.runs.sets import as_tensors, from_tensors
 from fedglad.training.examples import Examples, ImageSet
 from fedglad.training.inference import accuracy, predict
 from fedglad.training.trainer import Recipe, train
@@ -21,15 +21,19 @@ from fedglad.training.trainer import Recipe, train
 FULL_EPOCHS = {"quick": 30, "reference": 100}
 """A set's hundreds of epochs would be absurd on all the data, which converges in these."""
 
+IMBALANCE = 1.25
+"""Test data is imbalanced if a class has this many times the images of another."""
+
 RECIPE = TypeAdapter(Recipe)
 
 
 @dataclass(frozen=True)
 class Score:
-    """Accuracies."""
+    """Accuracies, and the mean recall of the test data's classes."""
 
     validation: float | None
     test: float
+    balanced_test: float
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Trial:
         }
         if self.images is None:
             return Record(values=values)
-        return Record({"set": as_tensors(self.images)}, values | {"tiles": self.images.tiles})
+        return Record({"set": self.images.tensors()}, values | {"tiles": self.images.tiles})
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,14 @@ class Judge:
         validation = (
             None if self.validation is None else accuracy(network, self.validation, batch_size, compute)
         )
-        return Score(validation, accuracy(network, self.test, batch_size, compute))
+        test = measure(*predict(network, self.test, batch_size, compute))
+        return Score(validation, test.accuracy, test.balanced_accuracy)
+
+    @property
+    def figure(self) -> str:
+        """What headlines and verdicts go by. Plain accuracy would hide a rare class's failure."""
+        counts = self.test.class_ids.unique(return_counts=True)[1]
+        return BALANCED if counts.max() >= IMBALANCE * counts.min() else "accuracy"
 
     def recipe(self, spec: ModelSpec, examples: int) -> Recipe:
         """For a set of this many examples, and for its controls of the same size."""
@@ -89,7 +100,7 @@ class Judge:
         context, values = self.context, job.values
         examples = training_data
         if "set" in job.parts:
-            examples = from_tensors(job.parts["set"], values["tiles"], context.compute.device)
+            examples = ImageSet.of(job.parts["set"], values["tiles"], context.compute.device)
         assert examples is not None
         spec = next(spec for spec in self.pool if spec.label == values["model"])
         seed, recipe = context.seed.at("evaluation", spec.label, values["repeat"]), values["recipe"]

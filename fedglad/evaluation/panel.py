@@ -2,21 +2,31 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from fedglad.distillation.source import Source
 from fedglad.distillation.split_backward import Renderer
-from fedglad.evaluation import controls
+from fedglad.evaluation import controls, tuning
 from fedglad.evaluation.judge import Judge, Trial
 from fedglad.evaluation.metrics import Marks, summarise
-from fedglad.evaluation.tables import FULL, HARD, INITIAL, RANDOM_REAL, REAL_SETS, SYNTHETIC
+from fedglad.evaluation.tables import (
+    CORESETS,
+    FULL,
+    HARD,
+    INITIAL,
+    RANDOM_REAL,
+    REAL_SETS,
+    SYNTHETIC,
+    gaps,
+    percent,
+)
 from fedglad.events import Listener, Measurement, Notice
 from fedglad.federation.messages import Record
 from fedglad.meter import Meter
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
-from fedglad.training.examples import Examples, ImageSet
+from fedglad.training.examples import ImageSet, RealExamples
 from fedglad.training.inference import with_soft_labels
 from fedglad.training.trainer import Recipe
 
@@ -40,7 +50,7 @@ class Candidate:
 @dataclass(frozen=True)
 class Panel:
     judge: Judge
-    training_data: Examples | None
+    training_data: RealExamples | None
     listener: Listener
     renderer: Renderer | None = None
     """For the initial-images control."""
@@ -49,6 +59,8 @@ class Panel:
     spread: Spread | None = None
     recorded: Mapping[tuple[str, bool], Recipe] = field(default_factory=dict)
     """Recipes to replay, by architecture and whether they are for the full data."""
+    tunes: bool = True
+    """Whether real data may choose the augmentation. It may not for a private set's public recipe."""
 
     def scores(self, candidate: Candidate, specs: list[ModelSpec]) -> Scores:
         """The set alone."""
@@ -63,12 +75,9 @@ class Panel:
         found, results = self._run(candidate, specs, self._sets(candidate), "Evaluating"), {}
         for spec in specs:
             row: dict[str, Any] = {name: summarise(repeats) for name, repeats in found[spec.label].items()}
-            hard = row.get(HARD, row[SYNTHETIC])
-            if RANDOM_REAL in row:
-                like_for_like = hard if candidate.teacher is None else row[SYNTHETIC]
-                row["ior"] = like_for_like["mean"] - row[RANDOM_REAL]["mean"]
+            row["figure"] = self.judge.figure
+            row |= gaps(row, controls_are_taught=candidate.teacher is not None)
             if FULL in row:
-                row["hlr"] = row[FULL]["mean"] - hard["mean"]
                 row[FULL]["recipe"] = asdict(self._recipe(spec, candidate, full=True))
             results[spec.label] = row | {"norm": spec.norm, "recipe": asdict(self._recipe(spec, candidate))}
         return results
@@ -85,6 +94,11 @@ class Panel:
             real = Source(self.training_data, context.classes, context.compute)
             draws = (controls.random_real(images, real, seed.at("real", repeat)) for repeat in range(repeats))
             sets[RANDOM_REAL] = [label(drawn) for drawn in draws]
+            if settings.coresets != "none":
+                network = tuning.selector(self.judge, self.training_data)
+                for kind in CORESETS:
+                    chosen = controls.coreset(kind, images, self.training_data, real, network, seed.at(kind))
+                    sets[kind] = [label(chosen)] * repeats
         if settings.initial_control and self.renderer is not None:
             sets[INITIAL] = [label(controls.unfitted(images, self.renderer, seed.at("initial")))] * repeats
         if settings.full_control and self.training_data is not None:
@@ -92,7 +106,9 @@ class Panel:
         untaught = images.soft_labels is not None and candidate.teacher is None and RANDOM_REAL in sets
         if untaught:
             self.listener(
-                Notice("The model that gave the soft labels is not here, so IOR compares hard labels.")
+                Notice(
+                    "The controls cannot be given such soft labels, so they are compared with hard labels."
+                )
             )
         if untaught or (images.soft_labels is not None and FULL in sets):
             sets[HARD] = [replace(images, soft_labels=None)] * repeats
@@ -108,23 +124,42 @@ class Panel:
     def _recipe(self, spec: ModelSpec, candidate: Candidate, full: bool = False) -> Recipe:
         if (spec.label, full) in self.recorded:
             return self.recorded[spec.label, full]
+        recipe = self.judge.recipe(spec, len(candidate.images))
         if full and self.training_data is not None:
-            return self.judge.full_recipe(spec, len(self.training_data), len(candidate.images))
-        return self.judge.recipe(spec, len(candidate.images))
+            recipe = self.judge.full_recipe(spec, len(self.training_data), len(candidate.images))
+        return replace(recipe, **asdict(self._augmentation)) if self._augmentation else recipe
+
+    @cached_property
+    def _augmentation(self) -> tuning.Choice | None:
+        """None leaves the recipe's own."""
+        context, settings = self.judge.context, self.judge.context.settings
+        if settings.augmentation == settings.dsa_strategy or settings.eval_recipe == "reference":
+            return None
+        if self.training_data is None or not self.tunes:
+            return tuning.Choice(tuning.GEOMETRIC, context.flip)
+        scores = tuning.score_augmentations(self.judge, self.training_data)
+        best = max(scores, key=scores.__getitem__)
+        tried = ", ".join(f"{choice} {percent(score)}%" for choice, score in scores.items())
+        self.listener(
+            Notice(f"Evaluating with augmentation {best}. Random real images validate at: {tried}.")
+        )
+        return best
 
     def _run(
         self, candidate: Candidate, specs: list[ModelSpec], sets: Mapping[str, list[Any]], task: str
     ) -> dict[str, dict[str, list[Marks]]]:
         """The repeats of each architecture on each set. What the candidate knows is not run again."""
-        found: dict[str, dict[str, list[Marks]]] = {spec.label: {name: [] for name in sets} for spec in specs}
+        found: dict[str, dict[str, list[Marks]]] = {}
         trials = []
         for spec in specs:
+            thorough = spec == specs[0] or self.judge.context.settings.coresets == "all"
+            found[spec.label] = {name: [] for name in sets if thorough or name not in CORESETS}
             found[spec.label][SYNTHETIC] += candidate.scores.get(spec.label, [])
             trials += [
                 (name, Trial(spec, self._recipe(spec, candidate, name == FULL), repeat, images))
-                for name, repeats in sets.items()
-                for repeat, images in enumerate(repeats)
-                if not found[spec.label][name]
+                for name, known in found[spec.label].items()
+                for repeat, images in enumerate(sets[name])
+                if not known
             ]
         for (name, trial), answer in zip(trials, self._answers(trials, task), strict=True):
             found[trial.model.label][name].append(answer.values)

@@ -25,7 +25,7 @@ def evaluation_recipe(settings: DistillSettings, spec: ModelSpec, examples: int,
         warmup=0.5,
         cosine=True,
         averaging=0.995,
-        augmentation=settings.dsa_strategy,
+        augmentation=settings.augmentation,
         flip=flip,
         sparsity=settings.sparsity_in("evaluation"),
     )

@@ -7,19 +7,17 @@ from typing import Any
 from fedglad.config.sparsity import Sparsity
 
 SYNTHETIC, HARD, RANDOM_REAL, INITIAL, FULL = "synthetic", "hard_labels", "random_real", "initial", "full"
-SETS = {
-    SYNTHETIC: "Synthetic",
-    HARD: "Hard labels",
-    RANDOM_REAL: "Random real",
-    INITIAL: "Initial",
-    FULL: "Full data",
-}
-REAL_SETS = (RANDOM_REAL, FULL)
-GAPS = {"ior": "IOR", "hlr": "HLR"}
+HERDING, K_CENTRE, CENTROIDS = CORESETS = "herding", "k_centre", "centroids"
+CONTROLS = {RANDOM_REAL: "Random real", HERDING: "Herding", K_CENTRE: "k-centre", CENTROIDS: "Centroids"}
+SETS = {SYNTHETIC: "Synthetic", HARD: "Hard labels", **CONTROLS, INITIAL: "Initial", FULL: "Full data"}
+REAL_SETS = (*CONTROLS, FULL)
+GAPS = {"lead": "Lead", "ior": "IOR", "hlr": "HLR"}
 GAP_MEANINGS = {
+    "lead": "Lead is synthetic minus the best control of its row.",
     "ior": "IOR is synthetic minus random real: higher is better.",
     "hlr": "HLR is full data minus synthetic with hard labels: lower is better.",
 }
+BALANCED = "balanced_accuracy"
 OTHER_FIGURES = {"balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
 MOST_CLASSES = 30
 """With more, only those with the lowest recall are listed."""
@@ -36,8 +34,33 @@ def without_real_data(evaluation: Evaluation) -> Evaluation:
     }
 
 
+def headline(row: dict[str, Any], name: str = SYNTHETIC) -> dict[str, Any] | None:
+    """A set's mean and deviation, of the figure that its row goes by. None if it did not run there."""
+    return row[name][BALANCED] if name in row and row.get("figure") == BALANCED else row.get(name)
+
+
+def figure_words(evaluation: Evaluation) -> str:
+    balanced = any(row.get("figure") == BALANCED for row in evaluation.values())
+    return "Balanced test accuracy" if balanced else "Test accuracy"
+
+
+def gaps(row: dict[str, Any], controls_are_taught: bool) -> dict[str, float]:
+    """Soft labels count only if the controls have them too."""
+    means = {name: figure["mean"] for name in SETS if (figure := headline(row, name))}
+    hard, found = means.get(HARD, means[SYNTHETIC]), {}
+    if RANDOM_REAL in means:
+        own = means[SYNTHETIC] if controls_are_taught else hard
+        found = {"lead": own - max(means.get(name, 0) for name in CONTROLS), "ior": own - means[RANDOM_REAL]}
+    return found | ({"hlr": means[FULL] - hard} if FULL in means else {})
+
+
+def lead(row: dict[str, Any]) -> float:
+    """Release 0.1.0 had one control, and stored only IOR."""
+    return row.get("lead", row["ior"])
+
+
 def columns(evaluation: Evaluation, names: dict[str, str]) -> dict[str, str]:
-    return {name: title for name, title in names.items() if all(name in row for row in evaluation.values())}
+    return any_columns([evaluation], names)
 
 
 def any_columns(evaluations: Sequence[Evaluation], names: dict[str, str]) -> dict[str, str]:
@@ -71,23 +94,28 @@ def counted(count: int, noun: str) -> str:
 def traits(described: dict[str, Any]) -> list[str]:
     """What makes a set more than so many labelled images."""
     tiles = [f"{described['tiles']} tiles each"] if described["tiles"] > 1 else []
-    pool = [f"condensed from {pooled:,}"] if (pooled := described.get("condensed_from")) else []
+    pool = [f"started from the clients' {pooled:,}"] if (pooled := described.get("condensed_from")) else []
     return [*pool, *tiles, "soft labels" if described["soft_labels"] else "hard labels"]
 
 
 def verdict(evaluation: Evaluation) -> str:
-    """Whether the set is worth more than as many real images, picked at random."""
-    if not evaluation or "ior" not in columns(evaluation, GAPS):
+    """Whether the set is worth more than the best control that ran."""
+    outcomes: dict[str, list[str]] = {}
+    if not all("ior" in row for row in evaluation.values()):
         return ""
-    outcomes = {
-        "Random real images win on": [label for label, row in evaluation.items() if row["ior"] < -1e-9],
-        "Random real images tie on": [label for label, row in evaluation.items() if abs(row["ior"]) <= 1e-9],
-        "The synthetic set wins on": [label for label, row in evaluation.items() if row["ior"] > 1e-9],
-    }
+    for label, row in sorted(evaluation.items(), key=lambda item: (lead(item[1]) > 0) - (lead(item[1]) < 0)):
+        best = CONTROLS[max(CONTROLS, key=lambda name: (headline(row, name) or {}).get("mean", -1))]
+        best = best if best == CONTROLS[K_CENTRE] else best.lower()
+        if abs(lead(row)) <= 1e-9:
+            opening = f"The synthetic set ties with {best} on"
+        else:
+            opening = (
+                "The synthetic set wins on" if lead(row) > 0 else f"The synthetic set loses to {best} on"
+            )
+        outcomes.setdefault(opening, []).append(label)
     return " ".join(
         f"{opening} {'every architecture' if len(labels) == len(evaluation) > 1 else ', '.join(labels)}."
         for opening, labels in outcomes.items()
-        if labels
     )
 
 
@@ -125,12 +153,12 @@ def evaluation_lines(evaluation: Evaluation, images: int) -> list[str]:
     sets, gaps = columns(evaluation, SETS), columns(evaluation, GAPS)
     rows = [["", *sets.values(), *gaps.values(), "Runs"]]
     for label, row in evaluation.items():
-        cells = [spread(row[name]) for name in sets] + [points(row[gap]) for gap in gaps]
+        cells = [spread(headline(row, name)) for name in sets] + [points(row.get(gap)) for gap in gaps]
         rows.append([label, *cells, str(row[SYNTHETIC]["runs"])])
     notes = [*(GAP_MEANINGS[gap] for gap in gaps), verdict(evaluation)]
     if gaps and all(row[SYNTHETIC]["runs"] == 1 for row in evaluation.values()):
         notes.append("One run has no spread, so a small gap may be chance. --num-eval 5 shows it.")
-    heading = f"Test accuracy in % of fresh networks trained on {images:,} images:"
+    heading = f"{figure_words(evaluation)} in % of fresh networks trained on {images:,} images:"
     return [heading, *aligned(rows), *filter(None, notes)]
 
 
@@ -138,7 +166,10 @@ def detail_lines(evaluation: Evaluation, classes: Sequence[str]) -> list[str]:
     """The other figures, and the recipes."""
     sets, lines = columns(evaluation, SETS), []
     for figure, title in OTHER_FIGURES.items():
-        rows = [[label, *(spread(row[name][figure]) for name in sets)] for label, row in evaluation.items()]
+        rows = [
+            [label, *(spread(row.get(name, {}).get(figure)) for name in sets)]
+            for label, row in evaluation.items()
+        ]
         lines += ["", f"{title} in %:", *aligned([["", *sets.values()], *rows])]
     shown = classes_to_show(evaluation)
     rows = [

@@ -9,18 +9,22 @@ from typing import Any
 import stylegan_xl
 from fedglad.data.source import some
 from fedglad.distillation.allocation import SMALLEST_CLASS
-from fedglad.distillation.spaces import GeneratorSpace
+from fedglad.distillation.source import Source
+from fedglad.distillation.spaces.generator import GeneratorSpace
+from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.metrics import merit
 from fedglad.evaluation.panel import Candidate, Panel, Spread
 from fedglad.evaluation.tables import without_real_data
 from fedglad.events import Listener, Notice
 from fedglad.experiment.plan import Plan
 from fedglad.federation.loop import Outcome
+from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.state import Origin
 from fedglad.files import write_json
+from fedglad.report.galleries import MOST_CLASSES, REAL_IN_CLASS
 from fedglad.runs.folder import BEST, FORMAT, RunFolder, round_tag
 from fedglad.runs.grids import save_class_grid
-from fedglad.runs.sets import RoundSet, SetStore, as_tensors, from_tensors
+from fedglad.runs.sets import RoundSet, SetStore
 from fedglad.training.examples import ImageSet, Normalisation
 from fedglad.training.inference import with_soft_labels
 from stylegan_xl.catalogue import fresh_layout
@@ -41,7 +45,9 @@ class Assessment:
         self.plan, self.settings, self.folder, self.listener = plan, plan.settings, folder, listener
         self.specs, self.store = plan.judge.pool, SetStore(folder.path)
         private, real = self.settings.epsilon is not None, plan.training_data or None
-        self.panel = Panel(plan.judge, real, listener, plan.context.renderer, private, spread)
+        self.panel = Panel(
+            plan.judge, real, listener, plan.context.renderer, private, spread, tunes=not private
+        )
         self._latest = self.settings.rounds
         if self.settings.evaluation_interval and plan.judge.validation is None and plan.method.distils:
             listener(
@@ -82,9 +88,7 @@ class Assessment:
                 self.listener(Notice(f"No client that was asked had a class to distil. Raise {remedy}."))
             return Verdict(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}})
         best = self.store.load(number)
-        images = from_tensors(as_tensors(best.images), best.images.tiles, self.plan.context.compute.device)
-        self.store.save_tensors(images, BEST)
-        self._draw(images, BEST)
+        images = ImageSet.of(best.images.tensors(), best.images.tiles, self.plan.context.compute.device)
         self._name_missing_classes(images)
         teacher = self.plan.context.network(best.teacher) if best.teacher else None
         evaluation = self.panel.results(Candidate(images, number, teacher, best.scores))
@@ -95,17 +99,23 @@ class Assessment:
                 Notice(f"The controls of real images are outside the guarantee. They are in {path}.")
             )
             evaluation = covered
+        self.store.save_tensors(images, BEST)
+        self._draw(images, BEST)
+        self._keep_real_images(images)
+        assert isinstance(self.plan.method, DistillingMethod)
         described = {
             "best_round": number,
             "chosen_by": self._figure if self._merit(number) >= 0 else None,
             "rounds": sorted({origin.round for origin in best.sizes}),
             "condensed_from": sum(best.sources.values()) or None,
+            "fit": best.fit,
             "tiles": images.tiles,
             "soft_labels": images.soft_labels is not None,
             "clamped": self.settings.clamp,
         }
         summary = {
             "synthetic_images": len(images.labels),
+            "stored_bytes": self.plan.method.stored_bytes(len(images.labels)),
             "synthetic_set": described,
             "evaluation": evaluation,
         }
@@ -134,9 +144,17 @@ class Assessment:
             self.listener(
                 Notice(
                     f"The set has no images of {some(missing)}. A class needs at least {SMALLEST_CLASS} "
-                    "images at one client, and a share of --budget."
+                    "different images at one client, and a share of --budget."
                 )
             )
+
+    def _keep_real_images(self, like: ImageSet) -> None:
+        """For the report to show beside the set. A private run's folder holds none, and silos keep theirs."""
+        if self.panel.training_data is not None and not self.panel.private:
+            context = self.plan.context
+            source = Source(self.panel.training_data, context.classes, context.compute)
+            labels = like.labels.unique()[:MOST_CLASSES].repeat_interleave(REAL_IN_CLASS)
+            self.store.save_real(random_real(ImageSet(like.images[:0], labels), source, context.seed))
 
     def _keep_generator(self) -> None:
         space, path = self.panel.renderer and self.panel.renderer.space, self.store.generator

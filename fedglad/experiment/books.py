@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from fedglad.config.files import write_config
+from fedglad.config import migration
+from fedglad.config.files import read_config, write_config
 from fedglad.data.partition import save_partition
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
@@ -73,6 +74,11 @@ class Books:
             tell(Notice(f"{self.folder.path} is finished already. These are its stored results."))
             return False
         self.accounts = [ledger.account(ACCOUNT) for ledger in self._ledgers()]
+        if self.plan.method.distils and migration.is_old(read_config(self.folder.config)):
+            method = f"today's --objective {self.settings.objective}"
+            self.listener(
+                Notice(f"This run began under release 0.1.0's method. Any further rounds use {method}.")
+            )
         self._continue()
         return True
 

@@ -1,24 +1,29 @@
 """What a plan will cost, from a few timed steps of each kind of work on this machine."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, islice
 from operator import add
 
 import torch
 
 from fedglad.config.names import OBJECTIVES
 from fedglad.distillation.client_data import SMALLEST_GROUP
-from fedglad.distillation.distiller import Copies, random_latents
+from fedglad.distillation.distiller import Copies, Fit, random_latents
 from fedglad.distillation.latents import MAX_RESIDENT_BYTES
 from fedglad.distillation.objectives.base import Trajectory
+from fedglad.distillation.objectives.ridge import HEADS_AT_ONCE
 from fedglad.distillation.source import Source
-from fedglad.distillation.spaces import GeneratorSpace
+from fedglad.evaluation import tuning
+from fedglad.evaluation.tables import CORESETS
 from fedglad.experiment import workload
 from fedglad.experiment.hardware import peak_bytes
 from fedglad.experiment.plan import Plan
 from fedglad.federation.methods.distilling import DistillingMethod
+from fedglad.federation.methods.shared_set import CALIBRATION_STEPS, CHECKS, PROBE_STEPS, SharedSet
 from fedglad.models.names import ModelSpec
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.privacy.sgd import DpSgd
@@ -58,9 +63,23 @@ def estimate(plan: Plan) -> Estimate:
     if plan.method.trains_locally:
         seconds["local training"] = local * examples * settings.local_epochs / probe.jobs
         upload += weights * asked * len(plan.clients)
-    if isinstance(plan.method, DistillingMethod):
+    if shared := workload.shared_set(plan):
+        fits, judged = sum(map(bool, images)), int(max(images)) * settings.tiles
+        pool = min(shared.pool_size, len(plan.training_data) // SMALLEST_GROUP // settings.tiles)
+        start_step, step = probe.shared_fit(shared)
+        probing = (CHECKS + 1) * min(PROBE_STEPS, 10 * settings.iterations) * min(judged, 50) * local
+        seconds["distillation"] = pool * settings.start_steps * start_step / probe.jobs
+        seconds["distillation"] += fits * (settings.iterations * step + probing)
+        seconds |= _server_seconds(plan, probe, pool * settings.tiles * settings.rounds, judged)
+        heads = settings.iterations + min(CALIBRATION_STEPS, settings.iterations)
+        head = 2 * (context.fresh_network(context.seed).classifier.in_features + 1) * (context.classes + 2)
+        upload += pool * math.prod(context.shape) + fits * heads * head * settings.frac * len(plan.clients)
+        latents = 3 * shared.method.stored_bytes(judged)
+    elif isinstance(plan.method, DistillingMethod):
         cost = probe.distillation(plan.method)
-        starts = settings.start_steps * (settings.pix_init == "groups" and settings.space == "wp")
+        starts = settings.start_steps * (
+            settings.pix_init == "groups" and plan.method.renderer().space.uses_generator
+        )
         started = next(filter(None, images), 0) if settings.keep_latents else sum(images)
         fitting = (starts * started + sum(images)) * cost.start_step
         fitting += settings.iterations * sum(images) * cost.step
@@ -70,14 +89,9 @@ def estimate(plan: Plan) -> Estimate:
         turns = settings.frac * sum(map(bool, images))  # of each client, in rounds that distil
         seconds["distillation"] = (fitting + turns * measuring) / probe.jobs
         pools = list(accumulate(images, add if settings.pool == "all" else lambda kept, new: new or kept))
-        sources = [pool for pool, new in zip(pools, images, strict=True) if new]
-        if own := sum(workload.images_condensed(plan, pool) for pool in sources):
-            fitting = own * ((starts + 1) * cost.start_step + settings.iterations * cost.step)
-            measuring = (targets + 1) * sum(sources) * settings.tiles * cost.measure
-            seconds["server distillation"] = (fitting + measuring) / probe.jobs
         if settings.server_ipc is not None:
             pools = [pool and settings.server_ipc * context.classes for pool in pools]
-        judged = (workload.images_condensed(plan, pools[-1]) or int(pools[-1])) * settings.tiles
+        judged = int(pools[-1]) * settings.tiles
         seconds |= _server_seconds(plan, probe, sum(map(int, pools)) * settings.tiles, judged)
         if plan.method.clients_distil:
             upload += sum(images) * cost.upload_bytes + turns * len(plan.clients) * _generator_bytes(plan)
@@ -89,9 +103,7 @@ def estimate(plan: Plan) -> Estimate:
 def _generator_bytes(plan: Plan) -> int:
     """What a client sends of a generator that it learns."""
     space = plan.context.renderer and plan.context.renderer.space
-    if not (plan.settings.learns_generator and isinstance(space, GeneratorSpace)):
-        return 0
-    return sum(tensor.nbytes for tensor in space.generator.state_dict().values())
+    return space.stored_bytes(0, plan.settings.learns_generator) if space else 0
 
 
 def _server_seconds(plan: Plan, probe: "_Probe", taught: int, judged: int) -> dict[str, float]:
@@ -109,6 +121,12 @@ def _server_seconds(plan: Plan, probe: "_Probe", taught: int, judged: int) -> di
         return settings.num_eval * rates[spec] * seen / probe.jobs
 
     seconds = sum(evaluation(spec, judged) for spec in specs) * (2 + settings.initial_control)
+    coresets = {"first": specs[:1], "all": specs, "none": []}[settings.coresets]
+    seconds += len(CORESETS) * sum(evaluation(spec, judged) for spec in coresets)
+    trials = bool(coresets) + 4 * (settings.augmentation != settings.dsa_strategy)
+    seconds += (
+        sum(evaluation(spec, judged) for spec in specs[:1]) * trials / tuning.SHORTENING / settings.num_eval
+    )
     early = specs[: 1 if settings.wait_eval else None]
     seconds += workload.earlier_evaluations(settings) * sum(evaluation(spec, judged) for spec in early)
     if settings.full_control:
@@ -160,15 +178,31 @@ class _Probe:
         images, target = renderer.render(latents), objective.measure(context.seed, 0.5)
         whole = replace(renderer, tiles=1)
         latent_bytes = sum(tensor.nbytes for tensor in latents.values()) / count
-        sends_latents = method.sends_latents(latents, images)
+        sent = images.byte() if context.settings.clamp else images
+        sends_latents = method.sends_latents(latents, sent)
         return _Images(
             start_step=self._seconds(lambda: lambda: whole.backward(latents, Copies(images), _discard))
             / count,
             step=self._seconds(lambda: lambda: renderer.backward(latents, target, _discard)) / count,
             measure=self._seconds(lambda: lambda: objective.measure(context.seed, 0.5)) / len(examples),
             latent_bytes=latent_bytes,
-            upload_bytes=latent_bytes if sends_latents else images.nbytes / count,
+            upload_bytes=latent_bytes if sends_latents else sent.nbytes / count,
         )
+
+    def shared_fit(self, shared: SharedSet) -> tuple[float, float]:
+        """Seconds for each image in a step of the start, and for a whole step of the fit."""
+        context, method = self.context, shared.method
+        renderer = method.renderer(trainable=context.settings.learns_generator)
+        source = Source(self.plan.training_data, context.classes, context.compute)
+        problem = method.problem(dict.fromkeys(range(context.classes), shared.ipc), None, context.seed)
+        endless = problem.settings.model_copy(update={"iterations": 10**6})
+        latents = random_latents(renderer, problem.image_labels, context.seed)
+        start = partial(
+            replace(renderer, tiles=1).backward, latents, Copies(renderer.render(latents)), _discard
+        )
+        steps = Fit(replace(problem, settings=endless, clients=source), renderer, latents).steps()
+        exchange = self._time(lambda: list(islice(steps, HEADS_AT_ONCE)))
+        return self._time(start) / len(problem.image_labels), exchange / HEADS_AT_ONCE
 
     def _seconds(self, prepare: Callable[[], Callable[[], object]]) -> float:
         """The time of one call of the work that `prepare` sets up for each job."""

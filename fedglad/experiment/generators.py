@@ -9,6 +9,7 @@ from torch import Tensor
 
 import stylegan_xl
 from fedglad.config.distill import DistillSettings
+from fedglad.config.names import OBJECTIVES
 from fedglad.data.dataset import Dataset
 from fedglad.errors import InputError
 from fedglad.events import Listener, Progress
@@ -27,7 +28,8 @@ def choose_source(settings: DistillSettings, dataset: Dataset) -> str:
         return f"{settings.special_gan}{max(dataset.train.images.shape[2], SMALLEST_SPECIAL_GAN)}"
     if settings.rand_gan_con or settings.rand_gan_un:
         return "random:conditional" if settings.rand_gan_con else "random:unconditional"
-    source = settings.generator or (settings.epsilon is None and dataset.official_generator) or "compact"
+    usual = (settings.epsilon is None and dataset.official_generator) or "compact"
+    source = settings.generator or ("lean" if OBJECTIVES.load(settings.objective).federated else usual)
     named = fresh_layout(source) is not None or source.lower() in OFFICIAL_NAMES
     return source.lower() if named else str(Path(source).expanduser().absolute())
 

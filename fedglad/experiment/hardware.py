@@ -10,6 +10,7 @@ import torch
 
 from fedglad.compute import is_out_of_memory
 from fedglad.config.distill import DistillSettings
+from fedglad.config.names import OBJECTIVES
 from fedglad.errors import InputError, RunError
 from stylegan_xl import Architecture
 from stylegan_xl.ops import backend_name
@@ -95,7 +96,8 @@ def choose_chunk(settings: DistillSettings, device: torch.device, image_bytes: f
     if settings.sg_batch != "auto":
         return settings.sg_batch
     wanted: float = LARGEST_CHUNK
-    if device.type == "cpu":  # a chunk that holds a whole class saves the first rendering
+    # A chunk that holds a whole term of the loss, which is a class or the set, saves the first rendering.
+    if device.type == "cpu" and not OBJECTIVES.load(settings.objective).federated:
         wanted = max(
             CPU_CHUNK_BYTES / image_bytes, 1 if settings.objective == "groups" else settings.ipc or 1
         )

@@ -67,7 +67,7 @@ def check_continuation(config: Path, settings: DistillSettings, listener: Listen
     """Refuse settings that would make the run another experiment. Returns the --rounds that it had."""
     now = settings.model_dump(mode="json")
     defaults = DistillSettings.model_construct().model_dump(mode="json")  # for settings newer than the run
-    stored = DistillSettings.respell(read_config(config))
+    stored = DistillSettings.respell(DistillSettings.migrated(read_config(config)))
     then: dict[str, Any] = {
         name: None if now[name] is None else value for name, value in defaults.items()
     } | stored

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
-from fedglad.config.names import METHODS
+from fedglad.config.names import METHODS, SPACES
 from fedglad.config.sparsity import NO_CONVOLUTIONS
 from fedglad.config.synthesis import GENERATOR_CHOICES
 from fedglad.data.dataset import Dataset, Split
@@ -19,7 +19,8 @@ from fedglad.data.loading import load_dataset
 from fedglad.data.partition import class_counts, partition
 from fedglad.data.readers.python import TorchDatasets
 from fedglad.distillation.allocation import SMALLEST_CLASS
-from fedglad.distillation.spaces import Canvas, GeneratorSpace, PixelSpace, Space
+from fedglad.distillation.spaces.base import Canvas
+from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.distillation.split_backward import Renderer
 from fedglad.errors import InputError
 from fedglad.evaluation.judge import Judge
@@ -29,13 +30,13 @@ from fedglad.experiment import generators, hardware
 from fedglad.experiment.identity import with_first_schedule
 from fedglad.experiment.overlap import check_overlap
 from fedglad.experiment.rehearsal import check_models
+from fedglad.experiment.spaces import make_space
 from fedglad.federation import private
 from fedglad.federation.context import Context
 from fedglad.federation.journal import Journal
 from fedglad.federation.methods.base import Method
 from fedglad.privacy.data import check_whole, check_window
 from fedglad.runs.folder import RunFolder
-from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Normalisation, RealExamples
 
@@ -79,9 +80,7 @@ class Plan:
         renderer = self.context.renderer
         if not self.stand_in or renderer is None:
             return self
-        space = generator_space(
-            self.settings, self.dataset, renderer.space.canvas, self.context.compute, listener
-        )
+        space = make_space(self.settings, self.dataset, renderer.space.canvas, self.context.compute, listener)
         return replace(
             self.within(replace(self.context, renderer=replace(renderer, space=space))), stand_in=False
         )
@@ -118,7 +117,7 @@ def check_settings(settings: DistillSettings, listener: Listener) -> None:
         RunFolder(settings.out).check(settings.resume)
     elif settings.resume:
         raise InputError("--resume needs the run's folder. Add --out DIR.")
-    for strategy in (settings.dsa_strategy, settings.local_augmentation):
+    for strategy in (settings.augmentation, settings.local_augmentation):
         Augmentation.parse(strategy, flip=True)
     if method_class.distils and not settings.distilling_rounds:
         cause = f"--distil-every counts back from round {settings.planned_rounds}"
@@ -151,12 +150,13 @@ def plan_for(
     compute, space, stand_in = Compute(device, settings.precision), None, False
     chosen: dict[str, Any] = {"device": str(device)}
     image_bytes = 4.0 * PIXEL_COPIES * math.prod(canvas.shape)
-    if method_class.distils and settings.space == "wp":
+    if method_class.distils and SPACES.load(settings.space).uses_generator:
         source = generators.choose_source(settings, dataset)
         chosen |= {name: DistillSettings.model_fields[name].default for name in GENERATOR_CHOICES}
         settings = settings.model_copy(update=chosen | {"generator": source})
         stand_in = generators.has_stand_in(source)
-        space = generator_space(settings, dataset, canvas, compute, listener, stand_in)
+        space = make_space(settings, dataset, canvas, compute, listener, stand_in)
+        assert isinstance(space, GeneratorSpace)
         check_overlap(space.generator.provenance, dataset, settings, listener)
         image_bytes = hardware.bytes_per_image(space.generator.architecture, space.layer, device)
         chosen = {"layer": space.layer}
@@ -164,31 +164,17 @@ def plan_for(
     chosen["sg_batch"] = chunk = hardware.choose_chunk(settings, device, image_bytes, jobs)
     settings, compute = settings.model_copy(update=chosen), replace(compute, jobs=jobs)
 
-    drawing: Space = space or PixelSpace(canvas, compute)
-    renderer = Renderer(drawing, device, chunk, settings.tiles) if method_class.distils else None
+    renderer = None
+    if method_class.distils:
+        space = space or make_space(settings, dataset, canvas, compute, listener)
+        renderer = Renderer(space, device, chunk, settings.tiles)
     context = Context(settings, compute, canvas.shape, len(dataset.classes), dataset.flip, sizes, renderer)
     private.check_model(context)
     validation = examples(dataset.validation, canvas, device) if dataset.validation else None
     judge = Judge(context, validation, examples(dataset.test, canvas, device))
     method = method_class(context, **settings.method_options)
+    _ = method.most_images  # --storage may hold none
     return Plan(method, dataset, clients, examples(dataset.train, canvas, device), judge, stand_in)
-
-
-def generator_space(
-    settings: DistillSettings,
-    dataset: Dataset,
-    canvas: Canvas,
-    compute: Compute,
-    listener: Listener,
-    stand_in: bool = False,
-) -> GeneratorSpace:
-    source, seed = str(settings.generator), Seed(settings.seed).at("generator")
-    generator = generators.load_generator(source, dataset, seed, listener, stand_in)
-    layer = generators.choose_cut(settings.layer, source, generator.architecture)
-    class_ids = generators.class_ids(generator, source, dataset)
-    return GeneratorSpace(
-        canvas, compute, generator.to(compute.device), layer, class_ids, settings.avg_w, settings.rand_f
-    )
 
 
 def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:

@@ -15,7 +15,7 @@ from fedglad.config.files import read_config
 from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset, load_test_data
 from fedglad.data.named.sample import SAMPLE_NAME
-from fedglad.distillation.spaces import Canvas, PixelSpace, Space
+from fedglad.distillation.spaces.base import Canvas
 from fedglad.distillation.split_backward import Renderer
 from fedglad.errors import InputError
 from fedglad.evaluation.judge import RECIPE, Judge
@@ -24,7 +24,8 @@ from fedglad.evaluation.panel import Candidate, Panel
 from fedglad.evaluation.tables import FULL, Evaluation, without_real_data
 from fedglad.events import Listener, Notice, ignore
 from fedglad.experiment import hardware
-from fedglad.experiment.plan import check_models, examples, generator_space
+from fedglad.experiment.plan import check_models, examples
+from fedglad.experiment.spaces import make_space
 from fedglad.experiment.whitening import Whitening
 from fedglad.federation.context import Context
 from fedglad.files import check_destination, write_json
@@ -114,7 +115,7 @@ def _settings(
         raise InputError("--eval-mode none leaves nothing to evaluate. Name a pool or some models.")
     if settings.initial_control and not stored.manifest:
         raise InputError(f"{stored.path} does not say how its images began. Leave --initial-control out.")
-    Augmentation.parse(settings.dsa_strategy, flip=True)
+    Augmentation.parse(settings.augmentation, flip=True)
     if stored.manifest:
         _check_source(stored, settings)
     return settings
@@ -143,9 +144,7 @@ def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, liste
     settings = settings.model_copy(update={"device": str(device), "jobs": compute.jobs})
     renderer = None
     if settings.initial_control:
-        space: Space = PixelSpace(canvas, compute)
-        if settings.space == "wp":
-            space = generator_space(settings, dataset, canvas, compute, listener)
+        space = make_space(settings, dataset, canvas, compute, listener)
         chunk = 1 if settings.sg_batch == "auto" else settings.sg_batch
         renderer = Renderer(space, device, chunk, stored.images.tiles)
     context = Context(settings, compute, canvas.shape, len(dataset.classes), dataset.flip, [], None)
@@ -154,7 +153,13 @@ def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, liste
         for split in (dataset.train, dataset.validation, dataset.test)
     )
     assert test is not None
-    return Panel(Judge(context, validation, test), training, listener, renderer)
+    return Panel(
+        Judge(context, validation, test),
+        training,
+        listener,
+        renderer,
+        tunes=not stored.manifest.get("privacy"),
+    )
 
 
 def _best(

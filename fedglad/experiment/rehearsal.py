@@ -4,7 +4,7 @@ import torch
 
 from fedglad.compute import Compute, is_out_of_memory
 from fedglad.config.distill import DistillSettings
-from fedglad.distillation.spaces import Canvas
+from fedglad.distillation.spaces.base import Canvas
 from fedglad.errors import FedgladError, InputError
 from fedglad.evaluation.recipes import evaluation_recipe
 from fedglad.models.build import build_model

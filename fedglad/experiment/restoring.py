@@ -7,10 +7,9 @@ import torch
 from pydantic import NonNegativeInt, TypeAdapter
 
 from fedglad.federation.loop import Absence, Outcome
-from fedglad.federation.messages import Record, Tensors
+from fedglad.federation.messages import Record, Tensors, forms
 from fedglad.federation.methods.base import LAST_STEP, Method
 from fedglad.federation.state import ServerState
-from fedglad.federation.validation import forms
 from fedglad.runs.reading import fitting_together
 
 

@@ -34,8 +34,8 @@ from fedglad.runs.sets import SetStore
 from fedglad.training.examples import Examples, Normalisation
 from stylegan_xl.ops import backend_name
 
-REAL_EXAMPLES_PER_IMAGE = 30
-"""For the progress bar: distilling one image takes about as long as a round's work on this many examples."""
+REAL_EXAMPLES_PER_IMAGE_STEP = 2
+"""For the progress bar: a step on one image takes about as long as a round's work on this many examples."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,8 @@ class Run:
             yield after
         numbers = range(after.number + 1 if after else 1, self.settings.rounds + 1)
         images = [images_in_round(plan, number) if plan.clients else 0 for number in numbers]
-        work = [sum(plan.context.client_sizes) + REAL_EXAMPLES_PER_IMAGE * count for count in images]
+        per_image = REAL_EXAMPLES_PER_IMAGE_STEP * self.settings.iterations
+        work = [sum(plan.context.client_sizes) + per_image * count for count in images]
         meter = Meter.start("Rounds", self._listener)
         yield from run_rounds(
             plan.method, engine, self.books.checkpoints, meter.split(work), after, self._emit, validation
@@ -191,7 +192,9 @@ class Run:
         own = scores[self.plan.context.model.label]
         return {
             "global_accuracy": own["test"],
+            "global_balanced_accuracy": own["balanced_test"],
             "global_validation_accuracy": own["validation"],
+            "figure": self.plan.judge.figure,
             "server_models": {label: score["test"] for label, score in scores.items()},
         }
 

@@ -5,15 +5,26 @@ from bisect import bisect
 
 from fedglad.config.distill import DistillSettings
 from fedglad.data.partition import class_counts
-from fedglad.distillation.allocation import SMALLEST_CLASS, of_pool, round_budget
+from fedglad.distillation.allocation import SMALLEST_CLASS, round_budget
 from fedglad.distillation.client_data import SMALLEST_GROUP
 from fedglad.experiment.plan import Plan
+from fedglad.federation.methods.distilling import DistillingMethod
+from fedglad.federation.methods.fedglad import FedGlad
+from fedglad.federation.methods.shared_set import SharedSet
+
+
+def shared_set(plan: Plan) -> SharedSet | None:
+    return plan.method.shared if isinstance(plan.method, FedGlad) else None
 
 
 def images_in_round(plan: Plan, number: int) -> float:
     """The expected number of images that are distilled in a round, from data or from clients' weights."""
-    settings = plan.settings
-    if not plan.method.distils or (plan.method.clients_distil and not settings.distils_in(number)):
+    settings, method = plan.settings, plan.method
+    if shared := shared_set(plan):
+        return shared.fits_in(number) * shared.ipc * plan.context.classes
+    if not isinstance(method, DistillingMethod) or (
+        method.clients_distil and not settings.distils_in(number)
+    ):
         return 0
     if settings.server_ipc is not None and not plan.method.clients_distil:
         return settings.server_ipc * plan.context.classes
@@ -21,16 +32,8 @@ def images_in_round(plan: Plan, number: int) -> float:
         held = class_counts(plan.dataset.train.labels, plan.clients, plan.dataset.classes) >= SMALLEST_CLASS
         classes = held.sum() if plan.method.clients_distil else held.size
         return settings.frac * settings.ipc * float(classes)
-    wanted = round_budget(settings, number)
+    wanted = round_budget(settings, method.budget)
     return settings.frac * min(wanted, len(plan.training_data) / SMALLEST_GROUP / settings.tiles)
-
-
-def images_condensed(plan: Plan, pooled: float) -> int:
-    """The size of the set that the server distils from a pool of this many images, if it does."""
-    if not (pooled and plan.method.clients_distil):
-        return 0
-    classes = range(plan.context.classes)
-    return sum(of_pool(plan.settings, dict.fromkeys(classes, math.ceil(pooled / len(classes)))).values())
 
 
 def examples_in_epoch(plan: Plan) -> int:

@@ -56,7 +56,7 @@ class Context:
     def server_recipe(self, number: int) -> Recipe:
         settings = self.settings
         return self._recipe(
-            "server", number, settings.server_epochs, settings.lr_server, settings.dsa_strategy
+            "server", number, settings.server_epochs, settings.lr_server, settings.augmentation
         )
 
     def kept(self, number: int, clients: Sequence[int], pooled: int) -> dict[Stage, float]:

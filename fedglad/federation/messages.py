@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +26,12 @@ MAPPING_LOCKS_FILES = sys.platform == "win32"
 MAX_HEADER_BYTES = 32 << 20
 
 Tensors = dict[str, Tensor]
+Forms = Mapping[str, tuple[torch.dtype, tuple[int, ...]]]
+"""Each tensor's type and shape."""
+
+
+def forms(tensors: Tensors) -> Forms:
+    return {name: (tensor.dtype, tuple(tensor.shape)) for name, tensor in tensors.items()}
 
 
 class DamagedRecord(InputError):

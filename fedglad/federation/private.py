@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from fedglad.config.distill import DistillSettings
-from fedglad.config.names import METHODS
+from fedglad.config.names import METHODS, OBJECTIVES
 from fedglad.distillation.client_data import ClientData
 from fedglad.distillation.private_source import (
     CENTRES,
@@ -49,7 +49,10 @@ def check(settings: DistillSettings) -> None:
         (settings.method == "fedaf", "FedAF's class-mean logits have no share of it. Use --method feddm"),
         (settings.norm == "batch", "batch normalisation mixes examples. Use --norm instance or group"),
         (measures and settings.pix_init == "real", "real images would be sent. Use --pix-init groups"),
-        (measures and settings.focus, "--focus weighs classes by their clean losses. Use --focus 0"),
+        (
+            measures and OBJECTIVES.load(settings.objective).federated,
+            f"the gradients of --objective {settings.objective} have no share of it. Use --objective groups",
+        ),
         (
             tested_on_clients,
             "scores on images from --client-dirs would be published without noise. Give public test and "

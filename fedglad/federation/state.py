@@ -51,7 +51,7 @@ class ServerState:
     def record(self) -> Record:
         parts = {f"model/{label}": weights for label, weights in self.models.items()}
         for origin, images in self.pool.items():
-            parts[f"pool/{origin.round}/{origin.client}"] = {"images": images.images, "labels": images.labels}
+            parts[f"pool/{origin.round}/{origin.client}"] = images.tensors()
         parts |= {f"latents/{origin.round}/{origin.client}": x for origin, x in self.latents.items()}
         own = Record(parts | {"generator": self.generator}, {"models": list(self.models)})
         return own | self.extra.under("extra")
@@ -64,7 +64,7 @@ class ServerState:
         return ServerState(
             {label: parts[f"model/{label}"] for label in record.values["models"]},
             {
-                origin: ImageSet(tensors["images"], tensors["labels"].cpu(), tiles)
+                origin: ImageSet.of(tensors, tiles, device)
                 for origin, tensors in _by_origin(parts, "pool").items()
             },
             parts["generator"],

@@ -2,20 +2,15 @@
 
 import json
 import math
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import torch
 
-from fedglad.distillation.spaces import GeneratorSpace
-from fedglad.federation.messages import Record, Request, Tensors
+from fedglad.federation.messages import Forms, Record, Request, Tensors, forms
 from fedglad.federation.methods.base import Method
 
 MB = 1e6
-
-Forms = Mapping[str, tuple[torch.dtype, tuple[int, ...]]]
-"""Each tensor's type and shape."""
 
 
 class LeftOut(Exception):
@@ -51,10 +46,7 @@ class Inspector:
                 raise LeftOut(f"it sent NaN or infinite {part}")
 
     def _expected(self, request: Request, upload: Record) -> dict[str, Forms]:
-        expected: dict[str, Forms] = {
-            part: {name: (torch.float32, shape) for name, shape in shapes.items()}
-            for part, shapes in self.method.upload_shapes(request).items()
-        }
+        expected = self.method.upload_forms(request)
         if "weights" in request.exchange.uploads and "weights" in request.content.parts:
             expected.setdefault("weights", forms(request.content.parts["weights"]))
         if "labels" in upload.values or upload.parts.keys() & {"images", "latents", "generator"}:
@@ -67,26 +59,26 @@ class Inspector:
             raise LeftOut("it sent a synthetic set without labels, or where none is due")
         if any(type(label) is not int or not 0 <= label < context.classes for label in labels):
             raise LeftOut(f"it sent unknown labels: they run from 0 to {context.classes - 1}")
-        if len(labels) > (most := settings.budget or (settings.ipc or 0) * context.classes):
+        if len(labels) > (most := self.method.most_images):
             raise LeftOut(f"it sent {len(labels):,} images, and at most {most:,} are due")
         expected: dict[str, Forms] = {}
         if "latents" in upload.parts:
             rows = self._one_latent.items()
             expected["latents"] = {name: (row.dtype, (len(labels), *row.shape[1:])) for name, row in rows}
         if "images" in upload.parts or not expected:
-            expected["images"] = {"images": (torch.float32, (len(labels), *context.shape))}
+            sent = upload.parts.get("images", {}).get("images")
+            kind = torch.uint8 if sent is not None and sent.dtype == torch.uint8 else torch.float32
+            expected["images"] = {"images": (kind, (len(labels), *context.shape))}
         if "generator" in upload.parts:
-            if not (
-                settings.learns_generator and isinstance(space := context.renderer.space, GeneratorSpace)
-            ):
+            if not (settings.learns_generator and (decoder := context.renderer.space.decoder)):
                 raise LeftOut("it sent a generator, and this run learns none")
-            expected["generator"] = forms(space.generator.state_dict())
+            expected["generator"] = forms(decoder.state_dict())
         return expected
 
     @cached_property
     def _one_latent(self) -> Tensors:
         assert self.context.renderer is not None
-        return self.context.renderer.space.start(torch.zeros(1).long(), [self.context.seed])
+        return self.context.renderer.space.example()
 
 
 def check_size(nbytes: int, limit: float) -> None:
@@ -99,10 +91,6 @@ def _strict_json(values: dict[str, Any]) -> str:
         return json.dumps(values, allow_nan=False)
     except (TypeError, ValueError):
         raise LeftOut("it sent values that are NaN, infinite or not JSON") from None
-
-
-def forms(tensors: Tensors) -> Forms:
-    return {name: (tensor.dtype, tuple(tensor.shape)) for name, tensor in tensors.items()}
 
 
 def _finite(tensors: Tensors) -> bool:

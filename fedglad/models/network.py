@@ -24,3 +24,15 @@ class Network(nn.Module, ABC):
 
     def forward(self, x: Tensor, *, fused: bool = False, generator: Generator | None = None) -> Tensor:
         return self.classifier(self.embed(x, fused=fused, generator=generator))
+
+
+def norm_layers(network: nn.Module) -> list[str]:
+    kinds = nn.GroupNorm | nn.BatchNorm2d
+    return [name for name, module in network.named_modules() if isinstance(module, kinds)]
+
+
+def without_norms(network: Network) -> Network:
+    """The network itself, with the norms of its convolutions taken out."""
+    for name in norm_layers(network):
+        network.set_submodule(name, nn.Identity())
+    return network

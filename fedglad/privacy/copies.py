@@ -31,6 +31,8 @@ class Resemblance:
     """The place of the image that explains it best."""
     ratio: Tensor
     """The error that this image leaves, over the error that `OTHERS` other images leave together."""
+    likeness: Tensor
+    """Its correlation with that image."""
 
     @property
     def copies(self) -> Tensor:
@@ -52,15 +54,16 @@ class Originals:
         images = _directions(_shrunk(self._levels / 255, pictures.shape[2]))
         both_ways = _directions(torch.cat([pictures, pictures.flip(3)]))
         chunks = both_ways.split(max(_VALUES_AT_ONCE // len(images), 1))
-        nearest, ratios = (
+        nearest, ratios, likeness = (
             torch.cat(parts).view(2, -1)
             for parts in zip(*(_fit(chunk, images) for chunk in chunks), strict=True)
         )
         ratio, way = ratios.min(0)
-        return Resemblance(self._places[nearest.gather(0, way[None])[0]], ratio)
+        nearest, likeness = (values.gather(0, way[None])[0] for values in (nearest, likeness))
+        return Resemblance(self._places[nearest], ratio, likeness)
 
 
-def _fit(pictures: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+def _fit(pictures: Tensor, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The others are chosen greedily, by orthogonal matching pursuit. All rows are unit vectors or zero."""
     likeness, nearest = (pictures @ images.T).max(1)
     alone = (pictures - likeness[:, None] * images[nearest]).norm(dim=1)
@@ -76,7 +79,7 @@ def _fit(pictures: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
             other = _without(other, earlier)
         basis.append(F.normalize(other, eps=_TINY))
         rest = _without(rest, basis[-1])
-    return nearest, (alone + _TINY) / (rest.norm(dim=1) + _TINY)
+    return nearest, (alone + _TINY) / (rest.norm(dim=1) + _TINY), likeness
 
 
 def _without(rows: Tensor, directions: Tensor) -> Tensor:

@@ -13,8 +13,17 @@ Summary = dict[str, Any]
 
 def figures(summary: Summary) -> dict[str, float]:
     """The numbers of summary.json, flat. An architecture's are called "LABEL/synthetic" and so on."""
-    names = ("global_accuracy", "synthetic_images", "upload_bytes", "rounds")
-    found = {name: summary[name] for name in names} | {"epsilon": (summary["privacy"] or {}).get("epsilon")}
+    names = (
+        "global_accuracy",
+        "global_balanced_accuracy",
+        "synthetic_images",
+        "stored_bytes",
+        "upload_bytes",
+        "rounds",
+    )
+    found = {name: summary.get(name) for name in names} | {
+        "epsilon": (summary["privacy"] or {}).get("epsilon")
+    }
     for label, row in summary["evaluation"].items():
         found |= {f"{label}/{name}": row[name]["mean"] for name in SETS if name in row}
         found |= {f"{label}/{name}": row.get(name) for name in GAPS}

@@ -14,7 +14,7 @@ from fedglad.runs.grids import contact_sheet, spread_evenly
 from fedglad.runs.sets import SetStore
 from fedglad.training.examples import Normalisation
 
-MOST_CLASSES, MOST_IN_CLASS = 30, 16
+MOST_CLASSES, MOST_IN_CLASS, REAL_IN_CLASS = 30, 10, 5
 MOST_CLIENTS, MOST_ROUNDS, MOST_IN_ROW = 20, 5, 20
 LARGEST_SIDE = 128
 """Larger images are reduced to this. From this size on, half as many fill a strip."""
@@ -35,6 +35,8 @@ class Strip:
 class Galleries:
     by_class: dict[int, Strip]
     """Of the best set."""
+    real: dict[int, Strip]
+    """Training images of the same classes, if the run kept any."""
     classes: int
     """How many have images, shown or not."""
     by_client: dict[int, dict[int, Strip]]
@@ -52,6 +54,14 @@ class Galleries:
             label: _strip(images.images[images.labels == label], normalisation, MOST_IN_CLASS)
             for label in labels[:MOST_CLASSES]
         }
+        beside = (
+            {
+                label: _strip(real.images[real.labels == label], normalisation, REAL_IN_CLASS)
+                for label in real.labels.unique().tolist()
+            }
+            if (real := store.real())
+            else {}
+        )
         making = [number for number in store.making_rounds() if number <= run.summary["rounds"]]
         rounds = _some_rounds(making, run.summary["synthetic_set"]["rounds"][-1])
         cells: dict[int, dict[int, Strip]] = {}
@@ -62,7 +72,7 @@ class Galleries:
                     if origin.client in sorted(cells)[:MOST_CLIENTS]:
                         row[number] = _strip(part.images, normalisation, MOST_IN_ROW // len(rounds))
         shown = {client: cells[client] for client in sorted(cells)[:MOST_CLIENTS]}
-        return Galleries(by_class, len(labels), shown, len(cells), rounds)
+        return Galleries(by_class, beside, len(labels), shown, len(cells), rounds)
 
 
 def heat_map(counts: list[list[int]]) -> str:

@@ -10,11 +10,10 @@ import jinja2
 from fedglad.errors import InputError
 from fedglad.evaluation import tables
 from fedglad.events import Listener, Notice, ignore
-from fedglad.files import write_text
+from fedglad.files import check_destination, write_text
 from fedglad.report import comparison, galleries, progress, settings
 from fedglad.report.records import RunRecord, find_runs
 from fedglad.runs.folder import RunFolder
-from fedglad.runs.manifest import is_kind
 from fedglad.runs.reading import fitting_together
 
 KIND = "fedglad report"
@@ -36,8 +35,7 @@ def write_report(paths: Sequence[Path], out: Path | None = None, listener: Liste
     found = find_runs(paths, listener)
     out = out or (paths[0] if len(paths) == 1 else Path())
     out = RunFolder(out).report if out.is_dir() else out
-    if out.exists() and not is_kind(out, KIND):
-        raise InputError(f"{out} exists and is not a report. Choose another --out, or delete it.")
+    check_destination(out, KIND)
     runs = []
     for name, path in found.items():
         with fitting_together(path):
@@ -73,6 +71,7 @@ def _templates() -> jinja2.Environment:
     modules = {"comparison": comparison, "galleries": galleries, "progress": progress, "settings": settings}
     templates.globals |= modules | {"tables": tables, "zip": zip}
     templates.filters |= {"percent": tables.percent, "count": "{:,}".format, "size": _size, "figure": _figure}
+    templates.filters |= {"lead": tables.lead, "headline": tables.headline}
     return templates
 
 

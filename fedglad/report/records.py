@@ -1,4 +1,4 @@
-"""What a report may know of a run. Nothing in a private run's outside-guarantee/ is ever opened."""
+"""What a report may know of a run. What lies outside a private run's guarantee is never opened."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -11,9 +11,9 @@ from fedglad.config.train import KIND as TRAINING
 from fedglad.errors import InputError
 from fedglad.evaluation.tables import SYNTHETIC
 from fedglad.events import Listener, Notice
-from fedglad.files import read_json
+from fedglad.files import is_kind, read_json
 from fedglad.runs.folder import FORMAT, RunFolder
-from fedglad.runs.manifest import is_kind, shareable
+from fedglad.runs.manifest import shareable
 
 MOST_RUNS = 500
 SEARCH_DEPTH = 2

@@ -16,7 +16,6 @@ from fedglad.runs.grids import as_levels
 from fedglad.runs.latents import RunLatents, read_latents
 from fedglad.runs.pictures import save_pictures
 from fedglad.runs.reading import fitting_together, read_run
-from fedglad.runs.sets import as_tensors
 from fedglad.runs.stored import StoredSet
 from fedglad.runs.tensors import FILE_FORMATS, save_tensors
 from fedglad.training.examples import Normalisation
@@ -49,7 +48,7 @@ def export_run(
         listener(Notice(f"{run} did not finish. This is the set of its round {number}, with no scores."))
     with fitting_together(run):
         found = read_latents(stored) if latents else None
-    tensors = as_tensors(stored.images) | {"images": stored.scaled(normalised)}
+    tensors = stored.images.tensors() | {"images": stored.scaled(normalised)}
     if file_format == "png":
         return _write_folders(out, stored, tensors, found, listener)
 

@@ -1,6 +1,7 @@
 """The latents behind a run's images, with the generator that renders them."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ import torch
 import stylegan_xl
 from fedglad.compute import Compute
 from fedglad.config.files import read_config
-from fedglad.distillation.spaces import Canvas, GeneratorSpace, Latents
+from fedglad.config.names import SPACES
+from fedglad.distillation.spaces.base import Canvas, Latents
+from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.errors import InputError
 from fedglad.federation.checkpoints import stored_state
-from fedglad.federation.state import Origin
+from fedglad.federation.state import SERVER, Origin
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
@@ -28,23 +31,19 @@ TOLERANCE = {"fp32": 1 / 255, "bf16": 16 / 255}
 class RunLatents:
     latents: Latents
     """A row for each image."""
-    generator: stylegan_xl.Generator
-    layer: int
+    space: GeneratorSpace
 
     def save(self, latents: Path, generator: Path) -> dict[str, Any]:
         """Write both files, and return what the manifest says of them."""
-        tensors = {
-            name: (tensor.permute(0, 3, 1, 2) if name == "f" else tensor).contiguous()
-            for name, tensor in self.latents.items()
-        }
+        tensors, output = self.space.exported(self.latents)
+        tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
         with atomic_path(latents) as scratch:
             safetensors.torch.save_file(tensors, scratch)
-        stylegan_xl.save(self.generator, generator)
-        output = f"G.from_f(w, f, {self.layer})" if "f" in tensors else "G.synthesis(w)"
+        stylegan_xl.save(self.space.generator, generator)
         return {
             "file": latents.name,
             "generator": generator.name,
-            "layer": self.layer,
+            "layer": self.space.layer,
             "shapes": {name: list(tensor.shape) for name, tensor in tensors.items()},
             "formula": f"pixels = ({output} + 1) / 2, with G = stylegan_xl.load(generator). Where shapes "
             "differ, average the channels, and shrink by area or enlarge bilinearly. "
@@ -56,9 +55,10 @@ def read_latents(stored: StoredSet) -> RunLatents:
     """The latents of a run's set. One image from each client is rendered again, to be sure of them."""
     folder = RunFolder(stored.path)
     settings = read_config(folder.config)
-    if settings["space"] != "wp":
+    if not SPACES.load(settings["space"]).uses_generator:
         raise InputError(f"{stored.path} distilled pixels, so it has no latents. Leave --latents out.")
-    if settings["learn_g"]:
+    servers = all(origin.client == SERVER for origin in stored.origins)
+    if settings["learn_g"] and not servers:
         raise InputError(
             f"With --learn-g, each client of {stored.path} rendered with a generator of its own, "
             "which is not kept. Leave --latents out, or distil with --learn-g-after."
@@ -74,10 +74,19 @@ def read_latents(stored: StoredSet) -> RunLatents:
     generator = stylegan_xl.load(own if own.is_file() else settings["generator"])
     if settings["learn_g_after"]:
         generator.load_state_dict(_kept(folder, stored.origins[-1].round, None, "generator"))
+    elif learned := stored_state(folder.checkpoints, stored.origins[-1].round, None).parts.get("generator"):
+        generator.load_state_dict(learned)
     latents = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-    found = RunLatents(latents, generator, settings["layer"])
-    firsts = torch.tensor([0, *(len(part["w"]) for part in parts[:-1])]).cumsum(0).tolist()
-    if len(latents["w"]) != len(stored.images.labels) or not all(
+    statistics, (_, channels, side, _) = stored.manifest["normalisation"], stored.images.images.shape
+    canvas = Canvas(
+        (channels, side, side),
+        Normalisation(statistics["mean"], statistics["std"]),
+        stored.manifest["clamped"],
+    )
+    space = GeneratorSpace(canvas, Compute(torch.device("cpu")), generator, settings["layer"], None)
+    found = RunLatents(latents, space)
+    *firsts, count = accumulate((len(next(iter(part.values()))) for part in parts), initial=0)
+    if count != len(stored.images.labels) or not all(
         _difference(found, stored, row) <= TOLERANCE[settings["precision"]] for row in firsts
     ):
         raise InputError(
@@ -105,10 +114,5 @@ def _kept(folder: RunFolder, round: int, client: int | None, part: str) -> Laten
 @torch.no_grad()
 def _difference(found: RunLatents, stored: StoredSet, row: int) -> float:
     """The largest difference of a pixel between a stored image and its rendering."""
-    image, statistics = stored.images.images[row], stored.manifest["normalisation"]
-    normalisation = Normalisation(statistics["mean"], statistics["std"])
-    channels, side, _ = image.shape
-    canvas = Canvas((channels, side, side), normalisation, stored.manifest["clamped"])
-    space = GeneratorSpace(canvas, Compute(torch.device("cpu")), found.generator, found.layer, None)
-    rendered = space.render({name: tensor[row, None] for name, tensor in found.latents.items()})
-    return float(((rendered - image) * normalisation.std).abs().max())
+    rendered = found.space.render({name: tensor[row, None] for name, tensor in found.latents.items()})
+    return float(((rendered - stored.images.images[row]) * found.space.canvas.normalisation.std).abs().max())

@@ -61,14 +61,6 @@ def beside(export: Path, file_format: str) -> Path:
     )
 
 
-def is_kind(path: Path, kind: str = KIND) -> bool:
-    """Judged by a file's first lines, so that a damaged or newer one is still recognised, and explained."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return f'"{kind}"'.encode() in file.read(4096).replace(b"\0", b"")
-
-
 def read_manifest(path: Path) -> dict[str, Any]:
     manifest = read_json(path, FORMAT)
     try:

@@ -20,7 +20,7 @@ from fedglad.runs import manifest as manifests
 from fedglad.runs.folder import BEST, RunFolder
 from fedglad.runs.foreign import read_foreign, tensor_pair
 from fedglad.runs.pictures import load_pictures
-from fedglad.runs.sets import SetStore, from_tensors
+from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
 from fedglad.runs.tensors import load_tensors
 from fedglad.training.examples import ImageSet
@@ -137,4 +137,4 @@ def _read_export(path: Path, described_in: Path) -> StoredSet:
         if manifests.digest(tensors) != manifest["sha256"]:
             raise InputError(f"{path} is not the set that {described_in} describes. Export it again.")
         normalised = manifest["images"]["scale"] == "normalised"
-        return StoredSet(path, from_tensors(tensors, manifest["tiles"]), normalised, manifest)
+        return StoredSet(path, ImageSet.of(tensors, manifest["tiles"]), normalised, manifest)

@@ -5,9 +5,6 @@ from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from fedglad.errors import InputError
 from fedglad.federation.messages import Record, Tensors
 from fedglad.federation.state import Origin, ServerState
@@ -32,6 +29,8 @@ class RoundSet:
     """Each architecture's evaluations so far."""
     sources: dict[Origin, int] = field(default_factory=dict)
     """The sizes of the clients' sets, of any round, from which the server distilled its own."""
+    fit: dict[str, Any] | None = None
+    """How the server's own set scored on validation data as it was fitted, and the step that was kept."""
 
     @staticmethod
     def of(number: int, state: ServerState) -> "RoundSet | None":
@@ -41,7 +40,7 @@ class RoundSet:
         sizes = {origin: pooled[origin] for origin in state.origins}
         sources = {origin: size for origin, size in pooled.items() if origin not in sizes}
         uploads = {origin: state.pool[origin] for origin in sources if origin.round == number}
-        return RoundSet(number, images, sizes, uploads, sources=sources)
+        return RoundSet(number, images, sizes, uploads, sources=sources, fit=state.extra.values.get("fit"))
 
     @property
     def parts(self) -> dict[Origin, ImageSet]:
@@ -64,6 +63,14 @@ class SetStore:
         self.run = run
         self.generator = run / "sets" / "generator.safetensors"
         """A generator that was built from the seed, and so exists nowhere else."""
+        self._real = run / "sets" / "real.safetensors"
+
+    def save_real(self, images: ImageSet) -> None:
+        Record({"real": images.tensors()}).save(self._real)
+
+    def real(self) -> ImageSet | None:
+        """A few training images of each class, unless the run could not keep any."""
+        return ImageSet.of(Record.load(self._real).parts["real"], 1) if self._real.is_file() else None
 
     def rounds(self) -> list[int]:
         """Those that ended with a set."""
@@ -84,7 +91,7 @@ class SetStore:
         return self.run / f"images_{tag}.png"
 
     def save_tensors(self, images: ImageSet, tag: str) -> None:
-        for name, tensor in as_tensors(images).items():
+        for name, tensor in images.tensors().items():
             save_tensor(self.run / f"{name}_{tag}.pt", tensor)
 
     def save(self, kept: RoundSet) -> None:
@@ -92,12 +99,14 @@ class SetStore:
         self.save_description(kept)
 
     def save_description(self, kept: RoundSet) -> None:
-        uploads = {f"upload/{origin.client}": as_tensors(images) for origin, images in kept.uploads.items()}
+        uploads = {f"upload/{origin.client}": images.tensors() for origin, images in kept.uploads.items()}
         values = {
             "tiles": kept.images.tiles,
             "sizes": [[*origin, size] for origin, size in kept.sizes.items()],
             "sources": [[*origin, size] for origin, size in kept.sources.items()],
             "scores": kept.scores,
+            "soft_labels": kept.images.soft_labels is not None,
+            "fit": kept.fit,
         }
         Record(uploads | {"teacher": kept.teacher}, values).save(self._description(kept.round))
 
@@ -114,10 +123,14 @@ class SetStore:
             raise InputError(f"{self.run} has no synthetic set from round {number}. {remedy}.")
         record = Record.load(self._description(number))
         parts, values, teacher = record.parts, record.values, record.parts.get("teacher", {})
-        names = ("images", "labels", "soft_labels") if teacher else ("images", "labels")
+        names = (
+            ("images", "labels", "soft_labels")
+            if teacher or values.get("soft_labels")
+            else ("images", "labels")
+        )
         tensors = {name: load_tensor(self.run / f"{name}_{round_tag(number)}.pt") for name in names}
         uploads = {
-            Origin(number, int(name.removeprefix("upload/"))): from_tensors(part, values["tiles"])
+            Origin(number, int(name.removeprefix("upload/"))): ImageSet.of(part, values["tiles"])
             for name, part in parts.items()
             if name.startswith("upload/")
         }
@@ -125,8 +138,8 @@ class SetStore:
             {Origin(made, client): size for made, client, size in rows if size}
             for rows in (values["sizes"], values.get("sources", []))
         )
-        images = from_tensors(tensors, values["tiles"])
-        return RoundSet(number, images, sizes, uploads, teacher, values["scores"], sources)
+        images = ImageSet.of(tensors, values["tiles"])
+        return RoundSet(number, images, sizes, uploads, teacher, values["scores"], sources, values.get("fit"))
 
     def behind(self, kept: RoundSet) -> dict[Origin, ImageSet]:
         """The clients' sets behind the server's own, as they were sent. Each is stored with its round."""
@@ -136,13 +149,3 @@ class SetStore:
 
     def _description(self, number: int) -> Path:
         return self.generator.with_name(f"round_{round_tag(number)}.safetensors")
-
-
-def as_tensors(images: ImageSet) -> dict[str, Tensor]:
-    soft = {} if images.soft_labels is None else {"soft_labels": images.soft_labels}
-    return {"images": images.images, "labels": images.labels} | soft
-
-
-def from_tensors(tensors: dict[str, Tensor], tiles: int, device: torch.device | str = "cpu") -> ImageSet:
-    soft = tensors["soft_labels"].to(device) if "soft_labels" in tensors else None
-    return ImageSet(tensors["images"].to(device), tensors["labels"].cpu(), tiles, soft)

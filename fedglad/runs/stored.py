@@ -16,7 +16,6 @@ from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.messages import Tensors
 from fedglad.federation.state import Origin
-from fedglad.runs.sets import as_tensors, from_tensors
 from fedglad.training.examples import ImageSet, Normalisation
 
 MNIST_SIDE, MNIST_BORDER = 28, 2
@@ -75,8 +74,8 @@ class StoredSet:
     def for_dataset(self, dataset: Dataset, device: torch.device, listener: Listener = ignore) -> ImageSet:
         """The set, normalised as `dataset` is and with its labels. Classes that have names match by them."""
         images = self._normalised_like(dataset, listener)
-        tensors = as_tensors(self._relabelled(dataset, listener)) | {"images": images}
-        return from_tensors(tensors, self.images.tiles, device)
+        tensors = self._relabelled(dataset, listener).tensors() | {"images": images}
+        return ImageSet.of(tensors, self.images.tiles, device)
 
     @property
     def _statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -83,7 +83,7 @@ def run_with_silos(
 
 
 def terms_of(plan: Plan, run: str) -> Terms:
-    dataset, generates = plan.dataset, plan.method.distils and plan.settings.space == "wp"
+    dataset, generates = plan.dataset, plan.context.renderer and plan.context.renderer.space.uses_generator
     return Terms(
         run=run,
         settings=plan.settings.model_dump(mode="json", include=set(SHARED_SETTINGS)),

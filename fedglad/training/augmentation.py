@@ -87,6 +87,17 @@ def _crop(images: Tensor, uniforms: Tensor) -> Tensor:
     return _take(padded, y[:, :, None] * padded.shape[3] + x[:, None, :])
 
 
+def _shift(images: Tensor, uniforms: Tensor) -> Tensor:
+    """Half a crop's reach, with the edge repeated: a blank border is a feature that no test image has."""
+    y, x = (
+        (_positions(side, images) + (uniform[:, None] * (2 * (side // 16) + 1)).long() - side // 16).clamp(
+            0, side - 1
+        )
+        for side, uniform in zip(images.shape[2:], uniforms.T, strict=False)
+    )
+    return _take(images, y[:, :, None] * images.shape[3] + x[:, None, :])
+
+
 def _cutout(images: Tensor, uniforms: Tensor) -> Tensor:
     def covered(side: int, uniform: Tensor) -> Tensor:
         size = int(side * _CUTOUT + 0.5)
@@ -142,4 +153,5 @@ _FAMILIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "flip": _flip,
     "scale": _scale,
     "rotate": _rotate,
+    "shift": _shift,
 }

@@ -84,6 +84,15 @@ class ImageSet:
     def class_ids(self) -> Tensor:
         return self.labels.repeat_interleave(self.tiles)
 
+    def tensors(self) -> dict[str, Tensor]:
+        soft = {} if self.soft_labels is None else {"soft_labels": self.soft_labels}
+        return {"images": self.images, "labels": self.labels} | soft
+
+    @staticmethod
+    def of(tensors: dict[str, Tensor], tiles: int, device: torch.device | str = "cpu") -> "ImageSet":
+        soft = tensors["soft_labels"].to(device) if "soft_labels" in tensors else None
+        return ImageSet(tensors["images"].to(device), tensors["labels"].cpu(), tiles, soft)
+
     @staticmethod
     def join(sets: Sequence["ImageSet"]) -> "ImageSet":
         soft = [one.soft_labels for one in sets if one.soft_labels is not None]

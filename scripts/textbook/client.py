@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fedglad.distillation.spaces import GeneratorSpace
+from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.models.network import Network
 from fedglad.training.augmentation import Draw
 from scripts.textbook.generator import from_f

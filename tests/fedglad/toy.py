@@ -35,6 +35,8 @@ SMALL = {
     "syn_steps": 2,
     "eval_mode": "none",
     "epoch_eval_train": 2,
+    "coresets": "none",
+    "dsa_strategy": "color_crop_cutout_flip_scale_rotate",
     "device": "cpu",
     "jobs": 1,
 }
@@ -56,7 +58,9 @@ def datasets():
 
 
 def options(**overrides):
-    return SMALL | ({"ipc": None} if "budget" in overrides else {}) | overrides
+    """Each client fits its own set, unless the objective is named: such a round is a single exchange."""
+    own_sets = {"objective": "groups"} if overrides.get("method", "fedglad") == "fedglad" else {}
+    return SMALL | own_sets | ({"ipc": None} if {"budget", "storage"} & set(overrides) else {}) | overrides
 
 
 def plan(**overrides):

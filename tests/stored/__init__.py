@@ -2,4 +2,4 @@
 
 from pathlib import Path
 
-RELEASES = sorted(path.parent for path in Path(__file__).resolve().parent.glob("*/interface.json"))
+RELEASES = sorted(path.parent for path in Path(__file__).resolve().parent.glob("*/expected.json"))

@@ -1,4 +1,4 @@
-"""Store this release's interface, and a tiny sample of each of its formats, for later releases to open.
+"""Store a tiny sample of each of this release's formats, for later releases to open.
 
     python -m tests.stored.make
 
@@ -28,7 +28,6 @@ from fedglad.silos.engine import read_reply
 from fedglad.silos.site import Site
 from tests.fedglad import toy
 from tests.fedglad.finished import command
-from tests.stored import interface
 from tests.stylegan_xl import snapshots
 
 HERE = Path(__file__).resolve().parent
@@ -122,8 +121,7 @@ def tidy(folder):
 def main():
     out = HERE / version("fedglad")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for name, content in (("expected", write_samples()), ("interface", interface.describe())):
-            Path(f"{name}.json").write_text(json.dumps(content, indent=0, sort_keys=True) + "\n")
+        Path("expected.json").write_text(json.dumps(write_samples(), indent=0, sort_keys=True) + "\n")
         tidy(Path.cwd())
         shutil.rmtree(out, ignore_errors=True)
         shutil.copytree(scratch, out)

@@ -14,6 +14,8 @@ import fedglad
 import stylegan_xl
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
+from fedglad.config.migration import RETIRED
+from fedglad.config.names import CLIENT_FIT_DEFAULTS
 from fedglad.federation.messages import Record
 from fedglad.privacy.ledger import Ledger
 from tests.fedglad.finished import command
@@ -46,11 +48,20 @@ def test_a_generator_draws_the_same_image(name, expected):
 
 
 @pytest.mark.parametrize("run", ["run", "private"])
-def test_a_config_gives_the_same_settings(run):
+def test_a_config_gives_the_same_settings_but_for_the_old_default_fit(run):
     stored = tomllib.loads(Path(run, "config.toml").read_text(encoding="utf-8"))
-    now = DistillSettings.resolve(read_config(Path(run, "config.toml"))).model_dump(mode="json")
-    changed = [name for name, value in stored.items() if now.get(name) != value]
-    assert changed == ["format", "data_path"]  # which has become absolute
+    stored["features"] = stored.pop("networks")
+    now = DistillSettings.resolve(DistillSettings.migrated(read_config(Path(run, "config.toml"))))
+    changed = {name for name, value in stored.items() if now.model_dump(mode="json").get(name) != value}
+    refitted = {"objective", *CLIENT_FIT_DEFAULTS} if run == "run" else set()
+    assert changed == {"format", "data_path", *RETIRED & stored.keys(), *refitted}  # the path is now absolute
+    assert now.objective == {"run": "ridge", "private": "groups"}[run]
+
+
+def test_the_old_defaults_condensed_size_becomes_the_sets():
+    old = read_config(Path("run/config.toml")) | {"ipc": None, "budget": 800, "condense": 7}
+    now = DistillSettings.resolve(DistillSettings.migrated(old))
+    assert (now.objective, now.ipc, now.budget) == ("ridge", 7, None)
 
 
 @pytest.mark.parametrize("run", ["run", "private"])
@@ -71,7 +82,9 @@ def test_a_run_is_finished_again_from_its_checkpoints(run, expected):
 
 def test_a_run_takes_another_round():
     then = read("run/summary.json")
-    summary = fedglad.distill(out="run", resume=True, rounds=2).summary
+    summary = fedglad.distill(out="run", resume=True, rounds=2, listener=(said := []).append).summary
+    assert "Any further rounds use today's --objective ridge" in str(said)
+    assert (summary["synthetic_images"], summary["synthetic_set"]["fit"]["steps"][-1]) == (2, 288)
     assert (summary["rounds"], summary["left_out"]) == (2, [])
     assert summary["upload_bytes"] > then["upload_bytes"]
     assert summary["global_accuracy"] >= then["global_accuracy"] - 2 * ONE_TEST_IMAGE > 0.7

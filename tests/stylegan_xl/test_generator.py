@@ -141,3 +141,12 @@ def test_bad_arguments(generator, call, message):
 def test_resolve_makes_fresh_generators(source, layout):
     overrides = {"seed": 3, "resolution": 16, "channels": 4, "layers": 3, "margin": 0}
     assert_same(stylegan_xl.resolve(source, **overrides), stylegan_xl.create(layout, **overrides))
+
+
+def test_an_untrained_lean_generator_is_an_inverse_haar_transform():
+    G, f = stylegan_xl.create("lean"), torch.randn(2, 5, 16, 16, generator=torch.Generator().manual_seed(0))
+    grey, red, green, across, down = f.repeat_interleave(2, 2).repeat_interleave(2, 3).unbind(1)
+    signs = torch.tensor([-1.0, 1.0]).repeat(16)
+    grey = grey + 0.6 * (across * signs + down * signs[:, None])
+    expected = torch.stack([grey + red + green / 2, grey - green, grey - red + green / 2], 1)
+    torch.testing.assert_close(G.from_f(torch.randn(2, G.num_ws, G.w_dim), f, 0), expected, atol=1e-4, rtol=0)

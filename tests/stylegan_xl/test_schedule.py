@@ -75,7 +75,7 @@ def test_any_overrides_give_the_images_asked_for():
 @pytest.mark.parametrize(
     ("name", "overrides", "message"),
     [
-        ("cifar11", {}, "Choose from compact, cifar10"),
+        ("cifar11", {}, "Choose from lean, compact, cifar10"),
         ("compact", {"width": 3}, "no setting width. Choose from resolution"),
         ("compact", {"resolution": 48}, "resolution: Input should be 16, 32"),
         ("compact", {"layers": 2}, "layers"),

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -10,8 +11,8 @@ from torch import Tensor
 from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
 from fedglad.distillation.allocation import spread
-from fedglad.distillation.client_data import Cells, Census, ClientData
-from fedglad.distillation.networks import MatchingNetworks
+from fedglad.distillation.client_data import Cells, Census, ClientData, HeadData
+from fedglad.distillation.features.base import Features
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
 from fedglad.seeds import Seed
@@ -47,12 +48,14 @@ class Problem:
     compute: Compute
     seed: Seed
     images_per_class: dict[int, int]
-    networks: MatchingNetworks
+    networks: Features
     augmentation: Augmentation
     source: ClientData | None = None
     """None where a server distils from weights alone."""
     census: Census | None = None
     trajectory: Trajectory | None = None
+    clients: HeadData | None = None
+    """All clients' examples together, where a server fits the set for them."""
 
     @property
     def data(self) -> ClientData:
@@ -78,18 +81,22 @@ class Problem:
 
     @cached_property
     def by_group(self) -> Pairing:
-        census, pictures = self.census or self.data.census(None, 0), self.pictures_per_class
+        census, pictures = self.census or self.data.census(), self.pictures_per_class
         room = [max(count // census.smallest_group, 1) for count in census.counts]
         groups = {label: min(wanted, room[label]) for label, wanted in pictures.items()}
-        seed = self.seed.at("groups")
-        network = self.networks.reference or self.networks.draw(seed, 0)
-        cells = self.data.groups(groups, network, census, seed)
+        cells = self.data.groups(groups, self.networks.reference, census, self.seed.at("groups"))
         return Pairing(cells, [size for label in groups for size in spread(pictures[label], groups[label])])
 
 
 class Objective(ABC):
     needs_trajectory = False
     """Whether it matches a stretch of training, which the caller must then provide."""
+    federated = False
+    """Whether its measurements add up over clients, so that the server fits one set, by `problem.clients`."""
+    augmentation: str | None = None
+    """Its own families, in place of those that --augment-matching gives."""
+    rate_flags: ClassVar[tuple[str, ...]] = ()
+    """The learning rates of its own parameters."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -100,3 +107,11 @@ class Objective(ABC):
 
     def after_step(self) -> None:
         """Update any parameters of the objective's own, from the gradients that scoring left."""
+
+    def see(self, pictures: Tensor) -> None:
+        """Hear of the set's pictures after each step and, if `federated`, before the first."""
+
+    @property
+    def soft_labels(self) -> Tensor | None:
+        """Each picture's probabilities, if the objective learns them."""
+        return None

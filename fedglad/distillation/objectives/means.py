@@ -3,19 +3,21 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.distillation.client_data import Statistic
-from fedglad.distillation.objectives.base import Objective, Pairing, Problem
+from fedglad.distillation.objectives.base import Objective, Pairing
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
 from fedglad.seeds import Seed
 from fedglad.training.augmentation import Draw
 
-THUMBNAIL_SIDE = 8
+THUMBNAIL_SIDE, THUMBNAIL_WEIGHT = 8, 0.1
+MARGIN, MARGIN_WEIGHT = 2.5, 0.002
 
 
 class MeanMatching(Objective):
@@ -29,16 +31,19 @@ class MeanMatching(Objective):
         problem, pairing = self.problem, self.pairing
         network = problem.networks.draw(seed.at("network"), position)
         draw = problem.augmentation.draw(len(pairing.pictures), seed.at("augmentation").generator())
-
-        def features(images: Tensor, cells: Tensor) -> Tensor:
-            return _features(network, draw.apply(images, cells), problem.settings.pixel_weight)
-
+        features = partial(self._statistic, network, draw)
         means = problem.data.means(pairing.cells, features, problem.settings.batch_real, seed.at("batch"))
-        clipping = problem.data.clipping(pairing.cells, features)
-        return MeanEmbeddings(problem, pairing, network, draw, self.adjusted(means), clipping)
+        return MeanEmbeddings(self, network, draw, means, problem.data.clipping(pairing.cells, features))
 
-    def adjusted(self, means: Tensor) -> Tensor:
-        return means
+    def embed(self, network: Network, images: Tensor) -> Tensor:
+        return network.embed(images, fused=True).float()
+
+    def penalties(self, pictures: Tensor, rows: slice) -> Tensor | None:
+        """A further loss for each picture, which is averaged within its cell."""
+        return None
+
+    def _statistic(self, network: Network, draw: Draw, images: Tensor, cells: Tensor) -> Tensor:
+        return self.embed(network, draw.apply(images, cells))
 
 
 class DistributionMatching(MeanMatching):
@@ -48,21 +53,30 @@ class DistributionMatching(MeanMatching):
 
 
 class GroupMatching(MeanMatching):
+    """Each picture stands for a group of similar examples, and lies a margin inside its class."""
+
     @property
     def pairing(self) -> Pairing:
         return self.problem.by_group
 
-    def adjusted(self, means: Tensor) -> Tensor:
-        """Averaging shrinks a class towards its centre. Stretching gives it back its spread."""
-        _, classes = torch.tensor(self.pairing.cells.labels).unique(return_inverse=True)
-        averaging = averaging_matrix(classes)[classes].to(means.device, non_blocking=True)
-        return means + self.problem.settings.stretch * (means - averaging @ means)
+    def embed(self, network: Network, images: Tensor) -> Tensor:
+        """With a thumbnail, since normalisation hides brightness from the embedding."""
+        embeddings = super().embed(network, images)
+        thumbnails = F.avg_pool2d(images, images.shape[2] // THUMBNAIL_SIDE).flatten(1)
+        scale = math.sqrt(THUMBNAIL_WEIGHT * embeddings.shape[1] / thumbnails.shape[1])
+        return torch.cat([embeddings, scale * thumbnails], dim=1)
+
+    def penalties(self, pictures: Tensor, rows: slice) -> Tensor | None:
+        if (reference := self.problem.networks.reference) is None:
+            return None
+        logits = reference(pictures, fused=True).float()
+        misses = margin_errors(logits, self.problem.picture_labels[rows], MARGIN)
+        return MARGIN_WEIGHT * reference.classifier.in_features * misses
 
 
 @dataclass(frozen=True)
 class MeanEmbeddings:
-    problem: Problem
-    pairing: Pairing
+    objective: MeanMatching
     network: Network
     draw: Draw
     means: Tensor
@@ -70,34 +84,20 @@ class MeanEmbeddings:
 
     @property
     def terms(self) -> list[int]:
-        return self.pairing.pictures
+        return self.objective.pairing.pictures
 
     def score(self, pictures: Tensor, rows: slice) -> Tensor:
-        settings, owners = self.problem.settings, self.pairing.owners[rows]
-        with self.problem.compute.autocast():
-            features = _features(self.network, self.draw.apply(pictures, owners), settings.pixel_weight)
+        problem, owners = self.objective.problem, self.objective.pairing.owners[rows]
+        with problem.compute.autocast():
+            features = self.objective.embed(self.network, self.draw.apply(pictures, owners))
+            penalties = self.objective.penalties(pictures, rows)
         first, last = int(owners[0]), int(owners[-1])
-        averaging = averaging_matrix(owners - first).to(pictures.device, non_blocking=True)
+        averaging = averaging_matrix(owners - first).to(pictures.device)
         errors = averaging @ self.clipping(features, owners) - self.means[first : last + 1]
-        loss, width = errors.square().sum(), self.network.classifier.in_features
-        if settings.match_logits:
-            loss = loss + F.linear(errors[:, :width], self.network.classifier.weight).square().sum()
-        if settings.margin_weight and (reference := self.problem.networks.reference):
-            with self.problem.compute.autocast():
-                logits = reference(pictures, fused=True).float()
-            misses = margin_errors(logits, self.problem.picture_labels[rows], settings.margin)
-            loss = loss + settings.margin_weight * width * (averaging @ misses).sum()
-        return loss
-
-
-def _features(network: Network, images: Tensor, pixel_weight: float) -> Tensor:
-    """The embedding, then a thumbnail whose mean squared error counts `pixel_weight` times as much."""
-    embeddings = network.embed(images, fused=True).float()
-    if not pixel_weight:
-        return embeddings
-    thumbnails = F.avg_pool2d(images, images.shape[2] // THUMBNAIL_SIDE).flatten(1)
-    scale = math.sqrt(pixel_weight * embeddings.shape[1] / thumbnails.shape[1])
-    return torch.cat([embeddings, scale * thumbnails], dim=1)
+        loss, classifier = errors.square().sum(), self.network.classifier
+        if problem.settings.match_logits:
+            loss = loss + F.linear(errors[:, : classifier.in_features], classifier.weight).square().sum()
+        return loss if penalties is None else loss + (averaging @ penalties).sum()
 
 
 def margin_errors(logits: Tensor, labels: Tensor, margin: float) -> Tensor:

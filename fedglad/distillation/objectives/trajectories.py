@@ -27,6 +27,7 @@ class TrajectoryMatching(Objective):
     """‖θ_end − θ_target‖² / ‖θ₀ − θ_target‖², with a learned step size α."""
 
     needs_trajectory = True
+    rate_flags = ("--lr-lr", "--lr-teacher")
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -78,7 +79,7 @@ class Unrolling:
         weights, draws = list(student.parameters()), self.seed.at("draws").generator()
         batches = shuffled_batches(len(pictures), problem.settings.batch_syn or len(pictures), self.seed)
         for _ in range(problem.settings.syn_steps):
-            rows = next(batches).to(pictures.device, non_blocking=True)
+            rows = next(batches).to(pictures.device)
             with problem.compute.autocast():
                 logits = student(problem.augmentation(pictures[rows], draws), fused=not differentiable)
                 entropy = F.cross_entropy(logits, problem.picture_labels[rows])

@@ -11,7 +11,7 @@ import torch
 from fedglad.config.distill import DistillSettings
 from fedglad.distillation.client_data import ClientData
 from fedglad.federation.context import Context
-from fedglad.federation.messages import Exchange, Record, Request, Tensors, Upload
+from fedglad.federation.messages import Exchange, Forms, Record, Request, Tensors, Upload
 from fedglad.federation.state import ServerState
 from fedglad.meter import Meter
 from fedglad.models.network import Network
@@ -73,6 +73,11 @@ class Method(ABC):
             }
         )
 
+    @property
+    def most_images(self) -> int:
+        """In one upload."""
+        return 0
+
     def start(self) -> ServerState:
         network = self.context.fresh_network(self.context.seed.at("global model"))
         return ServerState({self.context.model.label: network.state_dict()})
@@ -85,8 +90,8 @@ class Method(ABC):
     def server(self, state: ServerState, this: Round) -> ServerState:
         """Hold the round's exchanges, and return the new state. The old one is left as it was."""
 
-    def upload_shapes(self, request: Request) -> dict[str, dict[str, tuple[int, ...]]]:
-        """The float32 tensors that an upload must hold, by part, besides weights and a synthetic set."""
+    def upload_forms(self, request: Request) -> dict[str, Forms]:
+        """The tensors that an upload must hold, by part, besides weights and a synthetic set."""
         return {}
 
     def train_locally(self, turn: Turn, meter: Meter, penalty: Penalty | None = None) -> Network:
@@ -111,8 +116,8 @@ class Method(ABC):
         return replace(self.with_weights(state, weights), extra=state.extra | step)
 
     def training_images(self, state: ServerState) -> ImageSet | None:
-        """What the server trains on. A set from --condense is only judged and exported."""
-        return state.uploaded if self.settings.condense else state.images
+        """What the server trains on: the clients' images, if they send any."""
+        return state.uploaded or state.images
 
     def train_on_pool(
         self, state: ServerState, this: Round, meter: Meter, penalty: Penalty | None = None

@@ -1,21 +1,19 @@
 """What the methods that make images share: sizing a set, distilling it, sending it and pooling it."""
 
-import copy
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar
 
 import torch
 
 from fedglad.config.distill import DistillSettings
-from fedglad.config.names import OBJECTIVES
+from fedglad.config.names import FEATURES, OBJECTIVES, SPACES
 from fedglad.distillation import allocation
-from fedglad.distillation.distiller import fit_latents, require_finite, start_latents
+from fedglad.distillation.distiller import Fit, require_finite, start_latents
 from fedglad.distillation.latents import gather, on_device
-from fedglad.distillation.networks import MatchingNetworks
 from fedglad.distillation.objectives.base import Problem, Trajectory
-from fedglad.distillation.source import Source
-from fedglad.distillation.spaces import GeneratorSpace, Latents
+from fedglad.distillation.spaces.base import Latents
 from fedglad.distillation.split_backward import Renderer, Target
 from fedglad.errors import InputError
 from fedglad.federation.averaging import average
@@ -27,6 +25,7 @@ from fedglad.models.network import Network
 from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import ImageSet
+from fedglad.training.tiles import unpack_tiles
 
 SET_PARTS = frozenset({"images", "latents", "generator"})
 """The parts of an upload that can carry a synthetic set."""
@@ -34,27 +33,58 @@ SET_PARTS = frozenset({"images", "latents", "generator"})
 
 class DistillingMethod(Method):
     distils = clients_distil = True
+    can_share_set: ClassVar[bool] = False
+    """Whether it can fit one set for all clients, by a federated objective."""
 
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
         super().check(settings)
-        if OBJECTIVES.load(settings.objective).needs_trajectory and not (
-            cls.trains_locally and settings.local_epochs
-        ):
+        objective, name = OBJECTIVES.load(settings.objective), f"--objective {settings.objective}"
+        if objective.needs_trajectory and not (cls.trains_locally and settings.local_epochs):
             raise InputError(
-                f"--objective {settings.objective} matches a client's local training, and there is none. "
+                f"{name} matches a client's local training, and there is none. "
                 "Use --method fedglad or feddg with --local-epochs of 1 or more, or choose another objective."
             )
+        if objective.federated and not cls.can_share_set:
+            raise InputError(f"{name} fits one set for all clients. Use --method fedglad, or --objective dm.")
+        if settings.learn_labels and not objective.federated:
+            raise InputError(f"{name} cannot learn labels. Use --objective ridge, or --soft-labels.")
+        if settings.server_ipc and cls.clients_distil:
+            raise InputError(
+                "--server-ipc is FedDG's. For one set of that size, give --ipc to --method fedglad."
+            )
+        if settings.learn_g_after and objective.federated:
+            raise InputError(f"With {name}, only the server trains the generator. Use --learn-g.")
+        if settings.learns_generator and not SPACES.load(settings.space).uses_generator:
+            raise InputError(
+                f"--space {settings.space} has no generator to learn. Use --space wp, or drop --learn-g."
+            )
+
+    @cached_property
+    def budget(self) -> int:
+        """--budget, or the images that --storage holds."""
+        if self.settings.storage is None:
+            return self.settings.budget or 0
+        fixed, one = (self.stored_bytes(images) for images in (0, 1))
+        if (images := int(self.settings.storage * 1e6 - fixed) // (one - fixed)) < self.context.classes:
+            least = self.stored_bytes(self.context.classes) / 1e6
+            raise InputError(f"--storage holds less than an image a class. Give at least {least + 5e-4:.3f}.")
+        return images
+
+    @property
+    def most_images(self) -> int:
+        return self.budget or (self.settings.ipc or 0) * self.context.classes
+
+    def stored_bytes(self, images: int) -> int:
+        """Of a set's parameters and any soft labels, which are all float32."""
+        settings = self.settings
+        labels = 4 * settings.tiles * self.context.classes * (settings.soft_labels or settings.learn_labels)
+        return self.renderer().space.stored_bytes(images, settings.learns_generator) + images * labels
 
     def request(self, state: ServerState) -> Record:
         return Record(
             {"weights": state.weights} | ({"generator": state.generator} if state.generator else {})
         )
-
-    def phases(self, this: Round) -> list[Meter]:
-        """The round's meter, split roughly among the clients, the server's own set, and its training."""
-        own_set = bool(self.settings.condense or self.settings.server_ipc)
-        return this.meter.split([10, 3 * own_set, 1])
 
     def distil_locally(
         self,
@@ -72,8 +102,7 @@ class DistillingMethod(Method):
         renderer = self.renderer(turn.request.content.parts.get("generator"), self.settings.learns_generator)
         kept = turn.state.parts.get("latents") if self.settings.keep_latents else None
         latents = self.distil(problem, renderer, meter, kept, lambda target: amend(problem, target))
-        labels = {"labels": problem.image_labels}
-        return self._upload(problem, renderer, latents), Record({"latents": latents, "set": labels})
+        return self.upload(turn, problem, renderer, latents)
 
     def distil(
         self,
@@ -84,21 +113,24 @@ class DistillingMethod(Method):
         amend: Callable[[Target], Target] = lambda target: target,
     ) -> Latents:
         starting = self.settings.start_steps * (kept is None and self.settings.pix_init == "groups")
-        start, fit = meter.split([starting * (self.settings.space == "wp"), self.settings.iterations])
+        start, fit = meter.split([starting * renderer.space.uses_generator, self.settings.iterations])
         if kept is None:
             latents = start_latents(problem, renderer, start)
         else:
             count, device = len(problem.image_labels), renderer.device
             latents = gather(count, renderer.chunk_size, lambda rows: on_device(kept, rows, device))
-        fit_latents(problem, renderer, latents, fit, amend)
+        Fit(problem, renderer, latents, amend).run(fit)
         return latents
 
     def problem(self, images_per_class: dict[int, int], reference: Network | None, seed: Seed) -> Problem:
         context, settings = self.context, self.settings
-        strategy = settings.dsa_strategy if settings.augment_matching else "none"
+        strategy = settings.augmentation if settings.augment_matching else "none"
+        strategy = OBJECTIVES.load(settings.objective).augmentation or strategy
         if reference is not None:
             reference.requires_grad_(False)
-        networks = MatchingNetworks(context.fresh_network, reference, settings.networks, settings.blend)
+        networks = FEATURES.load(settings.features)(
+            settings, context.compute, context.fresh_network, reference
+        )
         augmentation = Augmentation.parse(strategy, flip=context.flip)
         return Problem(settings, context.compute, seed, images_per_class, networks, augmentation)
 
@@ -106,34 +138,65 @@ class DistillingMethod(Method):
         """The run's renderer, or one over a copy of the generator that has the given weights or may learn."""
         renderer = self.context.renderer
         assert renderer is not None
-        if not isinstance(renderer.space, GeneratorSpace) or not (generator or trainable):
-            return renderer
-        own = copy.deepcopy(renderer.space.generator).requires_grad_(trainable)
-        if generator:
-            own.load_state_dict(generator)
-        return replace(renderer, space=replace(renderer.space, generator=own))
+        return replace(renderer, space=renderer.space.with_decoder(generator, trainable))
 
-    def quota(self, number: int, client: int) -> int:
-        """A client's part of --budget in a round. The parts add up to no more than the budget."""
-        images, sizes = allocation.round_budget(self.settings, number), self.context.client_sizes
+    def share(self, images: int, client: int) -> int:
+        """A client's part of so many images. The parts add up to no more."""
+        sizes = self.context.client_sizes
         before, after = (images * sum(sizes[:end]) // sum(sizes) for end in (client, client + 1))
         return after - before
 
-    def pool_uploads(
-        self, state: ServerState, uploads: list[Upload], this: Round, meter: Meter
-    ) -> ServerState:
-        """The state with the uploaded sets in its pool, and the learned generator averaged."""
-        if learners := [upload for upload in uploads if "generator" in upload.content.parts]:
-            state = replace(state, generator=average(learners, "generator"))
-        renderer = self.renderer(state.generator)
+    def quota(self, client: int) -> int:
+        """A client's part of the budget in a round."""
+        return self.share(allocation.round_budget(self.settings, self.budget), client)
+
+    def upload(
+        self, turn: Turn, problem: Problem, renderer: Renderer, latents: Latents
+    ) -> tuple[Record, Record]:
+        """A client's set, less any image that copies one of its examples, and the state that keeps it."""
+        images, labels, tiles = (
+            self.finished(problem, renderer, latents).images,
+            problem.image_labels,
+            problem.settings.tiles,
+        )
+        if problem.settings.pix_init != "real":
+            sent = ~turn.data.copies(unpack_tiles(images, tiles)).view(-1, tiles).any(1)
+            if not sent.any():
+                return Record(), Record()
+            if not sent.all():
+                images, labels = images[sent.to(images.device)], labels[sent]
+                latents = {name: tensor[sent.to(tensor.device)] for name, tensor in latents.items()}
+        canvas, decoder = renderer.space.canvas, renderer.space.decoder
+        if canvas.clamp:
+            images = (canvas.normalisation.undo(images) * 255).round().byte()
+        parts = (
+            {"latents": latents} if self.sends_latents(latents, images) else {"images": {"images": images}}
+        )
+        if decoder and any(weight.requires_grad for weight in decoder.parameters()):
+            parts["generator"] = decoder.state_dict()
+        return Record(parts, {"labels": labels.tolist()}), Record(
+            {"latents": latents, "set": {"labels": labels}}
+        )
+
+    def sets(self, uploads: list[Upload], renderer: Renderer) -> dict[int, ImageSet]:
+        """The images of each client that sent some."""
         sets = {}
         for upload in uploads:
             parts = upload.content.parts
             if "labels" in upload.content.values:
                 images = parts["images"]["images"] if "images" in parts else renderer.render(parts["latents"])
+                if images.dtype == torch.uint8:
+                    images = renderer.space.canvas.normalisation.apply(images / 255)
                 labels = torch.tensor(upload.content.values["labels"])
                 sets[upload.client] = ImageSet(images, labels, self.settings.tiles)
-        return self._with_own_set(self.pooled(state, sets, this.number), this, meter) if sets else state
+        return sets
+
+    def pool_uploads(self, state: ServerState, uploads: list[Upload], this: Round) -> ServerState:
+        """The state with the uploaded sets in its pool, and the learned generator averaged."""
+        if learners := [upload for upload in uploads if "generator" in upload.content.parts]:
+            state = replace(state, generator=average(learners, "generator"))
+        sets = self.sets(uploads, self.renderer(state.generator))
+        return self.pooled(state, sets, this.number) if sets else state
 
     def pooled(self, state: ServerState, sets: dict[int, ImageSet], number: int) -> ServerState:
         def stays(origin: Origin) -> bool:
@@ -160,56 +223,16 @@ class DistillingMethod(Method):
         settings, number = self.settings, turn.request.round
         received = self.context.network(turn.request.content.parts["weights"])
         judge = received if number > 1 else None  # the first round's model is untrained
-        census = turn.data.census(judge, settings.focus)
+        census = turn.data.census()
+        counts = turn.data.class_counts() if settings.pix_init == "real" else census.counts
         if settings.keep_latents and "set" in turn.state.parts:
             labels, images = turn.state.parts["set"]["labels"].unique(return_counts=True)
             sizes = dict(zip(labels.tolist(), images.tolist(), strict=True))
         elif settings.ipc is not None:
-            sizes = allocation.per_class(census.counts, settings.ipc)
+            sizes = allocation.per_class(counts, settings.ipc)
         else:
-            sizes = allocation.by_share(census, self.quota(number, turn.client), settings.tiles)
+            sizes = allocation.by_share(counts, self.quota(turn.client), settings.tiles)
         reference = trained if settings.reference == "local" and trained else judge
         trajectory = Trajectory(received, trained) if trained else None
         problem = self.problem(sizes, reference, turn.seed.at("distil"))
         return replace(problem, source=turn.data, census=census, trajectory=trajectory)
-
-    def _upload(self, problem: Problem, renderer: Renderer, latents: Latents) -> Record:
-        images = self.finished(problem, renderer, latents).images
-        parts = (
-            {"latents": latents} if self.sends_latents(latents, images) else {"images": {"images": images}}
-        )
-        if self.settings.learns_generator:
-            assert isinstance(renderer.space, GeneratorSpace)
-            parts["generator"] = renderer.space.generator.state_dict()
-        return Record(parts, {"labels": problem.image_labels.tolist()})
-
-    def _with_own_set(self, state: ServerState, this: Round, meter: Meter) -> ServerState:
-        """Distil the pool as a client distils its data, if --condense or --server-ipc asks."""
-        pool, context = state.uploaded, self.context
-        assert pool is not None
-        if not (sizes := allocation.of_pool(self.settings, Counter(pool.labels.tolist()))):
-            return state
-        source = Source(pool, context.classes, context.compute)
-        start, end = context.network(state.weights), context.network(state.weights)
-        if OBJECTIVES.load(self.settings.objective).needs_trajectory:
-            source.train(end, context.local_recipe(this.number), this.seed.at("expert"))
-        problem = self.problem(sizes, start, this.seed.at("condense"))
-        problem = replace(problem, source=source, trajectory=Trajectory(start, end))
-        renderer, origin = self.renderer(state.generator), Origin(this.number, SERVER)
-        latents = self.distil(_condensing(problem) if self.settings.condense else problem, renderer, meter)
-        own = self.finished(problem, renderer, latents)
-        return replace(state, pool=state.pool | {origin: own}, latents={origin: latents})
-
-
-def _condensing(problem: Problem) -> Problem:
-    """A few images teach best if they are typical ones, and the clients have stretched theirs already."""
-    settings, census = problem.settings, problem.data.census(None, 0)
-    plainer = {
-        "margin": settings.condense_margin,
-        "pixel_weight": settings.condense_pixel_weight,
-        "stretch": 0.0,
-    }
-    # A pooled image is nobody's example, so groups may be as small as the sizes need.
-    room = min(census.counts[label] // count for label, count in problem.pictures_per_class.items())
-    census = replace(census, smallest_group=min(room, census.smallest_group))
-    return replace(problem, settings=settings.model_copy(update=plainer), census=census)

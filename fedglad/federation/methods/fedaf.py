@@ -10,7 +10,7 @@ from fedglad.distillation.allocation import per_class
 from fedglad.distillation.objectives.base import Problem
 from fedglad.distillation.objectives.means import averaging_matrix
 from fedglad.distillation.split_backward import Target
-from fedglad.federation.messages import Exchange, Record, Request, Upload
+from fedglad.federation.messages import Exchange, Forms, Record, Request, Upload
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.methods.feddm import DISTIL
@@ -43,8 +43,7 @@ class FedAF(DistillingMethod):
         )
 
     def server(self, state: ServerState, this: Round) -> ServerState:
-        clients, pooling, training = self.phases(this)
-        measuring, distilling = clients.split([1, 20])
+        measuring, distilling, training = this.meter.split([1, 20, 2])
         measured = this.ask(MEASURE, Record({"weights": state.weights}), measuring)
         logits, soft_labels = (_pooled_means(measured, name) for name in ("logits", "soft_labels"))
         uploads = this.ask(DISTIL, self.request(state) | Record({"targets": {"logits": logits}}), distilling)
@@ -52,18 +51,19 @@ class FedAF(DistillingMethod):
         def agreement(network: Network, logits: Tensor, labels: Tensor) -> Tensor:
             return self.settings.label_weight * label_divergence(logits, labels, soft_labels)
 
-        state = self.pool_uploads(state, uploads, this, pooling)
+        state = self.pool_uploads(state, uploads, this)
         return self.train_on_pool(state, this, training, agreement)
 
-    def upload_shapes(self, request: Request) -> dict[str, dict[str, tuple[int, ...]]]:
+    def upload_forms(self, request: Request) -> dict[str, Forms]:
         if request.exchange != MEASURE:
             return {}
         row = (self.context.classes,)
-        return {"targets": {"logits": row * 2, "soft_labels": row * 2, "counts": row}}
+        shapes = {"logits": row * 2, "soft_labels": row * 2, "counts": row}
+        return {"targets": {name: (torch.float32, shape) for name, shape in shapes.items()}}
 
     def _class_means(self, turn: Turn, network: Network) -> Record:
         """A row for every class. Those of which this client has too few examples are zero, and count zero."""
-        classes, counts = self.context.classes, turn.data.class_counts()
+        classes, counts = self.context.classes, turn.data.census().counts
         held = list(per_class(counts, 1))
         logits = torch.zeros(classes, classes, device=self.context.compute.device)
         if held:
@@ -122,6 +122,6 @@ class _WithLogits:
         pairing, settings = self.problem.by_class, self.problem.settings
         with self.problem.compute.autocast():
             logits = self.network(pictures, fused=True).float()
-        means = averaging_matrix(pairing.owners).to(logits.device, non_blocking=True) @ logits
+        means = averaging_matrix(pairing.owners).to(logits.device) @ logits
         distance = sliced_wasserstein(means, self.logits[pairing.cells.labels], self.directions)
         return self.target.score(pictures, rows) + settings.logit_weight * distance

@@ -8,7 +8,7 @@ from functools import partial
 
 from fedglad.config.distill import DistillSettings
 from fedglad.distillation.objectives.base import Trajectory
-from fedglad.distillation.spaces import Latents
+from fedglad.distillation.spaces.base import Latents
 from fedglad.errors import InputError
 from fedglad.federation.averaging import average
 from fedglad.federation.messages import Record, Tensors
@@ -32,7 +32,6 @@ class FedDG(DistillingMethod):
             (settings.objective != "mtt", "--objective mtt"),
             (settings.pix_init != "noise", "--pix-init noise"),
             (settings.distil_every != 1, "--distil-every 1"),
-            (bool(settings.condense), "--server-ipc in place of --condense"),
             (settings.keep_latents, "fresh latents each round, without --keep-latents"),
             (settings.learns_generator, "a frozen generator, without --learn-g"),
         ):
@@ -77,10 +76,8 @@ class FedDG(DistillingMethod):
         self, state: ServerState, this: Round, client: int, end: Tensors, meter: Meter
     ) -> tuple[ImageSet, Latents]:
         classes, settings = self.context.classes, self.settings
-        if client == SERVER:
-            ipc = settings.server_ipc
-        else:  # the server cannot know which classes a client holds
-            ipc = settings.ipc or self.quota(this.number, client) // classes
+        # The server cannot know which classes a client holds.
+        ipc = settings.server_ipc if client == SERVER else settings.ipc or self.quota(client) // classes
         problem = self.problem(dict.fromkeys(range(classes), ipc or 1), None, this.seed.at("distil", client))
         problem = replace(problem, trajectory=Trajectory(*map(self.context.network, (state.weights, end))))
         latents = self.distil(problem, self.renderer(), meter)

@@ -15,6 +15,6 @@ class FedDM(DistillingMethod):
         return self.distil_locally(turn, turn.meter)
 
     def server(self, state: ServerState, this: Round) -> ServerState:
-        clients, pooling, training = self.phases(this)
+        clients, training = this.meter.split([10, 1])
         uploads = this.ask(DISTIL, self.request(state), clients)
-        return self.train_on_pool(self.pool_uploads(state, uploads, this, pooling), this, training)
+        return self.train_on_pool(self.pool_uploads(state, uploads, this), this, training)

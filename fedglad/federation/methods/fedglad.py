@@ -1,23 +1,56 @@
-"""The default: clients train and distil; the server averages their weights, then refines on their images."""
+"""The default: clients train and distil; the server averages their weights, and refines them on the images.
 
+With a federated objective the server fits one set for all. With any other, the clients' sets are the set.
+"""
+
+from fedglad.config.names import OBJECTIVES
 from fedglad.federation.averaging import average
-from fedglad.federation.messages import Exchange, Record
+from fedglad.federation.context import Context
+from fedglad.federation.messages import Exchange, Forms, Record, Request
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import SET_PARTS, DistillingMethod
+from fedglad.federation.methods.shared_set import EXCHANGES, SharedSet
 from fedglad.federation.state import ServerState
 
 TRAIN_AND_DISTIL = Exchange("train and distil", SET_PARTS | {"weights"})
 
 
 class FedGlad(DistillingMethod):
+    can_share_set = True
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.shared = SharedSet(self) if OBJECTIVES.load(self.settings.objective).federated else None
+
+    @property
+    def most_images(self) -> int:
+        return self.shared.pool_size + self.context.classes if self.shared else super().most_images
+
     def client(self, turn: Turn) -> tuple[Record, Record]:
-        training, distilling = turn.meter.split([1, 4 * self.settings.distils_in(turn.request.round)])
-        trained = self.train_locally(turn, training)
+        if self.shared and turn.request.exchange in EXCHANGES:
+            return self.shared.answer(turn), Record()
+        distils = not self.shared and self.settings.distils_in(turn.request.round)
+        training, distilling = turn.meter.split([1, 4 * distils])
+        weights = Record({"weights": (trained := self.train_locally(turn, training)).state_dict()})
+        if self.shared:
+            return self.shared.offer(turn, distilling) | weights, Record()
         upload, state = self.distil_locally(turn, distilling, trained)
-        return upload | Record({"weights": trained.state_dict()}), state
+        return upload | weights, state
 
     def server(self, state: ServerState, this: Round) -> ServerState:
-        clients, pooling, refining = self.phases(this)
-        uploads = this.ask(TRAIN_AND_DISTIL, self.request(state), clients)
-        state = self.step_to(state, average(uploads, "weights"))
-        return self.train_on_pool(self.pool_uploads(state, uploads, this, pooling), this, refining)
+        fits = bool(self.shared and self.shared.fits_in(this.number))
+        clients, starting, refining, fitting = this.meter.split([10, 0, 1, 150 * fits])
+        if not self.shared:
+            uploads = this.ask(TRAIN_AND_DISTIL, self.request(state), clients)
+            state = self.pool_uploads(self.step_to(state, average(uploads, "weights")), uploads, this)
+            return self.train_on_pool(state, this, refining)
+        request = Record({"weights": state.weights}) | self.shared.request(state, this)
+        uploads = this.ask(TRAIN_AND_DISTIL, request, clients)
+        state = self.shared.pool(self.step_to(state, average(uploads, "weights")), uploads, this, starting)
+        state = self.shared.calibrate(self.train_on_pool(state, this, refining), this)
+        return self.shared.fit(state, this, fitting)
+
+    def upload_forms(self, request: Request) -> dict[str, Forms]:
+        if self.shared and request.exchange in EXCHANGES:
+            return self.shared.upload_forms(request)
+        return super().upload_forms(request)

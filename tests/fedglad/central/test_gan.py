@@ -66,7 +66,7 @@ def test_the_command_writes_a_generator_that_knows_its_data(folder):
     command("generator", "convert", path, "--out", copy := folder / "copy.safetensors")
     assert "Trained on  120 images of toy.npz\n" in command("generator", "info", copy).output
     with pytest.raises(InputError, match="120 of the clients' 120 images"):
-        toy.plan(generator=str(copy), epsilon=5, focus=0.0)
+        toy.plan(generator=str(copy), epsilon=5)
 
 
 def test_a_killed_run_resumes_exactly(folder, tmp_path):

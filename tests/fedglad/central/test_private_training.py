@@ -119,10 +119,10 @@ def test_nan_pixels_are_refused_before_any_budget_is_spent(jobs, tmp_path):
 
 
 def test_a_range_that_follows_the_data_must_be_stated(jobs):
-    np.savez(jobs.data, **{name: x - 7.5 if name[0] == "x" else x for name, x in np.load(jobs.data).items()})
+    np.savez(jobs.data, **{name: x - 75.5 if name[0] == "x" else x for name, x in np.load(jobs.data).items()})
     with pytest.raises(InputError, match="--window"):
         jobs.run(epsilon=3)
-    assert "-10 as black" in jobs.run(epsilon=3, window=(-10, 250))["data"]["preprocessing"]
+    assert "-80 as black" in jobs.run(epsilon=3, window=(-80, 180))["data"]["preprocessing"]
 
 
 def test_a_death_between_two_ledgers_does_not_bar_later_resumes(jobs, tmp_path, monkeypatch):

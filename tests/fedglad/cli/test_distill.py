@@ -171,7 +171,7 @@ def test_every_preset_runs_briefly(name, tmp_path):
     stylegan_xl.save(stylegan_xl.create("imagenet32", channels=8, w_dim=16), tmp_path / "g.safetensors")
     generator = tmp_path / "g.safetensors" if "layer" in PRESETS[name] else None
     brief = toy.options(generator=generator, res=32, rounds=2, eval_mode="S", num_eval=1, ipc=1)
-    brief["holdout"] = "none"
+    brief |= {"holdout": "none", "objective": None}
     if "epsilon" in PRESETS[name]:  # the toy's classes would vanish in the noise
         brief |= {"epsilon": 500, "lot_size": 30}
     result = library.distill(preset=name, dataset=toy.datasets(), out=tmp_path / "run", **brief)

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -68,7 +69,7 @@ def test_useless_images_are_said_to_lose(made_from, tmp_path):
         tmp_path, torch.randn(12, 1, 32, 32, generator=torch.Generator().manual_seed(0)), torch.arange(12) % 3
     )
     printed = command("evaluate", tmp_path, "--data-path", made_from, *BRIEF)
-    assert f"Random real images win on {MODEL}." in printed
+    assert re.search(f"The synthetic set loses to .* on {MODEL}.", printed)
 
 
 def test_hlr_and_a_lost_teacher_compare_hard_labels(made, made_from, tmp_path):
@@ -111,7 +112,7 @@ def test_a_private_sets_controls_are_saved_outside_the_guarantee(made, tmp_path)
     assert "outside its guarantee" in printed
     covered = json.loads((tmp_path / "e.json").read_text())
     assert covered["privacy"] == made("private").summary["privacy"]
-    assert covered["evaluation"][MODEL].keys() == {"synthetic", "norm", "recipe"}
+    assert covered["evaluation"][MODEL].keys() == {"synthetic", "figure", "norm", "recipe"}
     assert "random_real" in (tmp_path / "run.outside-guarantee/evaluation-e.json").read_text()
 
 

@@ -70,7 +70,7 @@ def test_full_truncation_draws_the_average_image(run):
     ("line", "message"),
     [
         ("info absent.pkl", "absent.pkl is not a file"),
-        ("info random:absent", "Choose from compact"),
+        ("info random:absent", "Choose from lean, compact"),
         ("info tiny.pkl --set channels=3", "untrained generators only"),
         ("info compact --set channels", "NAME=NUMBER"),
         ("info compact --set source=1", "knows no source"),

@@ -3,10 +3,25 @@ from collections import Counter
 import click
 import pytest
 
+from fedglad.cli.main import main
 from fedglad.cli.options import GroupedCommand
-from tests.stored.interface import commands
+from fedglad.cli.train import task_command
+from fedglad.config.train import TASKS
 
 MOST_UNDER_ONE_HEADING = 30
+
+
+def commands(command=main, name="fedglad"):
+    """Every command and group, by the words that call it."""
+    yield name, command
+    if name == "fedglad train":
+        yield from ((f"{name} --task {task}", task_command(task)) for task in TASKS.entries)
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for word in command.list_commands(context):
+            yield from commands(command.get_command(context, word), f"{name} {word}")
+
+
 COMMANDS = dict(commands())
 
 

@@ -81,7 +81,7 @@ def test_an_outside_objective_through_a_parallel_sweep(outside):
         'objective = "mine:Meeting"\nobjective_options.thumbnails = [0, 5]\nseed = [0, 1]\n', "utf-8-sig"
     )
     words = ["--config", "sweep.toml", "--plugin", "mine:Meeting", "--parallel", 2]
-    result = sweep(*words, eval_mode="S")
+    result = sweep(*words, eval_mode="S", objective=None)
     assert result.exit_code == 0, result.output
 
     runs = run_folders()

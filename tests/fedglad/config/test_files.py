@@ -25,7 +25,7 @@ def saved(tmp_path_factory):
 
 
 def resolved(path, preset=None):
-    return DistillSettings.resolve(*stored_layers(path, preset, preset_values))
+    return DistillSettings.resolve(*stored_layers(read_config(path) if path else {}, preset, preset_values))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -38,8 +38,7 @@ def test_a_methods_own_defaults_yield_to_what_is_given():
         ({"ipc": 1, "budget": 5}, "exclude each other"),
         ({"generator": "compact", "rand_gan_un": True}, "exclude each other"),
         ({"tiles": 3}, "1, 4 or 16"),
-        ({"pix_init": "real"}, "--space p"),
-        ({"space": "p", "learn_g": True}, "no generator"),
+        ({"soft_labels": True, "learn_labels": True}, "only one"),
         ({"keep_latents": True, "pool": "all"}, "--pool last"),
     ],
 )
@@ -73,7 +72,7 @@ def test_settings_survive_their_file(name, tmp_path):
 @pytest.mark.parametrize("name", [name for name in PRESETS if name.startswith(("fed", "glad"))])
 def test_published_presets_have_none_of_our_aids(name):
     settings = resolve(preset_values(name))
-    aids = ("prior_shift", "server_momentum", "focus", "margin_weight", "pixel_weight", "targets", "clamp")
+    aids = ("prior_shift", "server_momentum", "targets", "clamp")
     aids += ("keep_latents", "soft_labels", "match_logits", "holdout")
     assert [aid for aid in aids if getattr(settings, aid)] == []
     assert {settings.rate_scale(number) for number in range(1, settings.rounds + 1)} == {1}

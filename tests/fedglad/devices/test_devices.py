@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import safetensors.torch
 import torch
 
@@ -43,7 +42,6 @@ def test_every_command_runs_on_the_stand_in(tmp_path, monkeypatch):
     torch.testing.assert_close(there, here, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.xfail(strict=True, reason="distillation still has some")
 def test_no_copy_is_asynchronous():
     """On MPS, such a copy of a temporary tensor can read freed memory, without any error."""
     sources = [path for package in ("fedglad", "stylegan_xl") for path in (ROOT / package).rglob("*.py")]

@@ -5,9 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fedglad.config.names import OBJECTIVES
-from fedglad.distillation.distiller import fit_latents, random_latents, start_latents
-from fedglad.distillation.networks import MatchingNetworks
+from fedglad.config.names import FEATURES, OBJECTIVES
+from fedglad.distillation.distiller import Fit, random_latents, start_latents
 from fedglad.distillation.objectives.base import Trajectory
 from fedglad.distillation.objectives.gradients import distance
 from fedglad.distillation.objectives.means import margin_errors
@@ -22,7 +21,7 @@ ALL = slice(0, 5)
 
 def setting(**options):
     """A problem on all the toy data, with the real images beside it."""
-    plan = toy.plan(**{"space": "p", "margin_weight": 0.0, "pixel_weight": 0.0} | options)
+    plan = toy.plan(**{"space": "p"} | options)
     context = plan.context
     source = Source(plan.training_data, context.classes, context.compute)
     start = context.fresh_network(Seed(1))
@@ -57,13 +56,16 @@ def test_dm_equals_a_loop_over_classes(logits):
 
 
 def test_groups_equals_a_loop_over_groups():
-    _, problem, objective, pictures, real, _ = setting(stretch=0.5, margin=1.0, margin_weight=0.01)
+    _, problem, objective, pictures, real, _ = setting()
     target, cells = objective.measure(Seed(5), 0.5), problem.by_group.cells
     means = torch.stack([target.network.embed(real[rows]).mean(0) for rows in cells.members])
-    centres = torch.stack([means[:2].mean(0)] * 2 + [means[2:].mean(0)] * 3)
-    expected = (target.network.embed(pictures) - (1.5 * means - 0.5 * centres)).square().sum()
+    expected = (target.network.embed(pictures) - means).square().sum()
+    mean_images = torch.stack([real[rows].mean(0) for rows in cells.members])
+    expected = expected + 0.1 * means.shape[1] * F.avg_pool2d(pictures - mean_images, 4).square().sum() / 64
     p = problem.networks.reference(pictures).softmax(1)[torch.arange(5), problem.picture_labels]
-    expected = expected + 0.01 * means.shape[1] * F.smooth_l1_loss(p.logit(), torch.ones(5), reduction="sum")
+    expected = expected + 0.002 * means.shape[1] * F.smooth_l1_loss(
+        p.logit(), torch.full((5,), 2.5), reduction="sum"
+    )
     assert_same_loss(target.score(pictures, ALL), expected, pictures)
     halves = target.score(pictures[:3], slice(0, 3)) + target.score(pictures[3:], slice(3, 5))
     assert_same_loss(halves, expected, pictures)
@@ -155,19 +157,20 @@ def test_mtts_step_size_is_learned_and_stays_positive():
     assert objective.step_size.item() > 0
 
 
-@pytest.mark.parametrize("name", OBJECTIVES.entries)
+@pytest.mark.parametrize("name", ["groups", "dm", "dc", "mtt"])
 @pytest.mark.parametrize("space", [{"space": "p"}, {"space": "wp"}, {"space": "wp", "layer": -1}])
-def test_every_objective_falls_in_every_space(name, space):
+def test_a_clients_objective_falls_in_every_space(name, space):
     plan, problem, objective, *_ = setting(objective=name, iterations=6, targets=1, pix_init="noise", **space)
     renderer = plan.context.renderer
     target, latents = objective.measure(problem.seed.at("target", 0), 0.5), start_latents(problem, renderer)
     before = target.score(renderer.render(latents).requires_grad_(), ALL).item()
-    fit_latents(problem, renderer, latents)
+    Fit(problem, renderer, latents).run()
     assert target.score(renderer.render(latents).requires_grad_(), ALL).item() < 0.9 * before
 
 
-def test_latents_start_at_their_groups_mean_image():
-    plan, problem, _, _, real, _ = setting(space="wp", start_steps=12)
+@pytest.mark.parametrize(("generator", "steps"), [("compact", 12), ("lean", 16)])
+def test_latents_start_at_their_groups_mean_image(generator, steps):
+    plan, problem, _, _, real, _ = setting(space="wp", generator=generator, start_steps=steps)
     renderer = plan.context.renderer
     means = torch.stack([real[rows].mean(0) for rows in problem.by_group.cells.members])
     assert (renderer.render(start_latents(problem, renderer)) - means).std() < 0.15 * means.std()
@@ -175,8 +178,9 @@ def test_latents_start_at_their_groups_mean_image():
 
 @pytest.mark.parametrize("kind", ["fresh", "perturbed", "shifted", "blend"])
 def test_matching_networks(kind):
-    build = toy.plan(space="p").context.fresh_network
-    drawn = MatchingNetworks(build, build(Seed(1)), kind, (0.5, 1.0)).draw(Seed(2), position=0.5)
+    context = toy.plan(space="p").context
+    build = context.fresh_network
+    drawn = FEATURES.load(kind)(context.settings, context.compute, build, build(Seed(1))).draw(Seed(2), 0.5)
     got, trained, fresh = (
         torch.nn.utils.parameters_to_vector(n.parameters()) for n in (drawn, build(Seed(1)), build(Seed(2)))
     )
@@ -191,9 +195,7 @@ def test_matching_networks(kind):
 
 
 def test_a_whole_step_equals_the_benchmarks_textbook_loop():
-    plan = toy.plan(
-        objective="dm", networks="fresh", augment_matching=True, clamp=False, sg_batch=4, pixel_weight=0
-    )
+    plan = toy.plan(objective="dm", networks="fresh", augment_matching=True, clamp=False, sg_batch=4)
     renderer, source = plan.context.renderer, Source(plan.training_data, 3, plan.context.compute)
     problem = replace(plan.method.problem({0: 2, 1: 2, 2: 2}, None, Seed(0)), source=source)
     latents, gradients = random_latents(renderer, problem.image_labels, Seed(1)), []

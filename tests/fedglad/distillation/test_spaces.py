@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fedglad.distillation.distiller import random_latents
-from fedglad.distillation.spaces import Canvas
+from fedglad.distillation.spaces.base import Canvas
 from fedglad.seeds import Seed
 from fedglad.training.examples import Normalisation
 from tests.fedglad import toy

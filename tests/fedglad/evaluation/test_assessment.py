@@ -18,6 +18,7 @@ from fedglad.federation.messages import Record
 from fedglad.report.galleries import Galleries
 from fedglad.report.records import RunRecord
 from fedglad.runs.export import export_run
+from fedglad.runs.folder import RunFolder
 from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import unpack_tiles
@@ -89,7 +90,7 @@ def test_a_set_that_is_labelled_anew_is_judged_again(jobs, tmp_path):
 def test_a_schedule_that_makes_no_images_is_named_as_the_cause(tmp_path):
     events = []
     toy.distill(tmp_path, space="p", schedule_rounds=2, distil_every=0, listener=events.append)
-    (said,) = [event.text for event in events if isinstance(event, Notice)]
+    (said,) = [event.text for event in events if isinstance(event, Notice) and "round" in event.text]
     assert "--schedule-rounds" in said
 
 
@@ -125,9 +126,12 @@ def test_controls_share_the_sets_recipe_and_soft_labels(jobs, tmp_path):
 
 def test_a_private_runs_real_controls_are_only_outside_the_guarantee(made):
     folder = made("private").folder
-    row = json.loads((folder / "outside-guarantee/controls.json").read_text())["evaluation"][MODEL]
+    row = json.loads((RunFolder(folder).outside / "controls.json").read_text())["evaluation"][MODEL]
     assert row["ior"] == row["synthetic"]["mean"] - row["random_real"]["mean"]
     assert row["hlr"] == row["full"]["mean"] - row["synthetic"]["mean"]
     for path in folder.rglob("*"):
-        if path.is_file() and "outside-guarantee" not in path.parts:
-            assert not any(key in path.read_bytes() for key in (b'"random_real"', b'"full"', b'"ior"')), path
+        if path.is_file():
+            assert not any(
+                key in path.read_bytes()
+                for key in (b'"random_real"', b'"full"', b'"ior"', b'"lead"', b'"real/')
+            ), path

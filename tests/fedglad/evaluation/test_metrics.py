@@ -50,9 +50,9 @@ def test_each_figure_that_can_choose_a_round():
 
 def test_the_verdict_puts_losses_first():
     rows = {"A": {"ior": 0.02}, "B": {"ior": -0.001}, "C": {"ior": 0.0}}
-    assert (
-        verdict(rows)
-        == "Random real images win on B. Random real images tie on C. The synthetic set wins on A."
+    assert verdict(rows) == (
+        "The synthetic set loses to random real on B. The synthetic set ties with random real on C. "
+        "The synthetic set wins on A."
     )
 
 

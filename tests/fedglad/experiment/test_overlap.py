@@ -19,7 +19,7 @@ from fedglad.experiment.plan import make_plan
 from stylegan_xl.provenance import Provenance
 from tests.fedglad import toy
 
-PRIVATE = {"epsilon": 5, "focus": 0.0}
+PRIVATE = {"epsilon": 5}
 
 
 @pytest.fixture(scope="module")

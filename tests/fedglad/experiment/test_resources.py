@@ -66,23 +66,11 @@ def test_the_estimate_times_private_steps_and_counts_whole_lots(monkeypatch):
 
 
 @pytest.mark.usefixtures("each_step_takes_a_second")
-def test_the_estimate_follows_the_servers_own_set():
-    options = {"space": "p", "sg_batch": 4, "eval_mode": "S"}  # clients send 2 × 3 × 2 images
-    pooled, own = (estimate(toy.plan(server_ipc=ipc, **options)).seconds for ipc in (None, 1))
-    assert own["server training"] == pytest.approx(pooled["server training"] * 3 / 12)
-    assert own["evaluation"] < pooled["evaluation"]
-    # 3 images are rendered once and stepped twice, 4 at a time; the 12 are read three times, 40 at a time.
-    assert own["server distillation"] == pytest.approx(3 * 3 / 4 + 12 * 3 / 40)
-
-
-@pytest.mark.usefixtures("each_step_takes_a_second")
-def test_the_estimate_trains_on_the_pool_and_judges_the_condensed_set():
-    pooled, own, condensed = (
-        estimate(toy.plan(space="p", sg_batch=4, eval_mode="S", **size)).seconds
-        for size in ({}, {"server_ipc": 1}, {"condense": 1})
+def test_the_estimate_of_a_shared_sets_upload_is_what_a_run_sends(tmp_path):
+    plan = toy.plan(objective="ridge", rounds=2, iterations=5, distil_every=0)
+    assert estimate(plan).upload_bytes == pytest.approx(
+        toy.rounds(plan, tmp_path)[-1].total_upload_bytes, rel=0.05
     )
-    assert condensed["server training"] == pooled["server training"]
-    assert condensed["evaluation"] == own["evaluation"] < pooled["evaluation"]
 
 
 def test_the_estimate_has_room_for_the_process_and_every_upload(monkeypatch):

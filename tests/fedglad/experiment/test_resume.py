@@ -104,7 +104,8 @@ def test_a_full_disk_at_any_write(write, unbroken, tmp_path, monkeypatch):
         {"method": "feddg"},
         {"method": "fednova", "frac": 0.5},
         {"distil_every": 2, "server_momentum": 0.5, "prior_shift": 1.0},
-        {"learn_g_after": True, "pool": "all", "server_ipc": 1},
+        {"learn_g_after": True, "pool": "all"},
+        {"objective": "ridge", "learn_g": True, "learn_labels": True},
     ],
     ids=str,
 )

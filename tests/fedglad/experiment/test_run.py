@@ -86,14 +86,14 @@ def test_runs_without_a_folder_each_get_their_own(tmp_path):
 
 
 def test_divergence_keeps_the_last_good_round(tmp_path, monkeypatch):
-    fit = distilling.fit_latents
+    fit = distilling.Fit
 
     def poisoned(problem, renderer, latents, *rest):
         if problem.networks.reference is not None:
             latents["f"][0] = torch.nan
-        fit(problem, renderer, latents, *rest)
+        return fit(problem, renderer, latents, *rest)
 
-    monkeypatch.setattr(distilling, "fit_latents", poisoned)
+    monkeypatch.setattr(distilling, "Fit", poisoned)
     with pytest.raises(fedglad.RunError, match="Lower --lr-img or --lr-w"):
         toy.distill(tmp_path, rounds=3)
     assert torch.load(tmp_path / "images_00001.pt").isfinite().all()
@@ -102,7 +102,7 @@ def test_divergence_keeps_the_last_good_round(tmp_path, monkeypatch):
 
 
 def test_running_out_of_memory_names_the_option(tmp_path, monkeypatch):
-    monkeypatch.setattr(distilling, "fit_latents", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(distilling, "Fit", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(fedglad.RunError, match="Lower --sg-batch"):
         toy.distill(tmp_path, space="p")
 
@@ -121,7 +121,7 @@ def test_the_automatic_chunk_fits_the_budget():
 
 def test_a_generator_file_of_another_size_and_colour(tmp_path):
     stylegan_xl.save(stylegan_xl.create("compact", resolution=64, channels=8), tmp_path / "g.safetensors")
-    assert toy.distill(tmp_path / "run", generator=tmp_path / "g.safetensors").images.shape == (12, 1, 32, 32)
+    assert toy.distill(tmp_path / "run", generator=tmp_path / "g.safetensors").images.shape[1:] == (1, 32, 32)
 
 
 def test_a_generator_with_too_few_classes_is_refused(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import TensorDataset
@@ -38,6 +39,15 @@ def test_clients_from_python(tmp_path):
     assert clients == [list(range(8)), list(range(8, 16))]
     with pytest.raises(fedglad.InputError, match="clients="):
         fedglad.distill(dataset=[a, b, c], out=tmp_path / "other", **BRIEF)
+
+
+def test_a_run_from_before_copies_were_kept_together_resumes_on_its_own_split(tmp_path):
+    images, labels = noise(20, 32, 32).repeat(3, axis=0), np.arange(20).repeat(3) % 2
+    np.savez(tmp_path / "a.npz", images=images, labels=labels)
+    settings = BRIEF | {"data_path": tmp_path / "a.npz", "nworkers": 1, "method": "fedavg"}
+    config = fedglad.distill(duplicates="anywhere", out=tmp_path / "run", **settings).folder / "config.toml"
+    config.write_text(config.read_text().replace('duplicates = "anywhere"\n', ""))
+    assert fedglad.distill(out=tmp_path / "run", resume=True, rounds=2).summary["rounds"] == 2
 
 
 def test_scores_on_images_set_aside_from_private_data_are_not_saved_for_sharing(tmp_path):

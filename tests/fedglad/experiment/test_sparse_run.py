@@ -6,6 +6,7 @@ import fedglad
 from fedglad.config.distill import DistillSettings
 from fedglad.errors import InputError
 from fedglad.events import Notice
+from fedglad.experiment import rehearsal
 from fedglad.experiment.plan import make_plan
 from fedglad.experiment.reassessment import reassess
 from fedglad.federation.clients import ClientHalf
@@ -35,7 +36,8 @@ def steps(monkeypatch):
     backward, seen = Trainer.backward, {}
 
     def watched(trainer, keep, draws):
-        seen.setdefault(trainer, set()).add(round(keep, 6))
+        if len(trainer.examples) > rehearsal.EXAMPLES:
+            seen.setdefault(trainer, set()).add(round(keep, 6))
         return backward(trainer, keep, draws)
 
     monkeypatch.setattr(Trainer, "backward", watched)

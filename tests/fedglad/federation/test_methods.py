@@ -7,7 +7,6 @@ import torch.nn.functional as F
 
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import METHODS
-from fedglad.distillation.allocation import of_pool
 from fedglad.errors import InputError, RunError
 from fedglad.federation.averaging import average
 from fedglad.federation.loop import sample_clients
@@ -155,7 +154,7 @@ def test_the_server_trains_on_the_pool_from_the_average_or_from_its_own_weights(
     ("options", "parts"),
     [
         ({"method": "fedglad"}, {"weights", "images"}),
-        ({"method": "fedglad", "layer": -1}, {"weights", "latents"}),
+        ({"method": "fedglad", "layer": -1, "clamp": False}, {"weights", "latents"}),
         ({"method": "feddm"}, {"images"}),
         ({"method": "fedaf"}, {"targets", "images"}),
         ({"method": "feddg"}, {"weights"}),
@@ -227,9 +226,8 @@ def test_feddg_trains_larger_models_across_rounds(tmp_path):
 @pytest.mark.parametrize(
     ("options", "sizes"),
     [
-        ({"budget": 20, "growth": 2.0}, [5, 10, 20]),
-        ({"budget": 21, "growth": 2.0, "pool": "all"}, [3, 9, 21]),
-        ({"budget": 20, "growth": 2.0, "distil_every": 2}, [10, 10, 20]),
+        ({"budget": 20}, [20, 20, 20]),
+        ({"budget": 21, "pool": "all"}, [7, 14, 21]),
         ({"pool": "all"}, [12, 24, 36]),
         ({"budget": 9, "keep_latents": True}, [9, 9, 9]),
     ],
@@ -247,48 +245,44 @@ def test_kept_latents_continue(keep, tmp_path):
     assert torch.equal(first.state.images.images, second.state.images.images) == keep
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "feddg"}, {"objective": "mtt"}, {"ipc": 1}])
-def test_the_servers_own_set_stands_for_the_pool_however_small(options, tmp_path):
-    plan = toy.plan(space="p", server_ipc=2, rounds=2, **{"ipc": 5} | options)
-    state = toy.rounds(plan, tmp_path)[-1].state
+def test_feddg_can_distil_the_average_step_alone(tmp_path):
+    state = toy.rounds(toy.plan(space="p", server_ipc=2, rounds=2, method="feddg"), tmp_path)[-1].state
     assert state.origins == list(state.latents) == [(2, SERVER)]
     assert state.images.labels.tolist() == [0, 0, 1, 1, 2, 2]
 
 
-def test_condensing_shrinks_the_set_and_leaves_the_global_model_as_it_was(tmp_path):
-    whole, condensed = (
-        toy.rounds(toy.plan(ipc=6, rounds=2, condense=ipc), tmp_path / str(ipc))[-1].state for ipc in (0, 3)
-    )
-    assert len(whole.images) == 2 * 3 * 6
-    assert condensed.origins == [(2, SERVER)]
-    assert condensed.images.labels.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
-    assert torch.equal(condensed.uploaded.images, whole.images.images)
-    assert all(torch.equal(condensed.weights[name], tensor) for name, tensor in whole.weights.items())
+def test_scaffolds_second_round_equals_descent_on_corrected_gradients(tmp_path):
+    plan = toy.plan(method="scaffold", rounds=2, final_rate=1.0, local_epochs=3, **FULL_BATCH)
+    first, second = (outcome.state.weights for outcome in toy.rounds(plan, tmp_path))
+    start, shares = plan.method.start().weights, [len(rows) / 120 for rows in plan.clients]
+    own = [{name: (start[name] - x) / (3 * 0.05) for name, x in descend(plan, k, 3).items()} for k in (0, 1)]
+    expected = dict.fromkeys(start, 0)
+    for client, share in enumerate(shares):
+        network = plan.context.network(first)
+        images, labels = plan.training_data.batch(torch.from_numpy(plan.clients[client]))
+        for _ in range(3):
+            network.zero_grad()
+            F.cross_entropy(network(images), labels).backward()
+            for name, weight in network.named_parameters():
+                common = shares[0] * own[0][name] + shares[1] * own[1][name]
+                weight.data -= 0.05 * (weight.grad - own[client][name] + common)
+        expected = {name: expected[name] + share * x for name, x in network.state_dict().items()}
+    torch.testing.assert_close(second, expected, atol=5e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
-    ("pooled", "sizes"),
-    [({0: 3, 4: 2}, {}), ({4: 1, 0: 9, 2: 3}, {0: 3, 2: 3, 4: 1})],
-)
-def test_condensing_never_adds_images(pooled, sizes):
-    assert list(of_pool(DistillSettings(condense=3), pooled).items()) == list(sizes.items())
-
-
-@pytest.mark.parametrize(
-    ("options", "condense", "budget"),
+    ("options", "objective", "ipc", "budget", "steps"),
     [
-        ({}, 10, 800),
-        ({"method": "FedGlad", "condense": 20}, 20, 800),
-        *(({"condense": off}, 0, 300) for off in (0, "None")),
-        ({"budget": 50}, None, 50),
-        ({"ipc": 5}, None, None),
-        *(({name: 5}, None, 300) for name in ("server_ipc", "epsilon")),
-        ({"method": "feddm"}, None, 300),
+        ({}, "ridge", 10, None, 288),
+        ({"budget": 50}, "ridge", None, 50, 288),
+        ({"objective": "DM"}, "dm", None, 300, 40),
+        ({"method": "feddm"}, "dm", None, 300, 40),
+        ({"epsilon": 5}, "groups", None, 300, 90),
     ],
 )
-def test_only_the_default_size_is_condensed_unasked(options, condense, budget):
-    settings = DistillSettings.resolve(options)
-    assert (settings.condense, settings.budget) == (condense, budget)
+def test_the_default_size_follows_the_objective(options, objective, ipc, budget, steps):
+    found = DistillSettings.resolve(options)
+    assert (found.objective, found.ipc, found.budget, found.iterations) == (objective, ipc, budget, steps)
 
 
 @pytest.mark.parametrize("method", METHODS.entries)
@@ -305,6 +299,10 @@ def test_clients_with_no_class_to_distil_still_take_part(method, tmp_path):
     [
         ({"method": "feddm", "objective": "mtt"}, "local training"),
         ({"objective": "mtt", "local_epochs": 0}, "--local-epochs"),
+        ({"method": "feddm", "objective": "ridge"}, "--method fedglad"),
+        ({"learn_labels": True}, "--objective ridge"),
+        ({"server_ipc": 2}, "give --ipc"),
+        ({"space": "p", "learn_g": True}, "no generator"),
         ({"method": "feddg", "objective": "dm"}, "--objective mtt"),
         ({"method": "feddg", "space": "p", "pix_init": "real"}, "--pix-init noise"),
     ],

@@ -24,7 +24,7 @@ from fedglad.training.examples import ImageSet
 from tests.fedglad import toy
 from tests.fedglad.privacy.reference import independent_epsilon
 
-PRIVATE = {"epsilon": 500, "focus": 0.0, "space": "p", "nworkers": 1, "targets": 2, "lot_size": 120}
+PRIVATE = {"epsilon": 500, "space": "p", "nworkers": 1, "targets": 2, "lot_size": 120}
 VARIANTS = [
     {"objective": "groups", "prior_shift": 1.0},
     {"objective": "groups", "augment_matching": True, "tiles": 4},
@@ -167,7 +167,7 @@ def test_nothing_is_measured_once_the_budget_is_spent(tmp_path):
         ({"pix_init": "real"}, "real images"),
         ({"norm": "batch"}, "batch normalisation"),
         ({"method": "fedaf"}, "FedAF"),
-        ({"focus": 0.5}, "--focus 0"),
+        ({"objective": "ridge"}, "--objective groups"),
     ],
 )
 def test_what_cannot_be_private_is_refused_before_anything_is_written(options, reason, tmp_path):
@@ -202,7 +202,7 @@ def test_a_model_that_keeps_its_batch_norms_is_refused_before_anything_is_writte
 
 def test_a_range_that_follows_the_data_is_refused(tmp_path):
     (x, y), _, _ = toy.arrays()
-    np.savez(tmp_path / "x.npz", images=x[:, 0] - 7.5, labels=y)
+    np.savez(tmp_path / "x.npz", images=x[:, 0] - 75.5, labels=y)
     with pytest.raises(InputError, match="--window"):
         fedglad.distill(data_path=tmp_path / "x.npz", out=tmp_path / "run", **toy.options(**PRIVATE))
     assert not (tmp_path / "run").exists()

@@ -46,6 +46,8 @@ def each_rank(folder):
     count(Judge, "run_trial", "trials")
     attempt("spread", **OPTIONS)
     attempt("local", engine="local", **OPTIONS) if rank == 0 else None
+    attempt("ridge", objective="ridge")
+    attempt("ridge here", engine="local", objective="ridge") if rank == 0 else None
     attempt("private", method="fedavg", epsilon=50, lot_size=30)
     attempt("other data", dataset=toy.datasets()[:: 1 + rank])
     if rank == 1:
@@ -88,6 +90,12 @@ def test_the_result_is_the_local_engines(folder, ranks):
     assert spread | {"engine": "", "seconds": 0} == local | {"engine": "", "seconds": 0}
     assert torch.equal(*(torch.load(folder / name / "images_best.pt") for name in ("spread", "local")))
     assert ranks[1]["spread"] == spread
+
+
+def test_a_set_that_the_server_fits_is_the_local_engines(folder, ranks):
+    spread, local = ranks[0]["ridge"], ranks[0]["ridge here"]
+    assert (spread["engine"], spread["synthetic_set"]) == ("torchrun", local["synthetic_set"])
+    assert torch.equal(*(torch.load(folder / name / "images_best.pt") for name in ("ridge", "ridge here")))
 
 
 def test_the_other_rank_takes_clients_and_evaluations(ranks):

@@ -2,7 +2,6 @@ import base64
 import copy as copying
 import io
 import json
-import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -47,7 +46,7 @@ def test_every_run_writes_a_page_with_its_own_figures(made):
 
 def test_the_pictures_are_each_clients_in_each_round(made):
     folder = made("plain").folder
-    cells = Page(folder / "report.html").all("img")[len(CLASSES) :]
+    cells = Page(folder / "report.html").all("img")[2 * len(CLASSES) :]
     for cell, (client, number) in zip(cells, [(0, 1), (0, 2), (1, 1), (1, 2)], strict=True):
         strip = Image.open(io.BytesIO(base64.b64decode(cell["src"].split(",")[1])))
         first = fedglad.load_synthetic(folder, round=number, client=client).images[0, 0]
@@ -68,7 +67,6 @@ def test_the_page_fetches_nothing_and_names_stay_text(made, tmp_path):
 def test_a_private_page_is_the_same_without_what_is_outside_the_guarantee(made, tmp_path):
     run = made("private")
     folder = copy(run, tmp_path / run.folder.name)
-    shutil.rmtree(folder / "outside-guarantee")
     assert write_report([folder]).read_bytes() == (run.folder / "report.html").read_bytes()
     page = Page(folder / "report.html")
     assert "Synthetic" in page.texts
@@ -82,7 +80,7 @@ def test_a_private_page_is_the_same_without_what_is_outside_the_guarantee(made, 
 def test_the_page_says_when_random_real_images_win(made, tmp_path):
     evaluation = {MODEL: made("plain").summary["evaluation"][MODEL] | {"ior": -0.123}}
     page = Page(write_report([copy(made("plain"), tmp_path / "run", evaluation=evaluation)]))
-    assert {f"Random real images win on {MODEL}.", "-12.3"} <= set(page.texts)
+    assert {f"The synthetic set loses to random real on {MODEL}.", "-12.3"} <= set(page.texts)
 
 
 def test_runs_that_are_not_alike_are_flagged(made, tmp_path):
@@ -125,7 +123,7 @@ def test_mistakes_get_one_message_and_overwrite_nothing(made, tmp_path):
     for arguments, message in (
         ([tmp_path / "absent"], "is not a folder"),
         ([tmp_path / "empty"], "no finished run"),
-        ([made("plain").folder, "--out", tmp_path / "mine.html"], "is not a report"),
+        ([made("plain").folder, "--out", tmp_path / "mine.html"], "is not an earlier output"),
         ([copy(made("plain"), tmp_path / "odd", data={})], "do not fit together"),
         ([copy(made("plain"), tmp_path / "train", kind="fedglad train")], "not a run of `fedglad distill`"),
     ):

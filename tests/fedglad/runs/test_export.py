@@ -17,6 +17,8 @@ from fedglad.runs.export import export_run
 from tests.fedglad import manual, toy
 from tests.fedglad.finished import CLASSES, MODEL, command, copy
 
+A_LEVEL = 1.01 / 255
+"""Clients send their images as bytes."""
 READERS = {
     "npz": lambda path: {name: torch.from_numpy(array) for name, array in np.load(path).items()},
     "pt": lambda path: torch.load(path, weights_only=True),
@@ -91,7 +93,7 @@ def test_latents_render_back_as_the_manual_says(choice, run, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     path, *_ = export_run(run.folder, None, tmp_path / "synthetic.npz", latents=True, **choice)
     exec(RENDERING, names := {})
-    assert_close(names["pixels"], READERS["npz"](path)["images"], atol=1e-4, rtol=0)
+    assert_close(names["pixels"], READERS["npz"](path)["images"], atol=A_LEVEL / 2, rtol=0)
 
 
 @pytest.mark.parametrize("options", [{"layer": -1}, {"learn_g_after": True, "lr_g": 0.01}])
@@ -101,7 +103,7 @@ def test_latents_of_w_alone_and_of_a_learned_generator(options, tmp_path):
     found, G = safetensors.torch.load_file(latents), stylegan_xl.load(generator)
     layer = json.loads((tmp_path / "export.json").read_text())["latents"]["layer"]
     output = G.synthesis(found["w"]) if layer == -1 else G.from_f(found["w"], found["f"], layer)
-    assert_close(((output + 1) / 2).clamp(0, 1), result.images, atol=1e-4, rtol=0)
+    assert_close(((output + 1) / 2).clamp(0, 1), result.images, atol=A_LEVEL / 2, rtol=0)
 
 
 def test_latents_are_refused_if_they_would_not_render_back(run, made, tmp_path):

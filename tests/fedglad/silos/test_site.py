@@ -69,6 +69,17 @@ def federation(tmp_path, monkeypatch):
     return federation
 
 
+def test_silos_fit_and_validate_the_set_as_local_clients_do(federation):
+    local = fedglad.distill(
+        out=federation.folder / "local", **federation.local, **sites.OPTIONS | {"objective": "ridge"}
+    )
+    remote = federation.open().run(objective="ridge")
+    assert remote.summary["synthetic_set"]["fit"] == local.summary["synthetic_set"]["fit"]
+    assert max(remote.summary["synthetic_set"]["fit"]["validation"]) > 0.5
+    torch.testing.assert_close(*map(sites.models_and_images, (remote.folder, local.folder)), rtol=0, atol=0)
+    assert not (remote.folder / "sets/real.safetensors").exists()
+
+
 def test_a_resumed_run_with_restarted_silos_equals_the_local_one(federation, monkeypatch):
     options = {"method": "fedaf", "rounds": 2, "keep_latents": True}
     local = fedglad.distill(out=federation.folder / "local", **federation.local, **sites.OPTIONS | options)
@@ -105,7 +116,7 @@ def test_a_silo_keeps_a_generator_that_saw_its_images_out_of_private_runs(federa
     stylegan_xl.save(generator, path)
     federation.open(generator=str(path), generator_is_public=True, **DECLARED)
     with pytest.raises(fedglad.RunError, match="its operator can see why"):
-        federation.run(generator=str(path), epsilon=2, focus=0.0)
+        federation.run(generator=str(path), epsilon=2)
     assert sum("was trained on 1 of the clients'" in text for text in federation.said) == 2
     assert not any(b"trained on" in reply for reply in federation.heard)
 

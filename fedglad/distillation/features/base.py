@@ -1,0 +1,28 @@
+"""What a source of features must offer. It alone knows which networks it draws."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedglad.compute import Compute
+from fedglad.config.distill import DistillSettings
+from fedglad.models.network import Network
+from fedglad.seeds import Seed
+from fedglad.training.examples import ImageSet
+
+
+@dataclass
+class Features(ABC):
+    settings: DistillSettings
+    compute: Compute
+    build: Callable[[Seed], Network]
+    """A new network like the global model."""
+    reference: Network | None
+    """A trained model, once there is one."""
+
+    @abstractmethod
+    def draw(self, seed: Seed, position: float) -> Network:
+        """A frozen network. `position`, from 0 to 1, spreads the draws of one fit."""
+
+    def learn(self, pictures: ImageSet, seed: Seed) -> None:
+        """Hear of the set after each step of its fit."""

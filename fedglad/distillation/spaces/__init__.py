@@ -1,0 +1,1 @@
+"""Spaces turn parameters into normalised images."""

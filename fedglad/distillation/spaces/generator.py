@@ -1,0 +1,130 @@
+"""A StyleGAN-XL generator's latents (`wp`; Cazenavette et al., 2023)."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedglad.config.distill import DistillSettings
+from fedglad.distillation.spaces import pixels
+from fedglad.distillation.spaces.base import Latents, Space, noise
+from fedglad.seeds import Seed
+from stylegan_xl import Generator
+
+AVERAGED_DRAWS = 1000
+MAX_START_FEATURE = 10.0
+WIDE_F_RATES = {"sgd": 0.5, "adam": 0.5, "novograd": 0.1}
+SHARPENING = 5.0
+RANGE_PULL = 10.0
+
+
+@dataclass(frozen=True)
+class GeneratorSpace(Space):
+    """One w for each generator layer and, unless `layer` is -1, the feature map f at that cut.
+
+    f is stored as N×H×W×C, the order in which the generator's kernels read it.
+    """
+
+    uses_generator = True
+
+    generator: Generator
+    layer: int
+    class_ids: Tensor | None
+    """The generator's class for each label; None if it is unconditional."""
+    average_w: bool = False
+    random_f: bool = False
+
+    @torch.no_grad()
+    def start(self, labels: Tensor, seeds: list[Seed]) -> Latents:
+        w = self._start_w(labels, seeds)
+        if self.layer < 0:
+            return {"w": w}
+        f = self.generator.to_f(w, self.layer).float().nan_to_num(0, 5, -5)
+        f = f.clamp(-MAX_START_FEATURE, MAX_START_FEATURE)
+        if self.random_f or self._small:  # an untrained generator's first f is the same for every w
+            deviation, mean = torch.std_mean(f, dim=(1, 2, 3), keepdim=True)
+            f = mean + deviation * noise(f.shape[1:], [seed.at("f") for seed in seeds], f.device)
+        return {"w": w, "f": f.permute(0, 2, 3, 1).contiguous()}
+
+    def render(self, latents: Latents) -> Tensor:
+        return self.canvas.finish(self._unclamped(latents), RANGE_PULL * self._small)
+
+    def rates(self, settings: DistillSettings) -> dict[str, float]:
+        rate = settings.lr_img or (WIDE_F_RATES if self._wide else pixels.RATES)[settings.latent_optimizer]
+        return {"w": rate} if self.layer < 0 else {"f": rate, "w": settings.lr_w}
+
+    def encoder(self) -> tuple[Self, dict[str, float]]:
+        if self._small:
+            return replace(self, canvas=replace(self.canvas, clamp=False)), {"f": 0.4, "w": 0.0}
+        return self, {"w": 0.15} if self.layer < 0 else {"f": 0.8, "w": 0.05}
+
+    def precondition(self, gradients: Latents) -> Latents:
+        return gradients | {"f": sharpened(gradients["f"], SHARPENING)} if self._wide else gradients
+
+    @property
+    def decoder(self) -> Generator:
+        return self.generator
+
+    def with_decoder(self, weights: dict[str, Tensor] | None, trainable: bool) -> Self:
+        if not (weights or trainable):
+            return self
+        own = copy.deepcopy(self.generator).requires_grad_(trainable)
+        if weights:
+            own.load_state_dict(weights)
+        return replace(self, generator=own)
+
+    def exported(self, latents: Latents) -> tuple[Latents, str]:
+        """The latents as the generator `G` takes them, and the call that renders them."""
+        if self.layer < 0:
+            return latents, "G.synthesis(w)"
+        return latents | {"f": latents["f"].permute(0, 3, 1, 2)}, f"G.from_f(w, f, {self.layer})"
+
+    @property
+    def _wide(self) -> bool:
+        """Whether f has more values than the generator's image, as it has before alias-free layers."""
+        size = self.generator.img_channels * self.generator.img_resolution**2
+        return self.layer >= 0 and math.prod(self.generator.f_shape(self.layer)) > size
+
+    @property
+    def _small(self) -> bool:
+        return self.layer >= 0 and not self._wide
+
+    def _unclamped(self, latents: Latents) -> Tensor:
+        with self.compute.autocast():
+            if self.layer < 0:
+                output = self.generator.synthesis(latents["w"])
+            else:
+                output = self.generator.from_f(latents["w"], latents["f"].permute(0, 3, 1, 2), self.layer)
+        channels, side, _ = self.canvas.shape
+        if output.shape[1] > channels:
+            output = output.mean(1, keepdim=True)
+        if output.shape[2] != side:
+            output = F.interpolate(output, size=side, mode="area" if output.shape[2] > side else "bilinear")
+        return self.canvas.normalisation.apply((output + 1) / 2)
+
+    def _start_w(self, labels: Tensor, seeds: list[Seed]) -> Tensor:
+        device, z_dim = self.compute.device, self.generator.z_dim
+        classes = None if self.class_ids is None else self.class_ids[labels].to(device)
+        if not self.average_w:
+            return self.generator.mapping(noise((z_dim,), seeds, device), classes).contiguous()
+        draws = noise((AVERAGED_DRAWS, z_dim), seeds, device)
+        ids = [None] * len(draws) if classes is None else classes[:, None].expand(-1, AVERAGED_DRAWS)
+        return torch.stack([self.generator.mapping(z, c).mean(0) for z, c in zip(draws, ids, strict=True)])
+
+
+def sharpened(gradient: Tensor, strength: float) -> Tensor:
+    """An N×H×W×C gradient with its finest detail raised (1 + strength)² times along each axis.
+
+    Alias-free layers are low-pass filters, so fine detail reaches f weakened and is slow to fit. This filter
+    is positive definite: it changes the way to a minimum, and not the minimum.
+    """
+    side, channels = -strength / 4, gradient.shape[3]
+    taps = torch.tensor([side, 1 - 2 * side, side]).to(gradient.device)
+    kernel, maps = torch.outer(taps, taps).repeat(channels, 1, 1, 1), gradient.permute(0, 3, 1, 2)
+    for _ in range(2):
+        maps = F.conv2d(maps, kernel, padding=1, groups=channels)
+    return maps.permute(0, 2, 3, 1)

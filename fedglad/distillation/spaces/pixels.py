@@ -1,0 +1,23 @@
+"""Images that are their own parameters (`p`)."""
+
+from torch import Tensor
+
+from fedglad.config.distill import DistillSettings
+from fedglad.distillation.spaces.base import Latents, Space, noise
+from fedglad.seeds import Seed
+
+RATES = {"sgd": 0.2, "adam": 0.2, "novograd": 0.012}
+
+
+class PixelSpace(Space):
+    def start(self, labels: Tensor, seeds: list[Seed]) -> Latents:
+        return {"pixels": noise(self.canvas.shape, seeds, self.compute.device)}
+
+    def render(self, latents: Latents) -> Tensor:
+        return self.canvas.finish(latents["pixels"])
+
+    def rates(self, settings: DistillSettings) -> dict[str, float]:
+        return {"pixels": settings.lr_img or RATES[settings.latent_optimizer]}
+
+    def encode(self, images: Tensor) -> Latents:
+        return {"pixels": images}

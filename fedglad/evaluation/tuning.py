@@ -1,0 +1,78 @@
+"""The parts of an evaluation that are learned from real training data alone, and never from the set."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from fedglad.config.synthesis import DSA
+from fedglad.distillation.source import Source
+from fedglad.evaluation.judge import Judge
+from fedglad.evaluation.metrics import measure
+from fedglad.models.network import Network
+from fedglad.training.examples import Examples, ImageSet, RealExamples
+from fedglad.training.inference import predict
+from fedglad.training.trainer import Recipe, train
+
+GEOMETRIC, SHIFTS = "crop_flip_scale_rotate", "flip_shift"
+TRIAL_IPC, MOST_VALIDATION, MOST_TAUGHT = 10, 1000, 5000
+SHORTENING = 3
+"""These trainings take this many times fewer steps than an evaluation."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    augmentation: str
+    flip: bool
+
+    def __str__(self) -> str:
+        return "/".join(family for family in self.augmentation.split("_") if self.flip or family != "flip")
+
+
+def score_augmentations(judge: Judge, training_data: RealExamples) -> dict[Choice, float]:
+    """The balanced validation accuracy of random real images under each. Colour can carry a class."""
+    context, spec, seed = judge.context, judge.pool[0], judge.context.seed.at("augmentation")
+    choices = [Choice(families, context.flip) for families in (GEOMETRIC, SHIFTS, DSA)]
+    if context.settings.flip is None and not context.flip:  # nobody has said that a mirror changes the class
+        choices.append(Choice(SHIFTS, True))
+    rows, validation = torch.randperm(len(training_data), generator=seed.generator()), judge.validation
+    if validation is None:
+        held = min(MOST_VALIDATION, math.ceil(len(rows) / 2))
+        rows, validation = rows[held:], training_data.subset(rows[:held])
+    source = Source(training_data.subset(rows), context.classes, context.compute)
+    sizes = {label: TRIAL_IPC for label, count in enumerate(source.class_counts()) if count}
+    control = ImageSet(source.reveal(sizes, seed), torch.tensor(list(sizes)).repeat_interleave(TRIAL_IPC))
+
+    def score(choice: Choice) -> float:
+        recipe = replace(judge.recipe(spec, len(control)), augmentation=choice.augmentation, flip=choice.flip)
+        network = _trained(judge, control, replace(recipe, epochs=math.ceil(recipe.epochs / SHORTENING)))
+        return measure(
+            *predict(network, validation, context.settings.batch_test, context.compute)
+        ).balanced_accuracy
+
+    scores = context.compute.run([partial(score, choice) for choice in choices], [1] * len(choices))
+    return dict(zip(choices, scores, strict=True))
+
+
+def selector(judge: Judge, training_data: RealExamples) -> Network:
+    """A network that has learned the data, in whose embedding coresets are chosen."""
+    order = torch.randperm(len(training_data), generator=judge.context.seed.at("selector").generator())
+    examples = training_data.subset(order[:MOST_TAUGHT])
+    recipe = judge.recipe(judge.pool[0], len(examples))
+    return _trained(
+        judge, examples, replace(recipe, epochs=math.ceil(recipe.epochs / SHORTENING), augmentation="shift")
+    )
+
+
+def _trained(judge: Judge, examples: Examples, recipe: Recipe) -> Network:
+    context, seed = judge.context, judge.context.seed.at("tuning")
+    train(
+        network := context.fresh_network(seed, judge.pool[0]),
+        examples,
+        recipe,
+        seed,
+        context.compute,
+        rate_flag="--lr-eval",
+    )
+    return network
