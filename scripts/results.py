@@ -46,7 +46,7 @@ PHOTOS: dict[str, tuple[str | None, dict[str, Any]]] = {
     "sample": (None, {}),
 }
 """Each row's data, as the option of this script that gives its path, and how it is read."""
-SET_ALONE = {"eval_mode": "S", "coresets": "none"}
+SET_ALONE: dict[str, Any] = {"eval_mode": "S", "coresets": "none"}
 CIFAR_PIXELS = 100 * 3 * 32 * 32 * 4 / 1e6
 """The MB of ten images a class."""
 
@@ -69,7 +69,8 @@ def experiments() -> Iterator[Experiment]:
         yield Experiment("sets", name, reading, seeds=3, data=data)
         if name != "pacs":  # its sites are its clients
             yield Experiment("skew", name, reading | SET_ALONE | {"beta": 0.05}, seeds=3, data=data)
-    for name, change in {"pixels": {"space": "p"}, "equal-bytes": {"storage": CIFAR_PIXELS}}.items():
+    spaces: dict[str, dict[str, Any]] = {"pixels": {"space": "p"}, "equal-bytes": {"storage": CIFAR_PIXELS}}
+    for name, change in spaces.items():
         yield Experiment("spaces", name, SET_ALONE | change, seeds=3, data="cifar")
     for name, change in {"images": {}, "equal-bytes": {"storage": CIFAR_PIXELS}}.items():
         yield Experiment(

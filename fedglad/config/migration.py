@@ -11,6 +11,7 @@ RETIRED = frozenset(
     | {"condense", "condense_margin", "condense_pixel_weight"}
 )
 _OLD_FIT = {*CLIENT_FIT_DEFAULTS, "networks", "lr_img", "learn_g_after", "keep_latents", "pool"}
+_OLD_FIT |= {"match_logits", "augment_matching", "reference"}
 
 
 def is_old(values: Mapping[str, Any]) -> bool:
@@ -26,8 +27,10 @@ def migrated(values: dict[str, Any]) -> dict[str, Any]:
     ours = given.get("method", "fedglad") == "fedglad" and "epsilon" not in given
     own_set = given.get("condense") or given.get("server_ipc")
     dropped, added = set() if given.get("method") == "feddg" else {"server_ipc"}, {}
-    if ours and given.get("objective", "groups") == "groups":
-        dropped, added = dropped | _OLD_FIT | {"objective"}, {"objective": DEFAULT_OBJECTIVE}
-        if own_set:
-            dropped, added = dropped | {"ipc", "budget"}, added | {"ipc": own_set}
+    if (
+        ours and given.get("objective") == "groups" and given.keys() >= RETIRED - {"condense"}
+    ):  # a run's whole record
+        dropped, added = dropped | _OLD_FIT, {"objective": DEFAULT_OBJECTIVE}
+    if ours and own_set and (added or "objective" not in given):
+        dropped, added = dropped | {"ipc", "budget"}, added | {"ipc": own_set}
     return {name: value for name, value in kept.items() if plain_key(name) not in dropped} | added

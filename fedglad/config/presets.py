@@ -70,7 +70,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "rounds": 3,
         "server_momentum": 0.0,
         "server_epochs": 0,
-        "iterations": 1500,
+        "iterations": 600,
     },
     "private": {
         "dataset": "FashionMNIST",

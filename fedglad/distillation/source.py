@@ -141,7 +141,7 @@ class Source(ClientData):
 
     @torch.no_grad()
     def head_statistics(self, heads: Sequence[Head], limit: int, seed: Seed) -> list[Tensor]:
-        """Zero if there are too few examples: the gradient of a handful gives their features away."""
+        """Zero for a mere handful of examples. Even a larger draw can give away one example's features."""
         found, draws = [], seed.generator()
         for head in heads:
             rows = self._distinct[torch.isin(self._labels[self._distinct], head.classes)]

@@ -17,6 +17,7 @@ from fedglad.evaluation.panel import Candidate, Panel, Spread
 from fedglad.evaluation.tables import without_real_data
 from fedglad.events import Listener, Notice
 from fedglad.experiment.plan import Plan
+from fedglad.experiment.workload import shared_set
 from fedglad.federation.loop import Outcome
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.state import Origin
@@ -90,6 +91,13 @@ class Assessment:
         best = self.store.load(number)
         images = ImageSet.of(best.images.tensors(), best.images.tiles, self.plan.context.compute.device)
         self._name_missing_classes(images)
+        if shared_set(self.plan) and not best.fit:
+            self.listener(
+                Notice(
+                    "This set is only the start of a fit. If --rounds was lowered, resume with one more. "
+                    "If no client has over 10 images of a class, a fit cannot be judged: add validation data."
+                )
+            )
         teacher = self.plan.context.network(best.teacher) if best.teacher else None
         evaluation = self.panel.results(Candidate(images, number, teacher, best.scores))
         if self.panel.private and evaluation != (covered := without_real_data(evaluation)):
@@ -123,7 +131,7 @@ class Assessment:
 
     @property
     def _figure(self) -> str:
-        return self.settings.best_by or "accuracy"
+        return self.settings.best_by or self.plan.judge.figure.replace("_", "-")
 
     def _is_due(self, number: int) -> bool:
         interval, last = self.settings.evaluation_interval, self.settings.rounds

@@ -73,7 +73,7 @@ def estimate(plan: Plan) -> Estimate:
         seconds |= _server_seconds(plan, probe, pool * settings.tiles * settings.rounds, judged)
         heads = settings.iterations + min(CALIBRATION_STEPS, settings.iterations)
         head = 2 * (context.fresh_network(context.seed).classifier.in_features + 1) * (context.classes + 2)
-        upload += pool * math.prod(context.shape) + fits * heads * head * settings.frac * len(plan.clients)
+        upload += pool * math.prod(context.shape) + fits * heads * head * len(plan.clients)
         latents = 3 * shared.method.stored_bytes(judged)
     elif isinstance(plan.method, DistillingMethod):
         cost = probe.distillation(plan.method)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
-from fedglad.config.names import METHODS, SPACES
+from fedglad.config.names import METHODS, OBJECTIVES, SPACES
 from fedglad.config.sparsity import NO_CONVOLUTIONS
 from fedglad.config.synthesis import GENERATOR_CHOICES
 from fedglad.data.dataset import Dataset, Split
@@ -119,7 +119,8 @@ def check_settings(settings: DistillSettings, listener: Listener) -> None:
         raise InputError("--resume needs the run's folder. Add --out DIR.")
     for strategy in (settings.augmentation, settings.local_augmentation):
         Augmentation.parse(strategy, flip=True)
-    if method_class.distils and not settings.distilling_rounds:
+    shared = method_class.distils and OBJECTIVES.load(settings.objective).federated
+    if method_class.distils and not (shared or settings.distilling_rounds):
         cause = f"--distil-every counts back from round {settings.planned_rounds}"
         listener(Notice(f"No round will make images: {cause}. Raise --rounds, or lower --schedule-rounds."))
     device = hardware.choose_device(settings.device)

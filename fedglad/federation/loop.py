@@ -76,7 +76,7 @@ def run_rounds(
     last = after or Outcome(0, method.start(), [], 0)
     for number, meter in enumerate(meters, start=last.number + 1):
         asked = sample_clients(
-            len(context.client_sizes), context.settings.frac, context.seed.at("sample", number)
+            len(context.client_sizes), method.fraction(number), context.seed.at("sample", number)
         )
         line = _Line(engine, inspector, listener, number, asked, quorum(context.settings.quorum, len(asked)))
         this = Round(number, line.ask, context.seed.at("server", number), meter, validation)

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from fedglad.config.names import DEFAULT_OBJECTIVE
 from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
 from fedglad.files import write_json
@@ -16,6 +17,7 @@ from fedglad.runs.grids import as_levels
 from fedglad.runs.latents import RunLatents, read_latents
 from fedglad.runs.pictures import save_pictures
 from fedglad.runs.reading import fitting_together, read_run
+from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
 from fedglad.runs.tensors import FILE_FORMATS, save_tensors
 from fedglad.training.examples import Normalisation
@@ -46,6 +48,15 @@ def export_run(
     if not RunFolder(run).summary.is_file():
         number = stored.manifest["provenance"]["round"]
         listener(Notice(f"{run} did not finish. This is the set of its round {number}, with no scores."))
+        if (
+            stored.manifest["provenance"]["settings"]["objective"] == DEFAULT_OBJECTIVE
+            and not SetStore(run).load(number).fit
+        ):
+            listener(
+                Notice(
+                    f"It has not been fitted yet. --resume --rounds {number + 1} fits it in one more round."
+                )
+            )
     with fitting_together(run):
         found = read_latents(stored) if latents else None
     tensors = stored.images.tensors() | {"images": stored.scaled(normalised)}

@@ -11,7 +11,7 @@ import torch
 import stylegan_xl
 from fedglad.compute import Compute
 from fedglad.config.files import read_config
-from fedglad.config.names import SPACES
+from fedglad.config.names import DEFAULT_OBJECTIVE, SPACES
 from fedglad.distillation.spaces.base import Canvas, Latents
 from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.errors import InputError
@@ -58,6 +58,8 @@ def read_latents(stored: StoredSet) -> RunLatents:
     if not SPACES.load(settings["space"]).uses_generator:
         raise InputError(f"{stored.path} distilled pixels, so it has no latents. Leave --latents out.")
     servers = all(origin.client == SERVER for origin in stored.origins)
+    if settings["objective"] == DEFAULT_OBJECTIVE and not servers:
+        raise InputError(f"The clients of {stored.path} kept no latents. Leave --client or --latents out.")
     if settings["learn_g"] and not servers:
         raise InputError(
             f"With --learn-g, each client of {stored.path} rendered with a generator of its own, "

@@ -167,3 +167,8 @@ def test_a_silo_keeps_its_ceiling_its_spending_and_its_replies(expected, monkeyp
     monkeypatch.setitem(make.SILO, "epsilon", None)
     with pytest.raises(fedglad.InputError, match="cannot be lifted"):
         make.ask_silo(request)
+
+
+def test_a_file_written_by_hand_loses_only_what_is_retired():
+    old = {"condense": 5, "budget": 800, "stretch": 0.2, "iterations": 7}
+    assert DistillSettings.migrated(old) == {"ipc": 5, "iterations": 7}

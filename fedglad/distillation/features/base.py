@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
@@ -13,6 +14,9 @@ from fedglad.training.examples import ImageSet
 
 @dataclass
 class Features(ABC):
+    learns: ClassVar[bool] = False
+    """Whether networks change after they are drawn, so that a measurement cannot be used twice."""
+
     settings: DistillSettings
     compute: Compute
     build: Callable[[Seed], Network]

@@ -33,6 +33,8 @@ class Trained(Blended):
     They are drawn in turn, and one has a lesson after each step of the set.
     """
 
+    learns = True
+
     _pool: list[_Member] = field(default_factory=list, init=False)
     _drawn: int = field(default=0, init=False)
     _taught: int = field(default=0, init=False)

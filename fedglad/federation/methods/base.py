@@ -78,6 +78,10 @@ class Method(ABC):
         """In one upload."""
         return 0
 
+    def fraction(self, number: int) -> float:
+        """Of the clients that a round asks."""
+        return self.settings.frac
+
     def start(self) -> ServerState:
         network = self.context.fresh_network(self.context.seed.at("global model"))
         return ServerState({self.context.model.label: network.state_dict()})

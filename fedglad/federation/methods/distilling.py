@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import torch
 
+from fedglad.config.base import flag_name
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import FEATURES, OBJECTIVES, SPACES
 from fedglad.distillation import allocation
@@ -29,6 +30,7 @@ from fedglad.training.tiles import unpack_tiles
 
 SET_PARTS = frozenset({"images", "latents", "generator"})
 """The parts of an upload that can carry a synthetic set."""
+CLIENTS_OWN = ("keep_latents", "pool", "match_logits", "augment_matching", "reference")
 
 
 class DistillingMethod(Method):
@@ -47,6 +49,14 @@ class DistillingMethod(Method):
             )
         if objective.federated and not cls.can_share_set:
             raise InputError(f"{name} fits one set for all clients. Use --method fedglad, or --objective dm.")
+        if FEATURES.load(settings.features).learns and not objective.federated:
+            raise InputError(f"{name} needs networks that stay as they were measured. Use --features blend.")
+        for flag in CLIENTS_OWN if objective.federated else ():
+            if getattr(settings, flag) != DistillSettings.model_fields[flag].default:
+                raise InputError(
+                    f"{flag_name(flag)} is for sets that clients fit, and with {name} the server fits one. "
+                    "Leave it out, or use --objective groups."
+                )
         if settings.learn_labels and not objective.federated:
             raise InputError(f"{name} cannot learn labels. Use --objective ridge, or --soft-labels.")
         if settings.server_ipc and cls.clients_distil:

@@ -26,6 +26,9 @@ class FedGlad(DistillingMethod):
     def most_images(self) -> int:
         return self.shared.pool_size + self.context.classes if self.shared else super().most_images
 
+    def fraction(self, number: int) -> float:
+        return 1.0 if self.shared and self.shared.fits_in(number) else super().fraction(number)
+
     def client(self, turn: Turn) -> tuple[Record, Record]:
         if self.shared and turn.request.exchange in EXCHANGES:
             return self.shared.answer(turn), Record()

@@ -3,6 +3,7 @@
 Each client distils a few images once, from which the set starts. After that clients only measure.
 """
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from fedglad.distillation.client_data import Census, Head
 from fedglad.distillation.distiller import Fit, start_latents
 from fedglad.distillation.source import Source
 from fedglad.distillation.spaces.base import Latents
+from fedglad.errors import InputError
 from fedglad.federation.averaging import shares
 from fedglad.federation.messages import Exchange, Forms, Record, Request, Tensors, Upload
 from fedglad.federation.methods.base import Round, Turn
@@ -49,7 +51,11 @@ class SharedSet:
 
     @property
     def ipc(self) -> int:
-        return self.settings.ipc or max(self.method.budget // self.context.classes, 1)
+        if not (ipc := self.settings.ipc or self.method.budget // self.context.classes):
+            raise InputError(
+                f"--budget holds less than an image a class. Give at least {self.context.classes}."
+            )
+        return ipc
 
     @property
     def pool_size(self) -> int:
@@ -129,17 +135,18 @@ class SharedSet:
         )
 
     def pool(self, state: ServerState, uploads: list[Upload], this: Round, meter: Meter) -> ServerState:
-        """Add new clients' images to the pool and, until the set has been fitted, start it anew from that."""
+        """Pool new clients' images, and start the set from them unless a fitted one has their classes."""
         pooled, sets = state.extra.values.get("pooled", []), self.method.sets(uploads, self.method.renderer())
         state = _noting(state, pooled=sorted({*pooled, *(upload.client for upload in uploads)}))
         if not sets:
             return state
         kept = {origin: images for origin, images in state.pool.items() if origin.client in (*pooled, SERVER)}
         state = replace(state, pool=kept | {Origin(this.number, k): images for k, images in sets.items()})
-        if "fit" in state.extra.values:
+        pool, own, renderer = state.uploaded, state.images, self.method.renderer()
+        assert pool is not None and own is not None
+        if state.extra.values.get("fit") and torch.isin(pool.labels, own.labels).all():
             return state
-        pool, renderer = state.uploaded, self.method.renderer()
-        assert pool is not None
+        state = _noting(state, fit=None)
         source = Source(pool, self.context.classes, self.context.compute)
         sizes = dict.fromkeys(pool.labels.unique().tolist(), self.ipc)
         # A pooled image is nobody's example, so one can stand for its group, and is sharper than their mean.
@@ -164,6 +171,8 @@ class SharedSet:
 
         best, best_step = _Version(state.images, start, state.generator), 0
         scores = {0: self._score(best.images, clients, this)}
+        if math.isnan(scores[0]):  # nothing could tell a good fit from a ruinous one
+            return state
         for step in fit.steps(meter):
             if step * CHECKS % steps < CHECKS:
                 images = method.finished(problem, renderer, latents)
@@ -216,7 +225,7 @@ class SharedSet:
             hits, counts = clients.hits(network)
         else:
             hits, counts = Source(this.validation, context.classes, context.compute).hits(network)
-        return fmean((hits / counts)[counts > 0].tolist() or [0.0])
+        return fmean((hits / counts)[counts > 0].tolist() or [math.nan])
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.utils.data import TensorDataset
 
 import fedglad
 from fedglad.config.distill import DistillSettings
 from fedglad.errors import InputError
 from fedglad.federation.methods import shared_set
+from fedglad.federation.methods.fedglad import FedGlad
 from fedglad.federation.methods.shared_set import MEASURE, VALIDATE, SharedSet
 from fedglad.federation.state import SERVER
 from fedglad.runs.export import export_run
@@ -157,3 +159,32 @@ def test_learned_labels_and_a_learned_generator_are_exported_and_counted(tmp_pat
     command("audit", tmp_path, "--out", tmp_path / "audit")
     pooled = result.summary["synthetic_set"]["condensed_from"]
     assert json.loads((tmp_path / "audit/audit.json").read_text())["synthetic_set"]["pictures"] == 6 + pooled
+
+
+def test_a_fitting_round_asks_every_client(tmp_path):
+    first, second = toy.rounds(toy.plan(**RIDGE, space="p", nworkers=3, frac=0.3, rounds=2), tmp_path)
+    assert (len(first.clients), second.clients) == (1, [0, 1, 2])
+
+
+def test_a_class_that_arrives_after_a_fit_joins_the_set(tmp_path, monkeypatch):
+    (x, y), _, (x_test, y_test) = toy.arrays()
+    sites = [TensorDataset(x[rows], y[rows]) for rows in (slice(80), slice(80, 120))]
+    client = FedGlad.client
+    monkeypatch.setattr(
+        FedGlad,
+        "client",
+        lambda self, turn: 1 / 0 if (turn.client, turn.request.round) == (1, 1) else client(self, turn),
+    )
+    options = toy.options(**RIDGE | {"distil_every": 1}, space="p", rounds=2, nworkers=None, beta=None)
+    result = fedglad.distill(clients=sites, dataset=TensorDataset(x_test, y_test), out=tmp_path, **options)
+    assert set(read_run(tmp_path, round=1).images.labels.tolist()) == {0, 1}
+    assert set(result.labels.tolist()) == {0, 1, 2}
+
+
+def test_a_fit_that_nothing_can_judge_is_not_made(tmp_path):
+    (x, y), _, (x_test, y_test) = toy.arrays()
+    data, events = (TensorDataset(x[::4], y[::4]), TensorDataset(x_test, y_test)), []
+    options = toy.options(**RIDGE, space="p", nworkers=1, lr_img=1000, pix_init="real")
+    result = fedglad.distill(dataset=data, out=tmp_path, listener=events.append, **options)
+    assert result.summary["synthetic_set"]["fit"] is None
+    assert "only the start of a fit" in str(events)
