@@ -176,4 +176,5 @@ def test_every_preset_runs_briefly(name, tmp_path):
         brief |= {"epsilon": 500, "lot_size": 30}
     result = library.distill(preset=name, dataset=toy.datasets(), out=tmp_path / "run", **brief)
     assert result.images.isfinite().all()
-    assert len(result.images) == (0 if result.summary["method"] in ("fedavg", "fedprox", "fednova") else 6)
+    sets = 1 if name in ("tiny", "cpu-cifar10", "single-cifar10") else 2  # the server's, or each client's
+    assert len(result.images) == 3 * sets * (result.summary["method"] not in ("fedavg", "fedprox", "fednova"))

@@ -10,6 +10,7 @@ import torch
 from fedglad.evaluation import recipes
 from fedglad.experiment.reassessment import reassess
 from fedglad.runs.export import export_run
+from tests.fedglad import toy
 from tests.fedglad.data.making import write
 from tests.fedglad.finished import CLASSES, MODEL, command, copy
 
@@ -45,7 +46,7 @@ def test_an_export_and_bare_tensors_score_as_their_run(made, made_from, tmp_path
     bare(tmp_path, torch.load(run.folder / "images_best.pt"), run.labels)
     for path, flags in (
         (tmp_path / "set.safetensors", ["--num-eval=1"]),
-        (tmp_path / "images_best.pt", BRIEF),
+        (tmp_path / "images_best.pt", [*BRIEF, "--dsa-strategy", toy.SMALL["dsa_strategy"]]),
     ):
         command(
             "evaluate", path, "--data-path", made_from, *flags, "--test-only", "--out", tmp_path / "e.json"

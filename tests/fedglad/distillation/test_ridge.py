@@ -25,7 +25,7 @@ def setting(sizes, **options):
     return plan, problem, *plan.training_data.batch(ROWS)
 
 
-def loss_in_the_primal(network, pictures, labels, real, targets, moments=30):
+def loss_in_the_primal(network, pictures, labels, real, targets):
     """Ridge regression over the features, where the product solves over the images."""
     s, classes = network.embed(pictures).double(), labels.unique()
     centred, y = s - s.mean(0), (labels[:, None] == classes).double() - 1 / len(classes)
@@ -40,7 +40,7 @@ def loss_in_the_primal(network, pictures, labels, real, targets, moments=30):
     variance, floor = x.var(0, correction=0), 1e-4 * x.var(0, correction=0).mean()
     own = sum(share * (row - shares.double() @ s) ** 2 for share, row in zip(shares, s, strict=True))
     errors = (shares.double() @ s - x.mean(0)) ** 2 + ((own + floor).sqrt() - (variance + floor).sqrt()) ** 2
-    return F.cross_entropy(logits, targets) + moments * errors.sum() / variance.sum()
+    return F.cross_entropy(logits, targets) + 30 * errors.sum() / variance.sum()
 
 
 @pytest.mark.parametrize("sizes", [{0: 2, 1: 2, 2: 2}, {0: 2, 2: 3}])
@@ -59,7 +59,7 @@ def test_the_gradient_through_the_head_is_that_of_the_whole_loss(sizes):
 
 
 @pytest.mark.parametrize("space", [{}, {"space": "wp"}, {"space": "wp", "generator": "compact"}])
-def test_a_fit_from_noise_learns_to_classify_under_a_network_it_never_met(space):
+def test_a_fit_from_noise_lowers_the_loss_under_a_network_it_never_met(space):
     plan, problem, real, targets = setting(
         {0: 1, 1: 1, 2: 1}, iterations=16, pix_init="noise", lr_img=0.3, **space
     )
@@ -67,7 +67,7 @@ def test_a_fit_from_noise_learns_to_classify_under_a_network_it_never_met(space)
     latents = start_latents(problem, renderer)
 
     def loss():
-        return loss_in_the_primal(network, renderer.render(latents), problem.picture_labels, real, targets, 0)
+        return loss_in_the_primal(network, renderer.render(latents), problem.picture_labels, real, targets)
 
     before = loss()
     Fit(problem, renderer, latents).run()

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import METHODS
+from fedglad.distillation.client_data import ClientData
+from fedglad.distillation.source import Source
 from fedglad.errors import InputError, RunError
 from fedglad.federation.averaging import average
 from fedglad.federation.loop import sample_clients
@@ -163,6 +165,7 @@ def test_the_server_trains_on_the_pool_from_the_average_or_from_its_own_weights(
     ],
 )
 def test_what_leaves_a_client(options, parts, tmp_path, monkeypatch):
+    monkeypatch.setattr(Source, "copies", ClientData.copies)  # a mean of so few may pass for a copy
     plan = toy.plan(**options)
     uploads = record_uploads(plan, monkeypatch)
     (outcome,) = toy.rounds(plan, tmp_path)
