@@ -3,7 +3,7 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from fedglad.errors import FedgladError, InputError, RunError
+from fedglad.core.errors import FedgladError, InputError, RunError
 
 if TYPE_CHECKING:
     from fedglad.api import distill

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import nn
 
-from fedglad import trust
 from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config, stored_layers
 from fedglad.config.presets import preset_values
+from fedglad.core import trust
 from fedglad.data.readers.python import Splits, TorchClients
 from fedglad.distillation.objectives.base import Objective
 from fedglad.events import Listener, ignore

@@ -21,8 +21,9 @@ import torch.nn.functional as F
 
 import fedglad
 import stylegan_xl
-from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
+from fedglad.core.compute import Compute
+from fedglad.core.seeds import Seed
 from fedglad.distillation.distiller import Fit, random_latents
 from fedglad.distillation.source import Source
 from fedglad.distillation.spaces.generator import GeneratorSpace
@@ -32,7 +33,6 @@ from fedglad.experiment.plan import make_plan
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
-from fedglad.seeds import Seed
 from scripts.textbook import client as textbook_client
 from scripts.textbook import generator as textbook
 

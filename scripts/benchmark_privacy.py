@@ -24,7 +24,7 @@ from opacus import PrivacyEngine
 from opacus.utils.batch_memory_manager import BatchMemoryManager
 from torch.utils.data import DataLoader, TensorDataset
 
-from fedglad.compute import Compute
+from fedglad.core.compute import Compute
 from fedglad.experiment.hardware import peak_bytes
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec

@@ -15,8 +15,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from fedglad.compute import Compute
 from fedglad.config.sparsity import DENSE, Sparsity
+from fedglad.core.compute import Compute
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network

@@ -35,13 +35,14 @@ from fedglad.config.classify import ClassifySettings
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
+from fedglad.core.meter import UNWATCHED, Meter
+from fedglad.core.records import Record
 from fedglad.data.loading import load_dataset
 from fedglad.events import ignore
 from fedglad.experiment.plan import make_plan
-from fedglad.federation.messages import Exchange, Record, Request, Upload
+from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.methods.base import Method, Round
-from fedglad.federation.validation import Inspector, LeftOut
-from fedglad.meter import UNWATCHED, Meter
+from fedglad.federation.validation import LeftOut, UploadValidator
 from fedglad.runs.export import export_run
 from fedglad.silos.engine import read_reply
 from fedglad.silos.protocol import Reply
@@ -113,7 +114,7 @@ class Cases:
             raise LeftOut("it sent no upload")
 
         def ask(exchange: Exchange, content: Record, meter: Meter) -> list[Upload]:
-            Inspector(method).check(Request(1, exchange, content), upload)
+            UploadValidator(method).check(Request(1, exchange, content), upload)
             return [Upload(0, 24, upload)]
 
         method = self._method

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from fedglad.federation.messages import Record
+from fedglad.core.records import Record
 
 Mutation = Callable[[bytes, Random], bytes]
 

@@ -10,8 +10,9 @@ from torch import Tensor
 
 import fedglad
 import stylegan_xl
-from fedglad.compute import Compute
 from fedglad.config.data import DataSettings
+from fedglad.core.compute import Compute
+from fedglad.core.seeds import Seed
 from fedglad.data.dataset import Split
 from fedglad.data.loading import load_dataset
 from fedglad.data.readers.idx import read_idx
@@ -20,7 +21,6 @@ from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
 from fedglad.runs.grids import contact_sheet
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Recipe, train
 from scripts.make_sample import DEBIAN_FOLDER, SAMPLED_TEST, SAMPLED_TRAIN, take

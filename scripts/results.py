@@ -167,7 +167,7 @@ def show_tables(out: Path) -> None:
 @click.command(help=__doc__)
 @click.argument("patterns", nargs=-1)
 @click.option("--out", type=Path, default=Path("runs/results"), help="Where the runs are kept.")
-@click.option("--quick", is_flag=True, help="Judge new runs on the first architecture alone.")
+@click.option("--quick", is_flag=True, help="Evaluator new runs on the first architecture alone.")
 @click.option("--cifar", type=Path, help="CIFAR-10's files. Without them it is downloaded.")
 @click.option("--blood", type=Path, help="The blood cells' archive.")
 @click.option("--pacs", type=Path, help="PACS, as SITE/SPLIT/CLASS.")

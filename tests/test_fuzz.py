@@ -15,8 +15,8 @@ import torch
 import fedglad
 import stylegan_xl
 from fedglad.config.data import DataSettings
+from fedglad.core.records import Record
 from fedglad.data.loading import load_dataset
-from fedglad.federation.messages import Record
 from scripts.fuzz import READERS, Cases
 from stylegan_xl.errors import CheckpointError
 from tests.fedglad.finished import command

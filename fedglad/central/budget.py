@@ -11,7 +11,7 @@ import platformdirs
 
 from fedglad.central.plan import TrainingPlan
 from fedglad.config.classify import ClassifySettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.privacy.ledger import Account, Ceiling, Ledger
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs.folder import RunFolder

@@ -4,9 +4,9 @@ import math
 import re
 from pathlib import Path
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.records import DamagedRecord, Record
 from fedglad.events import Listener, Notice
-from fedglad.federation.messages import DamagedRecord, Record
 
 LANDMARKS = 10
 

@@ -13,14 +13,14 @@ from fedglad.central.state import RunningMeans, optimizer_state, restore_optimiz
 from fedglad.central.task import Task
 from fedglad.config.classify import ClassifySettings
 from fedglad.config.sparsity import NO_CONVOLUTIONS
+from fedglad.core.records import Record
+from fedglad.core.seeds import Seed
 from fedglad.events import Listener, Notice
-from fedglad.federation.messages import Record
 from fedglad.models.build import build_model
 from fedglad.models.network import Network
 from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.layers import repair
 from fedglad.runs.folder import RunFolder
-from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Examples
 from fedglad.training.inference import predict

@@ -4,9 +4,9 @@ from typing import Any
 
 from fedglad.config.files import read_config
 from fedglad.config.train import LENGTHS, TrainSettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.files import read_json, write_json
 from fedglad.experiment.identity import differences, refuse_changes
-from fedglad.files import read_json, write_json
 from fedglad.runs.folder import RunFolder
 
 FORMAT = 1

@@ -15,9 +15,9 @@ from fedglad.central.selection import FIXED, some_of
 from fedglad.central.state import RunningMeans, optimizer_state, restore_optimizer
 from fedglad.central.task import GRID_SAMPLES, GenerativeTask
 from fedglad.config.ddpm import SAMPLING_STEPS, DdpmSettings
-from fedglad.errors import InputError, RunError
+from fedglad.core.errors import InputError, RunError
+from fedglad.core.records import Record
 from fedglad.events import Listener
-from fedglad.federation.messages import Record
 from fedglad.runs.folder import RunFolder
 from fedglad.training.diffusion import noise_from
 from fedglad.training.examples import Normalisation, RealExamples

@@ -12,14 +12,14 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 
 from fedglad.central.state import save_weights
-from fedglad.compute import Compute
 from fedglad.config.ddpm import MAX_TIMESTEPS, MAX_WIDTH
-from fedglad.errors import InputError
-from fedglad.files import check_format
+from fedglad.core.compute import Compute
+from fedglad.core.errors import InputError
+from fedglad.core.files import check_format
+from fedglad.core.seeds import Seed
 from fedglad.models.streams import DrawFrom
 from fedglad.models.unet import UNet
 from fedglad.runs.folder import FORMAT
-from fedglad.seeds import Seed
 from fedglad.training.diffusion import Diffusion, noise_from
 from stylegan_xl.interrupts import interrupts_deferred
 

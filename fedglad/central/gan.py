@@ -15,10 +15,10 @@ from fedglad.central.plan import TrainingPlan
 from fedglad.central.state import RunningMeans, optimizer_state, restore_optimizer
 from fedglad.central.task import GRID_SAMPLES, GenerativeTask
 from fedglad.config.gan import GanSettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.records import Record
 from fedglad.events import Listener
 from fedglad.experiment.identity import generator_digest
-from fedglad.federation.messages import Record
 from fedglad.models.discriminator import Discriminator
 from fedglad.models.streams import DrawFrom
 from fedglad.runs.folder import RunFolder

@@ -6,10 +6,10 @@ import stylegan_xl
 from fedglad.central.plan import TrainingPlan
 from fedglad.config.data import SIDES
 from fedglad.config.gan import GanSettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.seeds import Seed
 from fedglad.events import Listener, Notice, Progress
 from fedglad.experiment.generators import namesakes, takes_classes
-from fedglad.seeds import Seed
 from stylegan_xl import Generator
 from stylegan_xl.catalogue import fresh_layout
 from stylegan_xl.provenance import Provenance

@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 from fedglad.config.data import SourceSettings
 from fedglad.config.files import read_config
+from fedglad.core.errors import InputError
 from fedglad.data.named.sample import sample
-from fedglad.errors import InputError
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.stored import StoredSet
 

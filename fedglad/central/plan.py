@@ -8,14 +8,15 @@ import torch
 
 from fedglad.central.origins import data_of
 from fedglad.central.selection import FIXED, Batches, check_points, choose_rows, some_of
-from fedglad.compute import Compute
 from fedglad.config.sparsity import Sparsity
 from fedglad.config.train import GenerativeSettings, TrainSettings
+from fedglad.core.compute import Compute
+from fedglad.core.errors import InputError
+from fedglad.core.seeds import Seed
 from fedglad.data.attributes import Needs
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_dataset
-from fedglad.distillation.spaces.base import Canvas
-from fedglad.errors import InputError
+from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.events import Listener, Notice
 from fedglad.experiment.hardware import choose_device
 from fedglad.experiment.identity import split_digest
@@ -25,7 +26,6 @@ from fedglad.runs.folder import RunFolder
 from fedglad.runs.manifest import digest
 from fedglad.runs.reading import is_synthetic, read_synthetic
 from fedglad.runs.stored import StoredSet
-from fedglad.seeds import Seed
 from fedglad.training.examples import Examples, Normalisation, RealExamples
 
 MOST_EVALUATIONS = 20
@@ -134,8 +134,10 @@ def make_plan(
 
 def real_examples(dataset: Dataset, split: Split, device: torch.device) -> RealExamples:
     _, channels, side, _ = split.images.shape
-    canvas = Canvas((channels, side, side), Normalisation(dataset.mean, dataset.std, device), False)
-    return examples(split, canvas, device)
+    image_format = ImageFormat(
+        (channels, side, side), Normalisation(dataset.mean, dataset.std, device), False
+    )
+    return examples(split, image_format, device)
 
 
 def _with_synthetic(settings: TaskSettings, listener: Listener) -> tuple[TaskSettings, StoredSet | None]:

@@ -9,8 +9,8 @@ from torch import Tensor
 from fedglad.central.budget import WEIGHTS, Accounts, Budget
 from fedglad.central.plan import TrainingPlan
 from fedglad.config.classify import ClassifySettings
-from fedglad.errors import InputError
-from fedglad.federation.messages import Record
+from fedglad.core.errors import InputError
+from fedglad.core.records import Record
 from fedglad.models.network import Network
 from fedglad.privacy.accounting import Demand, calibrate, epsilon_of
 from fedglad.privacy.data import check_delta_for, check_whole, check_window

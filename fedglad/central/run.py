@@ -15,17 +15,17 @@ from fedglad.central import continuation
 from fedglad.central.checkpoints import StepCheckpoints
 from fedglad.central.plan import make_plan
 from fedglad.central.task import GenerativeTask, Task
-from fedglad.compute import versions
 from fedglad.config.files import write_config
 from fedglad.config.train import KIND, TrainSettings
-from fedglad.errors import InputError, RunError
+from fedglad.core.compute import versions
+from fedglad.core.errors import InputError, RunError
+from fedglad.core.records import Record
 from fedglad.events import Event, Listener, Measurement, Notice, Progress, ignore
-from fedglad.federation.messages import Record
 from fedglad.privacy.data import SCORES_WITHHELD, is_scored_on_own_data
-from fedglad.report.tensorboard import TensorBoardLog
 from fedglad.runs.folder import FORMAT, RunFolder
 from fedglad.runs.grids import save_grid
 from fedglad.runs.reading import fitting_together
+from fedglad.runs.report.tensorboard import TensorBoardLog
 from stylegan_xl.ops import backend_name
 
 PHASES = ("data", "forward", "backward", "evaluation", "other")

@@ -8,19 +8,19 @@ import torch
 from torch import Tensor
 
 from fedglad.central.ddpm_model import FILE, DiffusionModel
-from fedglad.compute import Compute
 from fedglad.config.ddpm import DdpmSettings, SampleSettings, check_sampling_steps
 from fedglad.config.train import task_of
+from fedglad.core.compute import Compute
+from fedglad.core.errors import InputError
+from fedglad.core.files import check_destination
+from fedglad.core.seeds import Seed
 from fedglad.data.source import some
-from fedglad.errors import InputError
 from fedglad.events import Listener, Progress, ignore
 from fedglad.experiment.hardware import choose_device
-from fedglad.files import check_destination
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.grids import SMALLEST_CELL
 from fedglad.runs.samples import KIND, save_samples
 from fedglad.runs.tensors import FILE_FORMATS, save_tensors
-from fedglad.seeds import Seed
 
 MAX_GRID_PIXELS = 1 << 26
 MAX_SET_BYTES = 2 << 30

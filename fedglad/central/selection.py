@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from fedglad.config.train import TrainSettings
-from fedglad.errors import InputError
-from fedglad.seeds import Seed
+from fedglad.core.errors import InputError
+from fedglad.core.seeds import Seed
 
 FIXED = Seed(0).at("fixed")
 """Blocks and test subsets ignore --seed, so that every job means the same ones."""

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from fedglad.federation.messages import Record
+from fedglad.core.records import Record
 from fedglad.runs.folder import FORMAT
 from stylegan_xl.storage import atomic_path
 

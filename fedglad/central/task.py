@@ -9,10 +9,10 @@ from torch import Tensor
 
 from fedglad.central.plan import TaskSettings, TrainingPlan
 from fedglad.config.train import GenerativeSettings
+from fedglad.core.records import Record
+from fedglad.core.seeds import Seed
 from fedglad.events import Listener
-from fedglad.federation.messages import Record
 from fedglad.runs.folder import RunFolder
-from fedglad.seeds import Seed
 from fedglad.training.stopwatch import Stopwatch
 
 GRID_SAMPLES = 64

@@ -30,7 +30,7 @@ def audit(settings: AuditSettings, path: Path, plugins: tuple[str, ...]) -> None
     PATH is the folder of a training or a distillation, an export, or an images_best.pt. The data options are
     needed only where the data has moved, or the set does not name it.
     """
-    from fedglad.audit.run import run_audit
+    from fedglad.audits.run import run_audit
     from fedglad.experiment.hardware import explaining_memory
 
     with Console() as console, explaining_memory("Use --device cpu, or leave --save-gradients out."):

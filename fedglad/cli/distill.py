@@ -6,12 +6,12 @@ from dataclasses import replace
 import click
 import tomli_w
 
-from fedglad.cli import wording
+from fedglad.cli import output
 from fedglad.cli.console import Console, stopping_gently
 from fedglad.cli.options import GroupedCommand, settings_options
 from fedglad.config.distill import DistillSettings
 from fedglad.config.presets import PRESETS, preset_values
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.events import Event, Measurement, Notice
 
 
@@ -32,13 +32,13 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
 
     def listener(event: Event) -> None:
         if isinstance(event, Measurement) and event.name == "round":
-            event = Notice(wording.round_line(event.values))
+            event = Notice(output.round_line(event.values))
         console(event)
 
     def announce(plan: Plan) -> None:
-        click.echo(wording.introduction(plan))
+        click.echo(output.introduction(plan))
         if plan.stand_in and plan.clients and plan.context.compute.device.type == "cpu":
-            click.echo(wording.slow_start(estimate(plan)))
+            click.echo(output.slow_start(estimate(plan)))
 
     with Console() as console, explaining_memory(), stopping_gently():
         if dry_run and settings.engine == "flower":
@@ -50,10 +50,10 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
                 if not dry_run:
                     launch(settings, console)
         elif dry_run:
-            click.echo(wording.introduction(plan := make_plan(settings, console)))
+            click.echo(output.introduction(plan := make_plan(settings, console)))
             click.echo("\n" + tomli_w.dumps(plan.settings.model_dump(mode="json", exclude_none=True)))
-            click.echo(wording.costs(estimate(plan)))
+            click.echo(output.costs(estimate(plan)))
         else:
             result = launch(settings, listener, announce=announce)
             full = RunFolder(result.folder).read_full_summary()
-            click.echo("\n" + wording.results(replace(result, summary=full)))
+            click.echo("\n" + output.results(replace(result, summary=full)))

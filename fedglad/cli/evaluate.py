@@ -13,8 +13,8 @@ from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
 from fedglad.config.evaluate import FLAGS, relevant
 from fedglad.config.files import read_config
+from fedglad.core.files import check_destination
 from fedglad.evaluation.tables import detail_lines, evaluation_lines, printable, traits
-from fedglad.files import check_destination
 
 
 def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,9 +10,9 @@ import click
 import stylegan_xl
 from fedglad.cli.console import Console
 from fedglad.cli.train import task_command
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.files import check_destination
 from fedglad.events import Progress
-from fedglad.files import check_destination
 
 if TYPE_CHECKING:
     from stylegan_xl import Architecture, Generator
@@ -173,8 +173,8 @@ def _draw(
 ) -> None:
     import torch
 
+    from fedglad.core.seeds import Seed
     from fedglad.runs.samples import save_samples
-    from fedglad.seeds import Seed
 
     rows = len(classes) if classes else 1
     count, limit = rows * len(seeds), min(MAX_SAMPLES, MAX_GRID_PIXELS // network.img_resolution**2)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from fedglad.errors import InputError, RunError
+from fedglad.core.errors import InputError, RunError
 from stylegan_xl.errors import StyleGanError
 
 COMMANDS = (

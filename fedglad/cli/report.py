@@ -20,7 +20,7 @@ def report(runs: tuple[Path, ...], out: Path | None) -> None:
 
     Each of RUNS is a run's folder, or a folder that holds runs, such as a sweep's.
     """
-    from fedglad.report.page import write_report
+    from fedglad.runs.report.page import write_report
 
     with Console() as console:
         click.echo(f"Wrote {write_report(runs, out, console)}")

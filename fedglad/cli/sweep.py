@@ -13,7 +13,7 @@ from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
 from fedglad.config.presets import PRESETS
-from fedglad.errors import RunError
+from fedglad.core.errors import RunError
 from fedglad.sweeps import grid
 
 _WITHOUT_MEANING = ("logdir", "engine", "keys")

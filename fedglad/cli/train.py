@@ -12,7 +12,7 @@ import click
 
 from fedglad.cli.console import Console
 from fedglad.cli.options import GroupedCommand, settings_options
-from fedglad.cli.training_wording import figures_line, results
+from fedglad.cli.training_output import figures_line, results
 from fedglad.config.files import read_config
 from fedglad.config.train import DEFAULT_TASK, KIND, TASKS, TrainSettings, resumed_values, task_of
 from fedglad.events import Event, Measurement, Notice

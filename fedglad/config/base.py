@@ -15,10 +15,10 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
-from fedglad import trust
 from fedglad.config.plugins import checked_options, parse_options
-from fedglad.errors import InputError, suggestion
-from fedglad.registry import Registry
+from fedglad.core import trust
+from fedglad.core.errors import InputError, suggestion
+from fedglad.core.registry import Registry
 
 Rivals = tuple[tuple[str, ...], ...]
 

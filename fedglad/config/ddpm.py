@@ -9,7 +9,7 @@ from fedglad.config.base import option
 from fedglad.config.compute import DeviceSettings
 from fedglad.config.sparsity import SparsitySettings
 from fedglad.config.train import GenerativeSettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 
 MAX_WIDTH = 1024
 MAX_TIMESTEPS = 100_000

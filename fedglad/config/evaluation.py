@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import field_validator, model_validator
 
 from fedglad.config.base import Settings, option
-from fedglad.errors import suggestion
+from fedglad.core.errors import suggestion
 from fedglad.models.names import ModelSpec
 
 _CIFAR = "S,AlexNet,ResNet18,VGG11,ViT"

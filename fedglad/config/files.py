@@ -11,8 +11,8 @@ import tomli_w
 
 from fedglad.config.base import Settings, plain_key
 from fedglad.config.data import as_recorded
-from fedglad.errors import InputError
-from fedglad.files import check_format, read_text, write_text
+from fedglad.core.errors import InputError
+from fedglad.core.files import check_format, read_text, write_text
 
 FORMAT = 1
 MAX_BYTES = 1 << 20

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fedglad.registry import Registry
+from fedglad.core.registry import Registry
 
 SPACES = Registry(
     "space",

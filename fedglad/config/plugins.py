@@ -10,9 +10,9 @@ from typing import Any, get_type_hints
 import tomli_w
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from fedglad.errors import InputError, suggestion
-from fedglad.registry import Registry
-from fedglad.trust import names_code
+from fedglad.core.errors import InputError, suggestion
+from fedglad.core.registry import Registry
+from fedglad.core.trust import names_code
 
 _STORABLE = "numbers, text, booleans, paths, or lists of these"
 

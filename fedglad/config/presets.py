@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedglad.config.synthesis import DSA
-from fedglad.errors import InputError, suggestion
+from fedglad.core.errors import InputError, suggestion
 
 # The published methods use SGD on unscaled losses, a new network at each step and unbounded pixels.
 _PUBLISHED: dict[str, Any] = {

@@ -12,7 +12,7 @@ from fedglad.config.data import DataSettings, Fit
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
 from fedglad.config.private_run import PrivateRunSettings
 from fedglad.config.synthesis import SynthesisSettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from stylegan_xl.catalogue import OFFICIAL_NAMES
 
 MOST_EXAMPLES = 10**9

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import field_validator, model_validator
 
 from fedglad.config.base import Settings, flag_name, option
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 
 Schedule = Literal["constant", "linear", "cosine", "bar"]
 Channels = Literal["top", "random"]

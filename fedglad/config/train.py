@@ -11,8 +11,8 @@ from fedglad.config.compute import DeviceSettings
 from fedglad.config.data import READING, SourceSettings, absolute
 from fedglad.config.files import read_config
 from fedglad.config.tensorboard import TensorBoardSettings
-from fedglad.errors import InputError, suggestion
-from fedglad.registry import Registry
+from fedglad.core.errors import InputError, suggestion
+from fedglad.core.registry import Registry
 
 KIND = "fedglad train"
 DEFAULT_TASK = "classify"

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from fedglad.core.errors import InputError, suggestion
 from fedglad.data.classes import MAX_CLASSES, composed
 from fedglad.data.source import Source, some
-from fedglad.errors import InputError, suggestion
 
 Needs = Literal["classes", "labels", "images"]
 """Of each image: one of several classes; that or a row of attributes; or nothing but its pixels."""

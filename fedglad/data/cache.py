@@ -16,10 +16,10 @@ from typing import IO
 import numpy as np
 from filelock import FileLock
 
+from fedglad.core.errors import InputError
+from fedglad.core.files import read_json, write_json
 from fedglad.data.form import Form
 from fedglad.data.source import Role
-from fedglad.errors import InputError
-from fedglad.files import read_json, write_json
 from stylegan_xl.storage import atomic_path, cache_folder
 
 FORMAT = 2

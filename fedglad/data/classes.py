@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedglad.core.errors import InputError
 from fedglad.data.source import Part, Role, Source, in_order, some
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 
 MAX_CLASSES = 25_000

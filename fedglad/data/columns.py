@@ -8,9 +8,9 @@ from decimal import Decimal
 import numpy as np
 
 from fedglad.config.data import NO_COLUMN, SourceSettings
+from fedglad.core.errors import InputError, suggestion
 from fedglad.data.names import role_of, splits_among, words
 from fedglad.data.source import Part, Role, some
-from fedglad.errors import InputError, suggestion
 from fedglad.events import Listener, Notice
 
 _LABELS = {"label", "labels", "class", "classes", "category", "target", "diagnosis", "dx", "y", "finelabel"}

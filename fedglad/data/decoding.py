@@ -12,11 +12,11 @@ from typing import IO
 import numpy as np
 
 from fedglad.config.data import DataSettings
+from fedglad.core.errors import InputError
 from fedglad.data.cache import IN_MEMORY_BYTES, Index, cached, entry_name
 from fedglad.data.form import Form, Survey
 from fedglad.data.levels import Levels, check_levels
 from fedglad.data.source import ArrayImages, Part, Role, Source, UnreadableImage
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, Progress
 
 PREVIEW_IMAGES = 64

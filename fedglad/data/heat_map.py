@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedglad.files import PNG_KIND
+from fedglad.core.files import PNG_KIND
 from stylegan_xl.storage import atomic_path
 
 MOST_LABELLED = 30

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedglad.core.errors import InputError
 from fedglad.data.source import UnreadableImage
-from fedglad.errors import InputError
 
 Window = tuple[float, float]
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
+from fedglad.core.errors import InputError
 from fedglad.data.source import Role, some
-from fedglad.errors import InputError
 
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trn", "trainval"), Role.TRAIN),

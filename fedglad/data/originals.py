@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedglad.core.errors import InputError
 from fedglad.data.form import over_white
 from fedglad.data.source import Images, UnreadableImage
-from fedglad.errors import InputError
 from fedglad.events import Listener, Progress
 
 PROGRESS_INTERVAL = 500

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedglad.config.data import DEFAULT_BETA, DataSettings
+from fedglad.core.errors import InputError
+from fedglad.core.files import check_destination, write_json
 from fedglad.data.dataset import Dataset
 from fedglad.data.heat_map import save_heat_map
 from fedglad.data.partitioners import bias_split, dirichlet_split
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
-from fedglad.files import check_destination, write_json
 
 FORMAT = 1
 KIND = "fedglad partition"

@@ -8,7 +8,7 @@ import heapq
 
 import numpy as np
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.events import Listener, Notice, ignore
 
 DIRICHLET_MINIMUM = 10

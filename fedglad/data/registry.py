@@ -1,6 +1,6 @@
 """The named datasets. Each entry is a function `(DataSettings, Listener) -> Source`."""
 
-from fedglad.registry import Registry
+from fedglad.core.registry import Registry
 
 IMAGENET_SUBSETS = {
     "imagenet-imagenette": (0, 217, 482, 491, 497, 566, 569, 571, 574, 701),

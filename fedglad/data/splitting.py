@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fedglad.core.errors import InputError
 from fedglad.data.duplicates import linked
 from fedglad.data.partitioners import group_by
 from fedglad.data.source import Role
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 
 TEST_SHARE = 0.2

@@ -12,11 +12,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from fedglad.core.errors import InputError
 from fedglad.data.classes import composed
 from fedglad.data.names import words
 from fedglad.data.readers.image_files import is_image
 from fedglad.data.tree import READ_ERRORS, Tree
-from fedglad.errors import InputError
 
 MAX_BYTES = 256 << 20
 TEXT = (".csv", ".tsv", ".txt")

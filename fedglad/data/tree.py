@@ -14,8 +14,8 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, TypeVar, cast
 
+from fedglad.core.errors import InputError
 from fedglad.data.cache import kept_copy
-from fedglad.errors import InputError
 
 MAX_DEPTH = 32
 MAX_FILES = 20_000_000

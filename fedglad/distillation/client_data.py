@@ -10,9 +10,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from fedglad.meter import Meter
+from fedglad.core.meter import Meter
+from fedglad.core.seeds import Seed
 from fedglad.models.network import Network
-from fedglad.seeds import Seed
 from fedglad.training.trainer import Penalty, Recipe
 
 SMALLEST_GROUP = 5
@@ -30,7 +30,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Census:
+class ClassCounts:
     """What a source holds, by class."""
 
     counts: list[int]
@@ -70,12 +70,14 @@ class ClientData(Protocol):
 
     def class_counts(self) -> list[int]: ...
 
-    def census(self) -> Census:
+    def class_totals(self) -> ClassCounts:
         """The examples that can be distilled."""
 
     def classes(self, labels: Sequence[int]) -> Cells: ...
 
-    def groups(self, sizes: dict[int, int], network: Network | None, census: Census, seed: Seed) -> Cells:
+    def groups(
+        self, sizes: dict[int, int], network: Network | None, class_totals: ClassCounts, seed: Seed
+    ) -> Cells:
         """Cut each class into `sizes[label]` groups of similar examples."""
 
     def mean_images(self, cells: Cells, limit: int | None, seed: Seed) -> Tensor: ...

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fedglad.seeds import Seed
+from fedglad.core.seeds import Seed
 
 ITERATIONS = 8
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from fedglad.config.names import OBJECTIVES
+from fedglad.core.errors import RunError
+from fedglad.core.meter import UNWATCHED, Meter
+from fedglad.core.seeds import Seed
 from fedglad.distillation.latents import MOMENTUM, LatentOptimizer, gather
 from fedglad.distillation.objectives.base import Objective, Problem
 from fedglad.distillation.spaces.base import Latents
 from fedglad.distillation.split_backward import Renderer, Target
-from fedglad.errors import RunError
-from fedglad.meter import UNWATCHED, Meter
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import pack_tiles
 

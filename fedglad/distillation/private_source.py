@@ -16,11 +16,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedglad.compute import Compute
 from fedglad.config.private_run import PrivateRunSettings
-from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, Census, ClientData, Statistic
-from fedglad.errors import InputError
-from fedglad.meter import UNWATCHED, Meter
+from fedglad.core.compute import Compute
+from fedglad.core.errors import InputError
+from fedglad.core.meter import UNWATCHED, Meter
+from fedglad.core.seeds import Seed
+from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, ClassCounts, ClientData, Statistic
 from fedglad.models.network import Network, Shape
 from fedglad.privacy.clipping import clip
 from fedglad.privacy.gradients import ExampleGradients
@@ -28,7 +29,6 @@ from fedglad.privacy.ledger import BudgetExhausted
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.privacy.secret import Secret
 from fedglad.privacy.sgd import DpSgd
-from fedglad.seeds import Seed
 from fedglad.training.examples import Examples
 from fedglad.training.trainer import Penalty, Recipe, train
 
@@ -112,18 +112,20 @@ class PrivateSource(ClientData):
             return self._counts(PRIORS)
         return [0] * self._classes
 
-    def census(self) -> Census:
+    def class_totals(self) -> ClassCounts:
         """Classes too small for their mean to rise above the noise count as absent."""
         declared = self._releases.declared
         noise = declared[IMAGES].noise_multiplier if declared[IMAGES].count else 0
         smallest = max(round(GROUP_PER_NOISE * noise), SMALLEST_GROUP)
         counts = [count * (count >= CLASS_PER_NOISE * noise) for count in self._counts(COUNTS)]
-        return Census(counts, smallest)
+        return ClassCounts(counts, smallest)
 
     def classes(self, labels: Sequence[int]) -> Centres:
         return self._moved(self._class_centres(labels), IMAGES, IMAGE_SIDE, GROUP_REACH)
 
-    def groups(self, sizes: dict[int, int], network: Network | None, census: Census, seed: Seed) -> Centres:
+    def groups(
+        self, sizes: dict[int, int], network: Network | None, class_totals: ClassCounts, seed: Seed
+    ) -> Centres:
         """Lloyd's algorithm on thumbnails, from each class's mean moved a little in random directions."""
         means, repeats = self._class_centres(list(sizes)), torch.tensor(list(sizes.values()))
         parents = torch.repeat_interleave(repeats)

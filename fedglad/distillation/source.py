@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedglad.compute import Compute
+from fedglad.core.compute import Compute
+from fedglad.core.meter import UNWATCHED, Meter
+from fedglad.core.seeds import Seed
 from fedglad.data.duplicates import duplicate_ids
-from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, Census, ClientData, Head, Statistic
+from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, ClassCounts, ClientData, Head, Statistic
 from fedglad.distillation.clustering import cluster
-from fedglad.meter import UNWATCHED, Meter
 from fedglad.models.network import Network
 from fedglad.privacy.copies import Originals
-from fedglad.seeds import Seed
 from fedglad.training.examples import Examples, RealExamples, in_order, take
 from fedglad.training.inference import predict
 from fedglad.training.trainer import Penalty, Recipe, train
@@ -57,9 +57,9 @@ class Source(ClientData):
     def class_counts(self) -> list[int]:
         return torch.bincount(self._labels, minlength=self._classes).tolist()
 
-    def census(self) -> Census:
+    def class_totals(self) -> ClassCounts:
         counts = torch.bincount(self._labels[self._distinct], minlength=self._classes)
-        return Census(counts.tolist(), SMALLEST_GROUP)
+        return ClassCounts(counts.tolist(), SMALLEST_GROUP)
 
     def classes(self, labels: Sequence[int]) -> Members:
         rows = self._distinct
@@ -74,12 +74,14 @@ class Source(ClientData):
         parts = (self._embed(network, part)[0].cpu() for part in rows.split(BATCH))
         return torch.cat([part @ projection if wide else part for part in parts])
 
-    def groups(self, sizes: dict[int, int], network: Network | None, census: Census, seed: Seed) -> Members:
+    def groups(
+        self, sizes: dict[int, int], network: Network | None, class_totals: ClassCounts, seed: Seed
+    ) -> Members:
         """Examples are similar if `network` embeds them close together or, with none, if they look alike."""
         cells = Members([], [])
         for label, rows in zip(sizes, self.classes(list(sizes)).members, strict=True):
             points = self.embeddings(rows, network) if network else self._thumbnails(rows)
-            groups = cluster(points, sizes[label], census.smallest_group, seed.at(label))
+            groups = cluster(points, sizes[label], class_totals.smallest_group, seed.at(label))
             cells.labels.extend([label] * sizes[label])
             cells.members.extend(rows[groups == group] for group in range(sizes[label]))
         return cells

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from fedglad.core.errors import InputError
+from fedglad.core.seeds import Seed
 from fedglad.distillation.clustering import cluster, group_means
 from fedglad.distillation.latents import chunks
 from fedglad.distillation.source import Source
 from fedglad.distillation.split_backward import Renderer
-from fedglad.errors import InputError
 from fedglad.evaluation.tables import CENTROIDS, HERDING, K_CENTRE
 from fedglad.models.network import Network
-from fedglad.seeds import Seed
 from fedglad.training.examples import Examples, ImageSet
 from fedglad.training.tiles import pack_tiles
 

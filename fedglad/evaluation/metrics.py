@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from fedglad.config.evaluation import RECALL_OF
+from fedglad.core.errors import InputError, suggestion
 from fedglad.data.source import some
-from fedglad.errors import InputError, suggestion
 
 Marks = dict[str, Any]
 """One network's `Figures` as JSON, under "test" and "validation". The latter is None without such data."""

@@ -8,7 +8,7 @@ import torch
 
 from fedglad.config.synthesis import DSA
 from fedglad.distillation.source import Source
-from fedglad.evaluation.judge import Judge
+from fedglad.evaluation.evaluator import Evaluator
 from fedglad.evaluation.metrics import measure
 from fedglad.models.network import Network
 from fedglad.training.examples import Examples, ImageSet, RealExamples
@@ -30,13 +30,13 @@ class Choice:
         return "/".join(family for family in self.augmentation.split("_") if self.flip or family != "flip")
 
 
-def score_augmentations(judge: Judge, training_data: RealExamples) -> dict[Choice, float]:
+def score_augmentations(evaluator: Evaluator, training_data: RealExamples) -> dict[Choice, float]:
     """The balanced validation accuracy of random real images under each. Colour can carry a class."""
-    context, spec, seed = judge.context, judge.pool[0], judge.context.seed.at("augmentation")
+    context, spec, seed = evaluator.context, evaluator.pool[0], evaluator.context.seed.at("augmentation")
     choices = [Choice(families, context.flip) for families in (GEOMETRIC, SHIFTS, DSA)]
     if context.settings.flip is None and not context.flip:  # nobody has said that a mirror changes the class
         choices.append(Choice(SHIFTS, True))
-    rows, validation = torch.randperm(len(training_data), generator=seed.generator()), judge.validation
+    rows, validation = torch.randperm(len(training_data), generator=seed.generator()), evaluator.validation
     if validation is None:
         held = min(MOST_VALIDATION, math.ceil(len(rows) / 2))
         rows, validation = rows[held:], training_data.subset(rows[:held])
@@ -45,8 +45,10 @@ def score_augmentations(judge: Judge, training_data: RealExamples) -> dict[Choic
     control = ImageSet(source.reveal(sizes, seed), torch.tensor(list(sizes)).repeat_interleave(TRIAL_IPC))
 
     def score(choice: Choice) -> float:
-        recipe = replace(judge.recipe(spec, len(control)), augmentation=choice.augmentation, flip=choice.flip)
-        network = _trained(judge, control, replace(recipe, epochs=math.ceil(recipe.epochs / SHORTENING)))
+        recipe = replace(
+            evaluator.recipe(spec, len(control)), augmentation=choice.augmentation, flip=choice.flip
+        )
+        network = _trained(evaluator, control, replace(recipe, epochs=math.ceil(recipe.epochs / SHORTENING)))
         return measure(
             *predict(network, validation, context.settings.batch_test, context.compute)
         ).balanced_accuracy
@@ -55,20 +57,22 @@ def score_augmentations(judge: Judge, training_data: RealExamples) -> dict[Choic
     return dict(zip(choices, scores, strict=True))
 
 
-def selector(judge: Judge, training_data: RealExamples) -> Network:
+def selector(evaluator: Evaluator, training_data: RealExamples) -> Network:
     """A network that has learned the data, in whose embedding coresets are chosen."""
-    order = torch.randperm(len(training_data), generator=judge.context.seed.at("selector").generator())
+    order = torch.randperm(len(training_data), generator=evaluator.context.seed.at("selector").generator())
     examples = training_data.subset(order[:MOST_TAUGHT])
-    recipe = judge.recipe(judge.pool[0], len(examples))
+    recipe = evaluator.recipe(evaluator.pool[0], len(examples))
     return _trained(
-        judge, examples, replace(recipe, epochs=math.ceil(recipe.epochs / SHORTENING), augmentation="shift")
+        evaluator,
+        examples,
+        replace(recipe, epochs=math.ceil(recipe.epochs / SHORTENING), augmentation="shift"),
     )
 
 
-def _trained(judge: Judge, examples: Examples, recipe: Recipe) -> Network:
-    context, seed = judge.context, judge.context.seed.at("tuning")
+def _trained(evaluator: Evaluator, examples: Examples, recipe: Recipe) -> Network:
+    context, seed = evaluator.context, evaluator.context.seed.at("tuning")
     train(
-        network := context.fresh_network(seed, judge.pool[0]),
+        network := context.fresh_network(seed, evaluator.pool[0]),
         examples,
         recipe,
         seed,

@@ -12,8 +12,10 @@ import torch
 
 from fedglad.config import migration
 from fedglad.config.files import read_config, write_config
+from fedglad.core.errors import InputError
+from fedglad.core.files import read_json, write_json
+from fedglad.core.records import Record
 from fedglad.data.partition import save_partition
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 from fedglad.experiment.identity import check_continuation, differences, fingerprints
 from fedglad.experiment.plan import Plan
@@ -23,9 +25,7 @@ from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import Confide
 from fedglad.federation.journal import Journal
 from fedglad.federation.loop import Outcome
-from fedglad.federation.messages import Record
 from fedglad.federation.state import Origin
-from fedglad.files import read_json, write_json
 from fedglad.privacy.data import is_scored_on_own_data
 from fedglad.privacy.ledger import Account, Ledger
 from fedglad.runs.folder import FORMAT, RunFolder

@@ -13,8 +13,10 @@ import torch
 import torch.distributed as dist
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.errors import InputError
+from fedglad.core.meter import UNWATCHED
+from fedglad.core.records import Record
 from fedglad.data.readers.python import TorchDatasets
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
 from fedglad.experiment import hardware
 from fedglad.experiment.books import Books
@@ -25,8 +27,6 @@ from fedglad.experiment.run import Result, Run
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.link import Closed, Link
 from fedglad.federation.engines.torchrun import CONTROL, TorchrunEngine, Worker
-from fedglad.federation.messages import Record
-from fedglad.meter import UNWATCHED
 from stylegan_xl.errors import StyleGanError
 
 LONGEST_SILENCE = timedelta(days=365)
@@ -115,7 +115,7 @@ def _follow(link: Link, datasets: TorchDatasets | None) -> Result:
             link.send(CONTROL, Record(values={"error": str(error)}))
         else:
             link.send(CONTROL, Record(values=_identity(plan)))
-            run_trial = partial(plan.judge.run_trial, training_data=plan.training_data, meter=UNWATCHED)
+            run_trial = partial(plan.evaluator.run_trial, training_data=plan.training_data, meter=UNWATCHED)
             Worker(plan.method, plan.source, run_trial, link).serve()
         end = link.receive(CONTROL)
     except Closed:

@@ -110,14 +110,14 @@ def _server_seconds(plan: Plan, probe: "_Probe", taught: int, judged: int) -> di
     """The server trains on `taught` pictures over all rounds, and the last set has `judged`."""
     settings, context = plan.settings, plan.context
     specs = settings.pool_specs(context.model)
-    rates = {spec: probe.training(spec, plan.judge.recipe(spec, 1)) for spec in {context.model, *specs}}
+    rates = {spec: probe.training(spec, plan.evaluator.recipe(spec, 1)) for spec in {context.model, *specs}}
     trained = (
         sum(rates.values()) / probe.jobs if settings.method == "feddg" else rates[context.model] / probe.jobs
     )
 
     def evaluation(spec: ModelSpec, examples: int, recipe: Recipe | None = None) -> float:
-        recipe = recipe or plan.judge.recipe(spec, max(examples, 1))
-        seen = recipe.epochs * examples + len(plan.judge.test) / 2
+        recipe = recipe or plan.evaluator.recipe(spec, max(examples, 1))
+        seen = recipe.epochs * examples + len(plan.evaluator.test) / 2
         return settings.num_eval * rates[spec] * seen / probe.jobs
 
     seconds = sum(evaluation(spec, judged) for spec in specs) * (2 + settings.initial_control)
@@ -131,7 +131,9 @@ def _server_seconds(plan: Plan, probe: "_Probe", taught: int, judged: int) -> di
     seconds += workload.earlier_evaluations(settings) * sum(evaluation(spec, judged) for spec in early)
     if settings.full_control:
         whole = len(plan.training_data)
-        seconds += sum(evaluation(spec, whole, plan.judge.full_recipe(spec, whole, judged)) for spec in specs)
+        seconds += sum(
+            evaluation(spec, whole, plan.evaluator.full_recipe(spec, whole, judged)) for spec in specs
+        )
     return {"server training": trained * taught * settings.server_epochs, "evaluation": seconds}
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 import stylegan_xl
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import OBJECTIVES
+from fedglad.core.errors import InputError
+from fedglad.core.seeds import Seed
 from fedglad.data.dataset import Dataset
-from fedglad.errors import InputError
 from fedglad.events import Listener, Progress
-from fedglad.seeds import Seed
 from stylegan_xl import Architecture, Generator
 from stylegan_xl.catalogue import LAYOUTS, OFFICIAL_NAMES, fresh_layout
 from stylegan_xl.provenance import Provenance

@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 import torch
 
-from fedglad.compute import is_out_of_memory
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import OBJECTIVES
-from fedglad.errors import InputError, RunError
+from fedglad.core.compute import is_out_of_memory
+from fedglad.core.errors import InputError, RunError
 from stylegan_xl import Architecture
 from stylegan_xl.ops import backend_name
 

@@ -10,8 +10,8 @@ from fedglad.config.base import flag_name
 from fedglad.config.data import READING
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
+from fedglad.core.errors import InputError
 from fedglad.data.dataset import Dataset, Split
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 from fedglad.runs.folder import RunFolder
 

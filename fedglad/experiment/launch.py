@@ -6,8 +6,8 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.errors import InputError, RunError
 from fedglad.data.readers.python import TorchDatasets
-from fedglad.errors import InputError, RunError
 from fedglad.events import Listener
 from fedglad.experiment.hardware import explaining_memory
 from fedglad.experiment.plan import Plan, make_plan

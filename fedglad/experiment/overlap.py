@@ -3,8 +3,8 @@
 from string import digits
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.errors import InputError
 from fedglad.data.dataset import Dataset
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 from stylegan_xl.provenance import Provenance
 

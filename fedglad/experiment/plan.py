@@ -9,21 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import METHODS, OBJECTIVES, SPACES
 from fedglad.config.sparsity import NO_CONVOLUTIONS
 from fedglad.config.synthesis import GENERATOR_CHOICES
+from fedglad.core.compute import Compute
+from fedglad.core.errors import InputError
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import class_counts, partition
 from fedglad.data.readers.python import TorchDatasets
 from fedglad.distillation.allocation import SMALLEST_CLASS
-from fedglad.distillation.spaces.base import Canvas
+from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.distillation.split_backward import Renderer
-from fedglad.errors import InputError
-from fedglad.evaluation.judge import Judge
+from fedglad.evaluation.evaluator import Evaluator
 from fedglad.evaluation.metrics import check_figure
 from fedglad.events import Listener, Notice
 from fedglad.experiment import generators, hardware
@@ -51,7 +51,7 @@ class Plan:
     clients: list[np.ndarray]
     training_data: RealExamples
     """This and `clients` are empty on a server whose clients are silos."""
-    judge: Judge
+    evaluator: Evaluator
     stand_in: bool
     """Whether random weights stand in for a released generator that is yet to be fetched."""
 
@@ -80,7 +80,9 @@ class Plan:
         renderer = self.context.renderer
         if not self.stand_in or renderer is None:
             return self
-        space = make_space(self.settings, self.dataset, renderer.space.canvas, self.context.compute, listener)
+        space = make_space(
+            self.settings, self.dataset, renderer.space.image_format, self.context.compute, listener
+        )
         return replace(
             self.within(replace(self.context, renderer=replace(renderer, space=space))), stand_in=False
         )
@@ -92,7 +94,7 @@ class Plan:
 
     def within(self, context: Context) -> "Plan":
         method = type(self.method)(context, **self.settings.method_options)
-        return replace(self, method=method, judge=replace(self.judge, context=context))
+        return replace(self, method=method, evaluator=replace(self.evaluator, context=context))
 
 
 def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None = None) -> Plan:
@@ -140,8 +142,10 @@ def plan_for(
     method_class: type[Method] = METHODS.load(settings.method)
     device = hardware.choose_device(settings.device)
     _, channels, side, _ = dataset.train.images.shape
-    canvas = Canvas((channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.clamp)
-    check_models(settings, canvas, len(dataset.classes))
+    image_format = ImageFormat(
+        (channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.clamp
+    )
+    check_models(settings, image_format, len(dataset.classes))
     if {"clients", "server"} & set(settings.sparse_stages) and not (
         spec := settings.model_spec(side)
     ).convolves:
@@ -150,13 +154,13 @@ def plan_for(
 
     compute, space, stand_in = Compute(device, settings.precision), None, False
     chosen: dict[str, Any] = {"device": str(device)}
-    image_bytes = 4.0 * PIXEL_COPIES * math.prod(canvas.shape)
+    image_bytes = 4.0 * PIXEL_COPIES * math.prod(image_format.shape)
     if method_class.distils and SPACES.load(settings.space).uses_generator:
         source = generators.choose_source(settings, dataset)
         chosen |= {name: DistillSettings.model_fields[name].default for name in GENERATOR_CHOICES}
         settings = settings.model_copy(update=chosen | {"generator": source})
         stand_in = generators.has_stand_in(source)
-        space = make_space(settings, dataset, canvas, compute, listener, stand_in)
+        space = make_space(settings, dataset, image_format, compute, listener, stand_in)
         assert isinstance(space, GeneratorSpace)
         check_overlap(space.generator.provenance, dataset, settings, listener)
         image_bytes = hardware.bytes_per_image(space.generator.architecture, space.layer, device)
@@ -167,15 +171,17 @@ def plan_for(
 
     renderer = None
     if method_class.distils:
-        space = space or make_space(settings, dataset, canvas, compute, listener)
+        space = space or make_space(settings, dataset, image_format, compute, listener)
         renderer = Renderer(space, device, chunk, settings.tiles)
-    context = Context(settings, compute, canvas.shape, len(dataset.classes), dataset.flip, sizes, renderer)
+    context = Context(
+        settings, compute, image_format.shape, len(dataset.classes), dataset.flip, sizes, renderer
+    )
     private.check_model(context)
-    validation = examples(dataset.validation, canvas, device) if dataset.validation else None
-    judge = Judge(context, validation, examples(dataset.test, canvas, device))
+    validation = examples(dataset.validation, image_format, device) if dataset.validation else None
+    evaluator = Evaluator(context, validation, examples(dataset.test, image_format, device))
     method = method_class(context, **settings.method_options)
     _ = method.most_images  # --storage may hold none
-    return Plan(method, dataset, clients, examples(dataset.train, canvas, device), judge, stand_in)
+    return Plan(method, dataset, clients, examples(dataset.train, image_format, device), evaluator, stand_in)
 
 
 def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:
@@ -186,9 +192,9 @@ def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:
         )
 
 
-def examples(split: Split, canvas: Canvas, device: torch.device) -> RealExamples:
+def examples(split: Split, image_format: ImageFormat, device: torch.device) -> RealExamples:
     return RealExamples(
-        _resident(split.images, device), split.labels, torch.arange(len(split)), canvas.normalisation
+        _resident(split.images, device), split.labels, torch.arange(len(split)), image_format.normalisation
     )
 
 

@@ -7,20 +7,21 @@ from typing import Any
 
 import torch
 
-from fedglad.compute import Compute, versions
 from fedglad.config import evaluate as names
 from fedglad.config.data import SIDES
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
+from fedglad.core.compute import Compute, versions
+from fedglad.core.errors import InputError
+from fedglad.core.files import check_destination, write_json
 from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset, load_test_data
 from fedglad.data.named.sample import SAMPLE_NAME
-from fedglad.distillation.spaces.base import Canvas
+from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.distillation.split_backward import Renderer
-from fedglad.errors import InputError
-from fedglad.evaluation.judge import RECIPE, Judge
+from fedglad.evaluation.comparison import Candidate, Comparison
+from fedglad.evaluation.evaluator import RECIPE, Evaluator
 from fedglad.evaluation.metrics import check_figure, merit
-from fedglad.evaluation.panel import Candidate, Panel
 from fedglad.evaluation.tables import FULL, Evaluation, without_real_data
 from fedglad.events import Listener, Notice, ignore
 from fedglad.experiment import hardware
@@ -28,7 +29,6 @@ from fedglad.experiment.plan import check_models, examples
 from fedglad.experiment.spaces import make_space
 from fedglad.experiment.whitening import Whitening
 from fedglad.federation.context import Context
-from fedglad.files import check_destination, write_json
 from fedglad.privacy.data import is_scored_on_own_data
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.manifest import shareable
@@ -72,8 +72,8 @@ def reassess(
         dataset = load_dataset(settings, listener, private=bool(stored.manifest.get("privacy")))
     if stored.manifest and stored.images.images.shape[1] == 3:  # one site of a colour run may be grey
         dataset = dataset.in_colour()
-    panel = _panel(settings, dataset, stored, listener)
-    context = panel.judge.context
+    comparison = _panel(settings, dataset, stored, listener)
+    context = comparison.evaluator.context
 
     def candidate_of(one: StoredSet) -> Candidate:
         images = one.for_dataset(dataset, context.compute.device, listener)
@@ -88,18 +88,20 @@ def reassess(
     if settings.best_by:
         store, relabelled = SetStore(stored.path), stored.teacher and not hard_labels
         rounds = store.rounds() if relabelled else store.making_rounds()
-        chosen = _best(panel, dataset, rounds, lambda n: candidate_of(read_synthetic(stored.path, n, client)))
+        chosen = _best(
+            comparison, dataset, rounds, lambda n: candidate_of(read_synthetic(stored.path, n, client))
+        )
         stored = read_synthetic(stored.path, chosen.round, client)
     else:
         chosen = candidate_of(stored)
         if stored.manifest and given.keys().isdisjoint(names.RECIPE):
             with fitting_together(path):
-                panel = replace(panel, recorded=_recipes(stored.manifest["evaluation"]))
+                comparison = replace(comparison, recorded=_recipes(stored.manifest["evaluation"]))
     _warn(stored, dataset, settings, listener)
     doubtful = zca is None and stored.may_be_whitened and not stored.whitened
     record = _record(stored, chosen, dataset, context.settings)
     record["synthetic_set"]["whitened"] = None if doubtful else stored.whitened
-    return record | {"evaluation": panel.results(chosen)}
+    return record | {"evaluation": comparison.results(chosen)}
 
 
 def _settings(
@@ -131,30 +133,30 @@ def _check_source(stored: StoredSet, settings: DistillSettings) -> None:
         )
 
 
-def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, listener: Listener) -> Panel:
+def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, listener: Listener) -> Comparison:
     device = hardware.choose_device(settings.device)
     _, channels, side, _ = dataset.test.images.shape
     normalisation = Normalisation(dataset.mean, dataset.std, device)
     if stored.whitened:
         normalisation = Whitening(dataset.train.images, device)
-    canvas = Canvas((channels, side, side), normalisation, settings.clamp)
-    check_models(settings, canvas, len(dataset.classes))
+    image_format = ImageFormat((channels, side, side), normalisation, settings.clamp)
+    check_models(settings, image_format, len(dataset.classes))
     check_figure(settings.best_by, dataset.classes)
     compute = Compute(device, settings.precision, hardware.choose_jobs(settings, device, 0.0))
     settings = settings.model_copy(update={"device": str(device), "jobs": compute.jobs})
     renderer = None
     if settings.initial_control:
-        space = make_space(settings, dataset, canvas, compute, listener)
+        space = make_space(settings, dataset, image_format, compute, listener)
         chunk = 1 if settings.sg_batch == "auto" else settings.sg_batch
         renderer = Renderer(space, device, chunk, stored.images.tiles)
-    context = Context(settings, compute, canvas.shape, len(dataset.classes), dataset.flip, [], None)
+    context = Context(settings, compute, image_format.shape, len(dataset.classes), dataset.flip, [], None)
     training, validation, test = (
-        examples(split, canvas, device) if split else None
+        examples(split, image_format, device) if split else None
         for split in (dataset.train, dataset.validation, dataset.test)
     )
     assert test is not None
-    return Panel(
-        Judge(context, validation, test),
+    return Comparison(
+        Evaluator(context, validation, test),
         training,
         listener,
         renderer,
@@ -163,11 +165,11 @@ def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, liste
 
 
 def _best(
-    panel: Panel, dataset: Dataset, rounds: list[int], candidate_of: Callable[[int], Candidate]
+    comparison: Comparison, dataset: Dataset, rounds: list[int], candidate_of: Callable[[int], Candidate]
 ) -> Candidate:
     """The round whose set does best on validation data, under the pool's first architecture."""
-    figure, spec = str(panel.judge.context.settings.best_by), panel.judge.pool[0]
-    if panel.judge.validation is None:
+    figure, spec = str(comparison.evaluator.context.settings.best_by), comparison.evaluator.pool[0]
+    if comparison.evaluator.validation is None:
         raise InputError(
             "--best-by needs validation data, and the run had none. Give a --round, or a "
             "--data-path that has a validation split which no client trained on."
@@ -175,10 +177,10 @@ def _best(
 
     def judged(number: int) -> tuple[float, int, Candidate]:
         candidate = candidate_of(number)
-        scores = panel.scores(candidate, [spec])
+        scores = comparison.scores(candidate, [spec])
         if (value := merit(scores[spec.label], figure, dataset.classes)) is None:
             raise InputError(f"The validation data lacks the classes for {figure}. Choose another --best-by.")
-        panel.listener(Notice(f"Round {number}: {figure} {value:.1%} on validation data"))
+        comparison.listener(Notice(f"Round {number}: {figure} {value:.1%} on validation data"))
         return value, number, replace(candidate, scores=scores)
 
     return max(map(judged, rounds))[2]

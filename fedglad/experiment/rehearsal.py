@@ -2,15 +2,15 @@
 
 import torch
 
-from fedglad.compute import Compute, is_out_of_memory
 from fedglad.config.distill import DistillSettings
-from fedglad.distillation.spaces.base import Canvas
-from fedglad.errors import FedgladError, InputError
+from fedglad.core.compute import Compute, is_out_of_memory
+from fedglad.core.errors import FedgladError, InputError
+from fedglad.core.seeds import Seed
+from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.evaluation.recipes import evaluation_recipe
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Shape
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Recipe, Trainer
 
@@ -18,14 +18,14 @@ EXAMPLES = 2
 """The fewest that batch norm takes."""
 
 
-def check_models(settings: DistillSettings, canvas: Canvas, classes: int) -> None:
+def check_models(settings: DistillSettings, image_format: ImageFormat, classes: int) -> None:
     """Refuse a global model, or one of the pool, that cannot learn from such images on this device."""
-    compute = Compute(canvas.normalisation.mean.device, settings.precision)
-    matching = settings.model_spec(canvas.shape[1])
+    compute = Compute(image_format.normalisation.mean.device, settings.precision)
+    matching = settings.model_spec(image_format.shape[1])
     for spec in {spec.label: spec for spec in (*settings.pool_specs(matching), matching)}.values():
         recipe = evaluation_recipe(settings, spec, EXAMPLES, flip=False)
         try:
-            _step(spec, canvas.shape, classes, recipe, compute)
+            _step(spec, image_format.shape, classes, recipe, compute)
         except Exception as error:  # a plug-in can fail in any way
             if isinstance(error, FedgladError) or is_out_of_memory(error):
                 raise

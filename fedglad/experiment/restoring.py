@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from pydantic import NonNegativeInt, TypeAdapter
 
+from fedglad.core.records import Record, Tensors, forms
 from fedglad.federation.loop import Absence, Outcome
-from fedglad.federation.messages import Record, Tensors, forms
 from fedglad.federation.methods.base import LAST_STEP, Method
 from fedglad.federation.state import ServerState
 from fedglad.runs.reading import fitting_together

@@ -12,24 +12,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedglad.compute import versions
-from fedglad.errors import RunError
+from fedglad.core.compute import versions
+from fedglad.core.errors import RunError
+from fedglad.core.files import write_json
+from fedglad.core.meter import Meter
+from fedglad.core.records import Record
 from fedglad.events import Event, Listener, Measurement, Notice
-from fedglad.experiment.assessment import Assessment
 from fedglad.experiment.books import Books
 from fedglad.experiment.plan import Plan
+from fedglad.experiment.selection import SetSelection
 from fedglad.experiment.workload import images_in_round
 from fedglad.federation.clients import is_full_disk
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import Outcome, run_rounds
-from fedglad.federation.messages import Record
-from fedglad.files import write_json
-from fedglad.meter import Meter
 from fedglad.privacy.data import SCORES_WITHHELD
-from fedglad.report.page import report_run
-from fedglad.report.tensorboard import TensorBoardLog
 from fedglad.runs.folder import FORMAT, RunFolder
+from fedglad.runs.report.page import report_run
+from fedglad.runs.report.tensorboard import TensorBoardLog
 from fedglad.runs.sets import SetStore
 from fedglad.training.examples import Examples, Normalisation
 from stylegan_xl.ops import backend_name
@@ -85,24 +85,24 @@ class Run:
         if books.withholds_scores:
             self._emit(Notice(SCORES_WITHHELD))
             plan = _choosing_nothing(plan)
-        assessment = Assessment(plan, self.folder, self._emit, partial(self._spread, engine))
+        selection = SetSelection(plan, self.folder, self._emit, partial(self._spread, engine))
         self._seconds, self._since = self.folder.read_seconds(), time.monotonic()
-        for outcome in self._rounds(engine, plan.judge.validation):
-            scores = self._record(outcome, assessment)
-            assessment.consider(outcome)
-            books.pin(outcome, assessment.best_origins())
+        for outcome in self._rounds(engine, plan.evaluator.validation):
+            scores = self._record(outcome, selection)
+            selection.consider(outcome)
+            books.pin(outcome, selection.best_origins())
             if outcome.state.images is not None:
                 write_json(self.folder.progress, self._summary(engine, outcome) | self._last_set(outcome))
         self._clock("rounds")
-        verdict = assessment.conclude()
+        selected = selection.conclude()
         self._clock("evaluation")
         facts, figures = self._summary(engine, outcome), self._figures(scores)
-        summary = full = facts | figures | verdict.summary
+        summary = full = facts | figures | selected.summary
         if books.withholds_scores:
             summary = full | dict.fromkeys(figures) | {"server_models": {}, "evaluation": {}}
         report_run(self.folder, summary, self._emit)
         self.folder.write_summary(summary, full)
-        books.close(outcome, assessment.best_origins())
+        books.close(outcome, selection.best_origins())
 
     def _rounds(self, engine: Engine, validation: Examples | None) -> Iterator[Outcome]:
         """The round that was restored, since its set may not be stored yet, and then each new one."""
@@ -123,7 +123,7 @@ class Run:
         """Evaluations run wherever the engine has room, and those that are done outlast an interruption."""
 
         def answer(job: Record, part: Meter) -> Record:
-            here = partial(self.plan.judge.run_trial, job, self.plan.training_data or None, part)
+            here = partial(self.plan.evaluator.run_trial, job, self.plan.training_data or None, part)
             result = self.books.evaluation(job, partial(engine.evaluate, job, here))
             part.fill()
             return result
@@ -131,12 +131,12 @@ class Run:
         tasks = [partial(answer, *pair) for pair in zip(jobs, meter.split(costs), strict=True)]
         return self.plan.context.compute.run(tasks, costs, engine.processes)
 
-    def _record(self, outcome: Outcome, assessment: Assessment) -> dict[str, Any]:
+    def _record(self, outcome: Outcome, selection: SetSelection) -> dict[str, Any]:
         """Score the server's models, and report the round."""
         context, images = self.plan.context, outcome.state.images
-        specs = {spec.label: spec for spec in (context.model, *assessment.specs)}
+        specs = {spec.label: spec for spec in (context.model, *selection.specs)}
         scores = {
-            label: asdict(self.plan.judge.score(context.network(weights, specs[label])))
+            label: asdict(self.plan.evaluator.score(context.network(weights, specs[label])))
             for label, weights in outcome.state.models.items()
         }
         self._clock("rounds")
@@ -194,7 +194,7 @@ class Run:
             "global_accuracy": own["test"],
             "global_balanced_accuracy": own["balanced_test"],
             "global_validation_accuracy": own["validation"],
-            "figure": self.plan.judge.figure,
+            "figure": self.plan.evaluator.figure,
             "server_models": {label: score["test"] for label, score in scores.items()},
         }
 
@@ -243,4 +243,4 @@ def _choosing_nothing(plan: Plan) -> Plan:
     """For all that would choose by held-out data, when that is private. The last round is then the best."""
     settings = plan.settings.model_copy(update={"eval_it": 0, "best_by": None})
     plan = plan.within(replace(plan.context, settings=settings))
-    return replace(plan, judge=replace(plan.judge, validation=None))
+    return replace(plan, evaluator=replace(plan.evaluator, validation=None))

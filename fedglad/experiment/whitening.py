@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.training.examples import Normalisation
 
 REGULARISER = 0.1

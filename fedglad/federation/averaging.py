@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from fedglad.federation.messages import Tensors, Upload
+from fedglad.core.records import Tensors
+from fedglad.federation.messages import Upload
 
 
 def shares(uploads: Sequence[Upload]) -> list[float]:

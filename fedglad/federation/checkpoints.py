@@ -12,8 +12,9 @@ from typing import Any
 
 from pydantic import BaseModel, StrictInt, ValidationError
 
+from fedglad.core.records import DamagedRecord, Record
 from fedglad.events import Listener, Notice, ignore
-from fedglad.federation.messages import DamagedRecord, Record, Request
+from fedglad.federation.messages import Request
 
 Position = tuple[int, int]
 """A round, and an exchange's place in it."""

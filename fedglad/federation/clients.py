@@ -8,15 +8,16 @@ from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
 
-from fedglad.compute import is_out_of_memory
+from fedglad.core.compute import is_out_of_memory
+from fedglad.core.errors import InputError, RunError
+from fedglad.core.meter import Meter
+from fedglad.core.records import Record
 from fedglad.distillation.private_source import PrivateSource
-from fedglad.errors import InputError, RunError
-from fedglad.federation.messages import Record, Request
+from fedglad.federation.messages import Request
 from fedglad.federation.methods.base import Method, Turn
 from fedglad.federation.patience import NEARBY_SECONDS, Overdue, Patience, PutOff
 from fedglad.federation.private import Holding, PrivateData
-from fedglad.federation.validation import Inspector, LeftOut
-from fedglad.meter import Meter
+from fedglad.federation.validation import LeftOut, UploadValidator
 from fedglad.privacy.ledger import BudgetExhausted
 
 Confide = Callable[[str], str]
@@ -29,7 +30,7 @@ class ClientHalf:
     """Runs a method's client half. A bad upload is stopped here too, before it is stored or sent."""
 
     def __init__(self, method: Method, may_put_off: bool = False) -> None:
-        self.method, self.context, self._inspector = method, method.context, Inspector(method)
+        self.method, self.context, self._inspector = method, method.context, UploadValidator(method)
         self._patience = Patience(self.context.settings.deadline, NEARBY_SECONDS, may_put_off)
 
     def take_turn(

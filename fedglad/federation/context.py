@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
 from fedglad.config.sparsity import Stage
+from fedglad.core.compute import Compute
+from fedglad.core.records import Tensors
+from fedglad.core.seeds import Seed
 from fedglad.distillation.split_backward import Renderer
-from fedglad.federation.messages import Tensors
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network, Shape
-from fedglad.seeds import Seed
 from fedglad.training.trainer import Recipe
 
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from fedglad.errors import RunError
-from fedglad.federation.messages import DamagedRecord, Record, Tensors
+from fedglad.core.errors import RunError
+from fedglad.core.records import DamagedRecord, Record, Tensors
 from fedglad.privacy.ledger import Account
 from fedglad.privacy.mechanism import Mechanism
 

@@ -6,19 +6,20 @@ from dataclasses import asdict, dataclass, field
 
 import torch
 
-from fedglad.errors import RunError
+from fedglad.core.errors import RunError
+from fedglad.core.meter import Meter
+from fedglad.core.records import Record
+from fedglad.core.seeds import Seed
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import CANNOT_PAY
 from fedglad.federation.context import Context
 from fedglad.federation.engines.base import Engine
-from fedglad.federation.messages import Exchange, Record, Request, Upload
+from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.methods.base import Method, Round
 from fedglad.federation.outliers import outliers
 from fedglad.federation.state import ServerState
-from fedglad.federation.validation import Inspector, LeftOut
-from fedglad.meter import Meter
-from fedglad.seeds import Seed
+from fedglad.federation.validation import LeftOut, UploadValidator
 from fedglad.training.examples import Examples
 
 MOST_NAMED = 20
@@ -72,13 +73,13 @@ def run_rounds(
     validation: Examples | None = None,
 ) -> Iterator[Outcome]:
     """Run a round for each meter, and yield it once its checkpoint is on disk."""
-    context, inspector = method.context, Inspector(method)
+    context, validator = method.context, UploadValidator(method)
     last = after or Outcome(0, method.start(), [], 0)
     for number, meter in enumerate(meters, start=last.number + 1):
         asked = sample_clients(
             len(context.client_sizes), method.fraction(number), context.seed.at("sample", number)
         )
-        line = _Line(engine, inspector, listener, number, asked, quorum(context.settings.quorum, len(asked)))
+        line = _Line(engine, validator, listener, number, asked, quorum(context.settings.quorum, len(asked)))
         this = Round(number, line.ask, context.seed.at("server", number), meter, validation)
         try:
             state = method.server(last.state, this)
@@ -109,7 +110,7 @@ class _Line:
     """The server's line to one round's clients. One that fails is not asked again in that round."""
 
     engine: Engine
-    inspector: Inspector
+    validator: UploadValidator
     listener: Listener
     round: int
     clients: list[int]
@@ -120,13 +121,13 @@ class _Line:
 
     def ask(self, exchange: Exchange, content: Record, meter: Meter) -> list[Upload]:
         self.turn += 1
-        context, request = self.inspector.context, Request(self.round, exchange, content, self.turn)
+        context, request = self.validator.context, Request(self.round, exchange, content, self.turn)
         uploads, answers = [], self.engine.exchange(request, self.clients, meter)
         for client, answer in zip(self.clients, answers, strict=True):
             try:
                 if isinstance(answer, LeftOut):
                     raise answer
-                self.inspector.check(request, answer)
+                self.validator.check(request, answer)
             except LeftOut as reason:
                 self._leave_out(client, str(reason))
             else:

@@ -6,7 +6,8 @@ from statistics import median_high, median_low
 
 import torch
 
-from fedglad.federation.messages import Request, Tensors, Upload
+from fedglad.core.records import Tensors
+from fedglad.federation.messages import Request, Upload
 
 STEPPED = frozenset({"weights", "generator"})
 """Parts that are measured from the request's, if it has them."""

@@ -6,6 +6,8 @@ from typing import Any
 
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import METHODS, OBJECTIVES
+from fedglad.core.errors import InputError
+from fedglad.core.trust import names_code
 from fedglad.distillation.client_data import ClientData
 from fedglad.distillation.private_source import (
     CENTRES,
@@ -18,7 +20,6 @@ from fedglad.distillation.private_source import (
     PrivateSource,
 )
 from fedglad.distillation.source import Source
-from fedglad.errors import InputError
 from fedglad.federation.context import Context
 from fedglad.federation.journal import Journal, TurnReleases
 from fedglad.federation.messages import Request
@@ -29,7 +30,6 @@ from fedglad.privacy.ledger import Account
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.privacy.secret import Secret
 from fedglad.training.examples import Examples
-from fedglad.trust import names_code
 
 SHARES = {COUNTS: 0.03, CENTRES: 0.15, IMAGES: 0.2, TARGETS: 0.62}
 """Of the budget that is not spent on weights."""

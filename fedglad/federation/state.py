@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from fedglad.federation.messages import Record, Tensors
+from fedglad.core.records import Record, Tensors
 from fedglad.training.examples import ImageSet
 
 SERVER = -1

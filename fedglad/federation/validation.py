@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from fedglad.federation.messages import Forms, Record, Request, Tensors, forms
+from fedglad.core.records import Forms, Record, Tensors, forms
+from fedglad.federation.messages import Request
 from fedglad.federation.methods.base import Method
 
 MB = 1e6
@@ -22,7 +23,7 @@ class LeftOut(Exception):
         """Whether the text is known to tell nothing of the client's data."""
 
 
-class Inspector:
+class UploadValidator:
     """It judges form, not intent: finite numbers of the right shape pass, however misleading they are."""
 
     def __init__(self, method: Method) -> None:

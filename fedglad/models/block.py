@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.models.kernel.binding import Algorithm, NativeBlock, NativeConvolution, Pool, load_kernel
 from fedglad.models.sparse import sparse_pass
 

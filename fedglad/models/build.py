@@ -2,11 +2,11 @@
 
 import torch
 
+from fedglad.core.trust import names_code
 from fedglad.models.adapter import build_plugin
 from fedglad.models.names import MODELS, ModelSpec
 from fedglad.models.network import Network, Shape
 from fedglad.models.streams import DrawFrom
-from fedglad.trust import names_code
 
 
 def build_model(spec: ModelSpec, shape: Shape, classes: int, generator: torch.Generator) -> Network:

@@ -2,7 +2,7 @@
 
 from torch import Generator, Tensor, nn
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.models.block import ConvBlock
 from fedglad.models.kernel.binding import Pool
 from fedglad.models.names import CONVNET_DEPTH, PUBLISHED_WIDTHS, ModelSpec

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedglad.errors import InputError, suggestion
-from fedglad.registry import Registry
+from fedglad.core.errors import InputError, suggestion
+from fedglad.core.registry import Registry
 
 TORCHVISION = "torchvision."
 _TORCHVISION_FAMILIES = {

@@ -5,7 +5,7 @@ from functools import partial
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.models.block import ConvBlock
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network, Shape

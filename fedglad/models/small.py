@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor, nn
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network, Shape
 

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network, Shape
 from fedglad.models.streams import on_device

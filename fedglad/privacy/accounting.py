@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr
 
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.privacy.mechanism import Mechanism, check_budget, check_delta, merged
 
 _SLACK = 0.01  # the share of a budget that calibration may leave unspent

@@ -2,8 +2,8 @@
 
 import math
 
+from fedglad.core.errors import InputError
 from fedglad.data.dataset import Dataset
-from fedglad.errors import InputError
 
 SCORES_WITHHELD = (
     "Test or validation images come from the private data, so scores choose nothing and are kept "

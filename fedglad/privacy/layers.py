@@ -5,7 +5,7 @@ import math
 import torch
 from torch import nn
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.models.network import Shape
 
 _MAX_GROUPS = 32

@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
-from fedglad.errors import InputError, RunError
-from fedglad.files import MAX_JSON_BYTES, check_format, read_text, write_json
+from fedglad.core.errors import InputError, RunError
+from fedglad.core.files import MAX_JSON_BYTES, check_format, read_text, write_json
 from fedglad.privacy.accounting import epsilon_of
 from fedglad.privacy.mechanism import ORDERS, Mechanism, check_budget, conversion
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import gammaln
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 
 MAX_COUNT = 10**9
 ORDERS = tuple(sorted({round(2 ** (i / 6)) for i in range(6, 73)}))

@@ -8,9 +8,9 @@ from typing import Any
 from torch import Tensor
 
 from fedglad.config.names import DEFAULT_OBJECTIVE
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.files import write_json
 from fedglad.events import Listener, Notice, ignore
-from fedglad.files import write_json
 from fedglad.runs import manifest as manifests
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.grids import as_levels

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.files import read_json, write_json, write_text
 from fedglad.events import Event, Measurement, Notice
-from fedglad.files import read_json, write_json, write_text
 
 FORMAT = 1
 BEST = "best"

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from fedglad.config.data import DataSettings
+from fedglad.core.errors import InputError
 from fedglad.data.loading import load_training_data
 from fedglad.data.readers.image_files import is_image
 from fedglad.data.readers.pickles import load_torch
 from fedglad.data.source import some
 from fedglad.data.tree import TAR_SUFFIXES, open_tree
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 from fedglad.runs.stored import StoredSet
 from fedglad.runs.tensors import load_tensor, load_tensors

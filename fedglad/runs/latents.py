@@ -9,12 +9,12 @@ import safetensors.torch
 import torch
 
 import stylegan_xl
-from fedglad.compute import Compute
 from fedglad.config.files import read_config
 from fedglad.config.names import DEFAULT_OBJECTIVE, SPACES
-from fedglad.distillation.spaces.base import Canvas, Latents
+from fedglad.core.compute import Compute
+from fedglad.core.errors import InputError
+from fedglad.distillation.spaces.base import ImageFormat, Latents
 from fedglad.distillation.spaces.generator import GeneratorSpace
-from fedglad.errors import InputError
 from fedglad.federation.checkpoints import stored_state
 from fedglad.federation.state import SERVER, Origin
 from fedglad.runs.folder import RunFolder
@@ -80,12 +80,12 @@ def read_latents(stored: StoredSet) -> RunLatents:
         generator.load_state_dict(learned)
     latents = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
     statistics, (_, channels, side, _) = stored.manifest["normalisation"], stored.images.images.shape
-    canvas = Canvas(
+    image_format = ImageFormat(
         (channels, side, side),
         Normalisation(statistics["mean"], statistics["std"]),
         stored.manifest["clamped"],
     )
-    space = GeneratorSpace(canvas, Compute(torch.device("cpu")), generator, settings["layer"], None)
+    space = GeneratorSpace(image_format, Compute(torch.device("cpu")), generator, settings["layer"], None)
     found = RunLatents(latents, space)
     *firsts, count = accumulate((len(next(iter(part.values()))) for part in parts), initial=0)
     if count != len(stored.images.labels) or not all(
@@ -117,4 +117,6 @@ def _kept(folder: RunFolder, round: int, client: int | None, part: str) -> Laten
 def _difference(found: RunLatents, stored: StoredSet, row: int) -> float:
     """The largest difference of a pixel between a stored image and its rendering."""
     rendered = found.space.render({name: tensor[row, None] for name, tensor in found.latents.items()})
-    return float(((rendered - stored.images.images[row]) * found.space.canvas.normalisation.std).abs().max())
+    return float(
+        ((rendered - stored.images.images[row]) * found.space.image_format.normalisation.std).abs().max()
+    )

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fedglad.config.base import leaf_types
 from fedglad.config.distill import DistillSettings
-from fedglad.errors import InputError
-from fedglad.files import read_json
+from fedglad.core.errors import InputError
+from fedglad.core.files import read_json
 
 FORMAT = 1
 KIND = "fedglad export"

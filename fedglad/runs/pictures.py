@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.runs.grids import as_levels, as_picture
 
 LONGEST_NAME_BYTES = 120

@@ -12,10 +12,10 @@ import torch
 from fedglad.config.files import read_config
 from fedglad.config.train import KIND as TRAINING
 from fedglad.config.train import task_of
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.files import is_kind
 from fedglad.events import Listener, ignore
 from fedglad.federation.state import SERVER
-from fedglad.files import is_kind
 from fedglad.runs import manifest as manifests
 from fedglad.runs.folder import BEST, RunFolder
 from fedglad.runs.foreign import read_foreign, tensor_pair

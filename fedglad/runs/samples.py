@@ -5,7 +5,7 @@ from pathlib import Path
 from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
-from fedglad.files import PNG_KIND
+from fedglad.core.files import PNG_KIND
 from fedglad.runs.grids import SMALLEST_CELL, contact_sheet
 from stylegan_xl.storage import atomic_path
 

@@ -5,8 +5,8 @@ from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import Any
 
-from fedglad.errors import InputError
-from fedglad.federation.messages import Record, Tensors
+from fedglad.core.errors import InputError
+from fedglad.core.records import Record, Tensors
 from fedglad.federation.state import Origin, ServerState
 from fedglad.runs.folder import round_tag
 from fedglad.runs.tensors import load_tensor, save_tensor

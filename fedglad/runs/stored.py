@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.config.data import as_recorded
+from fedglad.core.errors import InputError
+from fedglad.core.records import Tensors
 from fedglad.data.dataset import Dataset
 from fedglad.data.source import some
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
-from fedglad.federation.messages import Tensors
 from fedglad.federation.state import Origin
 from fedglad.training.examples import ImageSet, Normalisation
 

@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from fedglad.core.errors import InputError
 from fedglad.data.readers.pickles import load_torch
 from fedglad.data.tree import open_zip
-from fedglad.errors import InputError
 from stylegan_xl.interrupts import interrupts_deferred
 from stylegan_xl.storage import atomic_path
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.errors import InputError, RunError
+from fedglad.core.files import read_json, write_json
 from fedglad.data.loading import load_test_data
 from fedglad.data.readers.python import TorchDatasets
-from fedglad.errors import InputError, RunError
 from fedglad.events import Listener, Notice
 from fedglad.experiment.books import Books
 from fedglad.experiment.identity import generator_digest
@@ -21,7 +22,6 @@ from fedglad.federation import private
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.loop import quorum
 from fedglad.federation.validation import LeftOut
-from fedglad.files import read_json, write_json
 from fedglad.runs.folder import FORMAT
 from fedglad.silos.engine import RECONNECT_SECONDS, FlowerEngine, read_reply
 from fedglad.silos.hub import Hub, open_hub

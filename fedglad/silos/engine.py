@@ -3,12 +3,13 @@
 import time
 from collections.abc import Sequence
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.meter import Meter
+from fedglad.core.records import MAX_HEADER_BYTES, Record
 from fedglad.federation.engines.base import Answer, Engine
-from fedglad.federation.messages import MAX_HEADER_BYTES, Record, Request
+from fedglad.federation.messages import Request
 from fedglad.federation.patience import DISTANT_SECONDS, Patience
 from fedglad.federation.validation import MB, LeftOut, check_size
-from fedglad.meter import Meter
 from fedglad.privacy.ledger import Account
 from fedglad.silos.hub import Hub
 from fedglad.silos.protocol import Reply, Terms, printable

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
+from fedglad.core.files import claimed
 from fedglad.federation.clients import overdue
 from fedglad.federation.patience import Overdue
 from fedglad.federation.validation import LeftOut
-from fedglad.files import claimed
 from fedglad.silos import wire
 from fedglad.silos.keys import ServerKeys
 from fedglad.silos.processes import (

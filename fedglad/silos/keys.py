@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from fedglad.config.files import FORMAT, read_config
-from fedglad.errors import InputError
-from fedglad.files import read_text
+from fedglad.core.errors import InputError
+from fedglad.core.files import read_text
 
 SERVER = "server"
 VALID_DAYS = 825

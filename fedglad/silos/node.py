@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fedglad.config.silo import SiloSettings
-from fedglad.errors import RunError
+from fedglad.core.errors import RunError
+from fedglad.core.files import claimed
 from fedglad.events import Listener, Notice
-from fedglad.files import claimed
 from fedglad.silos import wire
 from fedglad.silos.keys import SiteKeys
 from fedglad.silos.processes import (

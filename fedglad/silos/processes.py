@@ -14,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Self
 
-from fedglad.errors import InputError, RunError
+from fedglad.core.errors import InputError, RunError
 
 FLOWER = "1.42"
 """Names that are not public are used, so another release must be tried first."""

@@ -9,7 +9,7 @@ from fedglad.config.base import leaf_types
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.silo import MOST_EXAMPLES, RUN_SETTINGS
-from fedglad.federation.messages import Record
+from fedglad.core.records import Record
 
 VERSION = 1
 LONGEST_TEXT = 400

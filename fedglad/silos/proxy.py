@@ -4,8 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from fedglad.errors import InputError
-from fedglad.files import write_text
+from fedglad.core.errors import InputError
+from fedglad.core.files import write_text
 from fedglad.silos.keys import ServerKeys
 from fedglad.silos.processes import LOOPBACK, Child
 

@@ -10,9 +10,11 @@ from fedglad.config.base import named_code
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.silo import RUN_SETTINGS, SiloSettings
+from fedglad.core.errors import InputError
+from fedglad.core.meter import UNWATCHED
+from fedglad.core.records import Record
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_training_data
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 from fedglad.experiment import hardware
 from fedglad.experiment.identity import generator_digest
@@ -20,9 +22,8 @@ from fedglad.experiment.plan import Plan, check_settings, plan_for
 from fedglad.federation import private
 from fedglad.federation.clients import ClientHalf, discreetly
 from fedglad.federation.journal import Journal
-from fedglad.federation.messages import Record, Request
+from fedglad.federation.messages import Request
 from fedglad.federation.validation import LeftOut
-from fedglad.meter import UNWATCHED
 from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.ledger import Account, BudgetExhausted
 from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Reply, Terms, printable

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from fedglad.config.silo import SiloSettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.files import read_json, write_json
 from fedglad.events import Listener, Notice
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.journal import Journal
-from fedglad.files import read_json, write_json
 from fedglad.privacy.ledger import Account, Ceiling, Ledger
 
 FORMAT = 1

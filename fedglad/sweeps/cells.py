@@ -10,7 +10,7 @@ from fedglad.config.base import named_code
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import PRESET
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.events import Event, Listener, Notice, Progress
 from fedglad.experiment.identity import ROUNDING, fingerprints
 from fedglad.experiment.plan import make_plan
@@ -67,12 +67,12 @@ def checked_cells(grid: Sequence[Point], listener: Listener) -> list[Cell]:
     """The distinct cells. If any could not start, one error names them, and so nothing is run."""
     names = list(dict.fromkeys(name for point in grid for name in point.values))
     axes = [name for name in names if len({repr(point.values.get(name)) for point in grid}) > 1]
-    inspector = _Inspector(listener)
+    validator = _Inspector(listener)
     cells: dict[str, Cell] = {}
     faults: dict[str, list[Point]] = {}
     for done, point in enumerate(grid, start=1):
         try:
-            cell = inspector.cell(point, axes)
+            cell = validator.cell(point, axes)
             cells.setdefault(cell.key, cell)
         except (InputError, StyleGanError) as error:
             faults.setdefault(str(error), []).append(point)

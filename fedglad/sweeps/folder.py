@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from fedglad.errors import InputError
-from fedglad.files import claimed
+from fedglad.core.errors import InputError
+from fedglad.core.files import claimed
 from fedglad.runs.folder import LITTER, RunFolder
 from fedglad.sweeps.cells import Cell
 

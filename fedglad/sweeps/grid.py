@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from fedglad import trust
 from fedglad.config.base import flag_name, leaf_types, named_code, plain_key
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import PRESET, pop_preset
 from fedglad.config.plugins import Option, declared_options, parse_options
 from fedglad.config.presets import preset_values
-from fedglad.errors import InputError
+from fedglad.core import trust
+from fedglad.core.errors import InputError
 
 MAX_CELLS = 10_000
 FIELDS = {name: field for name, field in DistillSettings.model_fields.items() if not field.exclude}

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedglad.files import PNG_KIND, is_kind
+from fedglad.core.files import PNG_KIND, is_kind
 from fedglad.sweeps.cells import UNSET, describe, heading, show
 from fedglad.sweeps.folder import slug
 from fedglad.sweeps.rows import GLOBAL, Row, architectures

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fedglad.report import comparison
+from fedglad.runs.report import comparison
 from fedglad.sweeps.cells import SEEDS, Cell
 
 GLOBAL = "global_accuracy"

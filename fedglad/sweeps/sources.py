@@ -6,7 +6,7 @@ import hashlib
 import sys
 from pathlib import Path
 
-from fedglad import trust
+from fedglad.core import trust
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _OURS = {"fedglad", "stylegan_xl"}

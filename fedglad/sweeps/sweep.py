@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedglad.config.files import write_values
+from fedglad.core.files import write_csv, write_text
 from fedglad.events import Listener, Notice, Progress
-from fedglad.files import write_csv, write_text
 from fedglad.sweeps.cells import Cell, heading
 from fedglad.sweeps.folder import SweepFolder
 from fedglad.sweeps.grid import Choices, file_content

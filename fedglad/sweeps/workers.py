@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from fedglad.config.distill import DistillSettings
-from fedglad.errors import FedgladError, RunError
+from fedglad.core.errors import FedgladError, RunError
 from fedglad.events import Event, Measurement, Notice
 from fedglad.experiment.hardware import GB, choose_device, memory_budget
 from fedglad.experiment.launch import launch

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fedglad.errors import InputError, suggestion
+from fedglad.core.errors import InputError, suggestion
 
 _MAX_SHIFT = 1 / 8
 _CUTOUT = 1 / 2

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fedglad.compute import Compute
+from fedglad.core.compute import Compute
 from fedglad.models.network import Network
 from fedglad.training.examples import Examples, ImageSet, in_order
 

@@ -11,15 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedglad.compute import Compute
 from fedglad.config.sparsity import DENSE, Sparsity
-from fedglad.errors import RunError
-from fedglad.meter import UNWATCHED, Meter
+from fedglad.core.compute import Compute
+from fedglad.core.errors import RunError
+from fedglad.core.meter import UNWATCHED, Meter
+from fedglad.core.seeds import Seed
 from fedglad.models.network import Network
 from fedglad.models.sparse import Backward
 from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.sgd import DpSgd
-from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Examples
 from fedglad.training.private import PrivateGradient

@@ -36,4 +36,4 @@ def _render(space: GeneratorSpace, w: Tensor, f: Tensor, chunk: int) -> Tensor:
 
 
 def _images(space: GeneratorSpace, w: Tensor, f: Tensor) -> Tensor:
-    return space.canvas.normalisation.apply((from_f(space.generator, w, f, space.layer) + 1) / 2)
+    return space.image_format.normalisation.apply((from_f(space.generator, w, f, space.layer) + 1) / 2)

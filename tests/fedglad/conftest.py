@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from fedglad import trust
+from fedglad.core import trust
 from fedglad.data import partition
 from tests.fedglad import finished
 

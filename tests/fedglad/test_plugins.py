@@ -10,7 +10,7 @@ import fedglad
 from fedglad.cli.main import main
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config, write_config
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.events import ignore
 from fedglad.experiment.plan import make_plan
 from tests.fedglad import manual, toy

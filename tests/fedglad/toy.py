@@ -9,13 +9,13 @@ from torch.utils.data import TensorDataset
 import fedglad
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
+from fedglad.core.meter import Meter
 from fedglad.data.loading import load_dataset
 from fedglad.events import ignore
 from fedglad.experiment.plan import make_plan
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import run_rounds
-from fedglad.meter import Meter
 
 CLASSES = (1, 2, 7)  # trousers, pullovers, trainers
 SMALL = {
@@ -72,7 +72,7 @@ def rounds(plan, folder):
     checkpoints = Checkpoints(folder, keep_all=False)
     engine = LocalEngine(plan.method, [plan.source(k) for k in range(len(plan.clients))], checkpoints)
     meters = Meter.start().split([1] * plan.settings.rounds)
-    return list(run_rounds(plan.method, engine, checkpoints, meters, validation=plan.judge.validation))
+    return list(run_rounds(plan.method, engine, checkpoints, meters, validation=plan.evaluator.validation))
 
 
 def distill(out, **overrides):

@@ -19,9 +19,10 @@ import fedglad
 import stylegan_xl
 from fedglad.config.distill import DistillSettings
 from fedglad.config.silo import SiloSettings
+from fedglad.core.records import Record
 from fedglad.events import ignore
 from fedglad.experiment.plan import make_plan
-from fedglad.federation.messages import Record, Request
+from fedglad.federation.messages import Request
 from fedglad.federation.methods.fedavg import TRAIN
 from fedglad.silos.coordinator import terms_of
 from fedglad.silos.engine import read_reply

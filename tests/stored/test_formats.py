@@ -16,7 +16,7 @@ from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
 from fedglad.config.migration import RETIRED
 from fedglad.config.names import CLIENT_FIT_DEFAULTS
-from fedglad.federation.messages import Record
+from fedglad.core.records import Record
 from fedglad.privacy.ledger import Ledger
 from tests.fedglad.finished import command
 from tests.stored import RELEASES, make

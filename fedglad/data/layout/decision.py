@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedglad.config.data import LEGACY, DataSettings, SourceSettings
+from fedglad.core.errors import InputError
 from fedglad.data import names
 from fedglad.data.layout.folders import branching_names
 from fedglad.data.layout.images import ADVICE, read_images
@@ -19,7 +20,6 @@ from fedglad.data.readers.image_files import is_image
 from fedglad.data.readers.leaf import is_leaf, read_leaf
 from fedglad.data.source import Part, Role, Source, held_out, some
 from fedglad.data.tree import Tree, open_tree
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 
 _PARQUET = "parquet files"

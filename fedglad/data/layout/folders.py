@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fedglad.config.data import LEGACY
+from fedglad.core.errors import InputError
 from fedglad.data import names
 from fedglad.data.source import ROLE_NAMES, Role, some
-from fedglad.errors import InputError
 
 _EVERYDAY = {"train", "valid"}
 """Splits' names that are also classes': CIFAR-100 has trains."""

@@ -7,11 +7,11 @@ from itertools import islice
 import numpy as np
 
 from fedglad.config.data import NO_COLUMN, SourceSettings
+from fedglad.core.errors import InputError
 from fedglad.data.columns import Columns
 from fedglad.data.source import Part, Role, Source, in_order, some
 from fedglad.data.tables import image_keys, read_table
 from fedglad.data.tree import open_tree
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 
 

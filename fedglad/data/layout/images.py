@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fedglad.config.data import LEGACY, SourceSettings
+from fedglad.core.errors import InputError
 from fedglad.data import names
 from fedglad.data.columns import OTHER_ROLE, Columns, same_division
 from fedglad.data.layout.folders import Place, place_images
@@ -15,7 +16,6 @@ from fedglad.data.readers.image_files import ImageFiles, is_image
 from fedglad.data.source import Part, Role, Source, some
 from fedglad.data.tables import RECORDS, TEXT, WORKBOOKS, Table, image_keys, read_table
 from fedglad.data.tree import Tree, open_tree
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 
 ADVICE = (

@@ -6,11 +6,11 @@ from pathlib import Path
 from torchvision import datasets
 
 from fedglad.config.data import DataSettings
+from fedglad.core.errors import InputError
 from fedglad.data.named.published import Published
 from fedglad.data.readers.idx import is_idx, read_idx
 from fedglad.data.source import ArrayImages, Part, Source
 from fedglad.data.tree import Tree, open_tree
-from fedglad.errors import InputError
 from fedglad.events import Listener
 from stylegan_xl.storage import cache_folder
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedglad.config.data import DataSettings
+from fedglad.core.errors import InputError
 from fedglad.data.layout.decision import read_tree
 from fedglad.data.source import ROLE_NAMES, Part
 from fedglad.data.tree import open_tree
-from fedglad.errors import InputError
 from fedglad.events import Listener, Progress
 from stylegan_xl.download import fetch
 from stylegan_xl.storage import cache_folder

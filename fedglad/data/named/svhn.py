@@ -7,10 +7,10 @@ from scipy.io import loadmat
 from torchvision import datasets
 
 from fedglad.config.data import DataSettings
+from fedglad.core.errors import InputError
 from fedglad.data.named.published import Published
 from fedglad.data.readers.values import array_part
 from fedglad.data.source import Part, Role, Source
-from fedglad.errors import InputError
 from fedglad.events import Listener
 
 _FILES = [datasets.SVHN.split_list[split] for split in ("train", "test")]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedglad.config.data import SourceSettings
+from fedglad.core.errors import InputError
 from fedglad.data import names
 from fedglad.data.cache import IN_MEMORY_BYTES, kept_copy
 from fedglad.data.columns import Columns
@@ -15,7 +16,6 @@ from fedglad.data.readers.pickles import load_torch
 from fedglad.data.readers.values import are_attributes, array_part, as_array, channels_last
 from fedglad.data.source import ArrayImages, Part, Role, some
 from fedglad.data.tree import READ_ERRORS, open_zip
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
 
 _WORDS = {"x": "y", "images": "labels", "data": "targets"}

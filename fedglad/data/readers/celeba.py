@@ -8,12 +8,12 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from fedglad.config.data import DataSettings, SourceSettings
+from fedglad.core.errors import InputError
 from fedglad.data.columns import Columns
 from fedglad.data.readers.image_files import ImageFiles, is_image
 from fedglad.data.source import Part, Role, Source, some
 from fedglad.data.tables import Table, image_keys, names_images, read_table
 from fedglad.data.tree import Tree, open_tree
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice
 
 NAME = "CelebA"

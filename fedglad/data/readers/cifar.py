@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fedglad.core.errors import InputError
 from fedglad.data.readers.pickles import Inert, unpickle
 from fedglad.data.readers.values import array_part
 from fedglad.data.source import Part, Role, some
 from fedglad.data.tree import READ_ERRORS, Tree
-from fedglad.errors import InputError
 
 MAX_BYTES = 512 << 20
 _SHAPE = (3, 32, 32)

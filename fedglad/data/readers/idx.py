@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from fedglad.core.errors import InputError
 from fedglad.data.cache import private_folder
 from fedglad.data.readers.values import array_part
 from fedglad.data.source import ROLE_NAMES, Part, Role, some
 from fedglad.data.tree import READ_ERRORS, Tree, read_limited
-from fedglad.errors import InputError
 
 MAX_BYTES = 8 << 30
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from fedglad.config.data import NO_COLUMN, SourceSettings
+from fedglad.core.errors import InputError
 from fedglad.data.readers.values import array_part
 from fedglad.data.source import Part, Role
 from fedglad.data.tree import READ_ERRORS, Tree
-from fedglad.errors import InputError
 
 MAX_BYTES = 2 << 30
 

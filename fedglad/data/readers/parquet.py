@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from fedglad.config.data import SourceSettings
+from fedglad.core.errors import InputError
 from fedglad.data.columns import Columns
 from fedglad.data.readers.image_files import decode_image
 from fedglad.data.readers.values import NO_LABEL, labelled_part
 from fedglad.data.source import Part, Role, UnreadableImage
 from fedglad.data.tree import READ_ERRORS, Tree
-from fedglad.errors import InputError
 from fedglad.events import Listener
 
 try:

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from fedglad.core.errors import InputError
 from fedglad.data.tree import open_zip
-from fedglad.errors import InputError
 
 _BESIDE_TENSORS = [
     f"numpy.{core}.multiarray.{x}" for core in ("core", "_core") for x in ("scalar", "_reconstruct")

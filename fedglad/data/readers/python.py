@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset, Subset
 
+from fedglad.core.errors import InputError
 from fedglad.data.readers.image_files import pixels_of
 from fedglad.data.readers.values import as_array, channels_last, labelled_part
 from fedglad.data.source import Part, Role, Source, held_out
-from fedglad.errors import InputError
 from fedglad.events import Listener, Progress
 
 Splits = Dataset | tuple[Dataset, ...]

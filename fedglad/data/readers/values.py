@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedglad.core.errors import InputError
 from fedglad.data.readers.image_files import MAX_PIXELS
 from fedglad.data.source import ArrayImages, Images, Part, Role
-from fedglad.errors import InputError
 
 NO_LABEL = -1
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
+from fedglad.core.compute import Compute
+from fedglad.core.seeds import Seed
 from fedglad.models.network import Network
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 
 

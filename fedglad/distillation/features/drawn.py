@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from fedglad.core.seeds import Seed
 from fedglad.distillation.features.base import Features
 from fedglad.models.network import Network
-from fedglad.seeds import Seed
 
 MAX_PERTURBATION = 5.0
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import torch
 
+from fedglad.core.seeds import Seed
 from fedglad.distillation.features.drawn import Blended
 from fedglad.models.network import Network, without_norms
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Recipe, Trainer
 

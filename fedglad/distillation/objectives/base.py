@@ -8,14 +8,14 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
+from fedglad.core.compute import Compute
+from fedglad.core.seeds import Seed
 from fedglad.distillation.allocation import spread
-from fedglad.distillation.client_data import Cells, Census, ClientData, HeadData
+from fedglad.distillation.client_data import Cells, ClassCounts, ClientData, HeadData
 from fedglad.distillation.features.base import Features
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
-from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
 
 
@@ -52,7 +52,7 @@ class Problem:
     augmentation: Augmentation
     source: ClientData | None = None
     """None where a server distils from weights alone."""
-    census: Census | None = None
+    class_totals: ClassCounts | None = None
     trajectory: Trajectory | None = None
     clients: HeadData | None = None
     """All clients' examples together, where a server fits the set for them."""
@@ -81,10 +81,10 @@ class Problem:
 
     @cached_property
     def by_group(self) -> Pairing:
-        census, pictures = self.census or self.data.census(), self.pictures_per_class
-        room = [max(count // census.smallest_group, 1) for count in census.counts]
+        class_totals, pictures = self.class_totals or self.data.class_totals(), self.pictures_per_class
+        room = [max(count // class_totals.smallest_group, 1) for count in class_totals.counts]
         groups = {label: min(wanted, room[label]) for label, wanted in pictures.items()}
-        cells = self.data.groups(groups, self.networks.reference, census, self.seed.at("groups"))
+        cells = self.data.groups(groups, self.networks.reference, class_totals, self.seed.at("groups"))
         return Pairing(cells, [size for label in groups for size in spread(pictures[label], groups[label])])
 
 

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.core.seeds import Seed
 from fedglad.distillation.objectives.base import Objective, Problem
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
 from fedglad.privacy.clipping import clip
-from fedglad.seeds import Seed
 from fedglad.training.augmentation import Draw
 
 EPSILON = 1e-6

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import Statistic
 from fedglad.distillation.objectives.base import Objective, Pairing
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
-from fedglad.seeds import Seed
 from fedglad.training.augmentation import Draw
 
 THUMBNAIL_SIDE, THUMBNAIL_WEIGHT = 8, 0.1

@@ -18,11 +18,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import Head
 from fedglad.distillation.objectives.base import Objective, Problem
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
-from fedglad.seeds import Seed
 from fedglad.training.augmentation import Draw
 
 RIDGE = 0.3

@@ -13,11 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.core.seeds import Seed
 from fedglad.distillation.latents import MOMENTUM
 from fedglad.distillation.objectives.base import Objective, Problem
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
-from fedglad.seeds import Seed
 from fedglad.training.trainer import shuffled_batches
 
 SMALLEST_STEP_SIZE = 1e-7

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from fedglad.compute import Compute
 from fedglad.config.distill import DistillSettings
+from fedglad.core.compute import Compute
+from fedglad.core.seeds import Seed
 from fedglad.models.network import Shape
-from fedglad.seeds import Seed
 from fedglad.training.examples import Normalisation
 
 Latents = dict[str, Tensor]
@@ -18,7 +18,7 @@ Latents = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Canvas:
+class ImageFormat:
     """The images that a space must make."""
 
     shape: Shape
@@ -38,7 +38,7 @@ class Canvas:
 class Space(ABC):
     uses_generator: ClassVar[bool] = False
 
-    canvas: Canvas
+    image_format: ImageFormat
     compute: Compute
 
     @abstractmethod

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.seeds import Seed
 from fedglad.distillation.spaces import pixels
 from fedglad.distillation.spaces.base import Latents, Space, noise
-from fedglad.seeds import Seed
 from stylegan_xl import Generator
 
 AVERAGED_DRAWS = 1000
@@ -51,7 +51,7 @@ class GeneratorSpace(Space):
         return {"w": w, "f": f.permute(0, 2, 3, 1).contiguous()}
 
     def render(self, latents: Latents) -> Tensor:
-        return self.canvas.finish(self._unclamped(latents), RANGE_PULL * self._small)
+        return self.image_format.finish(self._unclamped(latents), RANGE_PULL * self._small)
 
     def rates(self, settings: DistillSettings) -> dict[str, float]:
         rate = settings.lr_img or (WIDE_F_RATES if self._wide else pixels.RATES)[settings.latent_optimizer]
@@ -59,7 +59,7 @@ class GeneratorSpace(Space):
 
     def encoder(self) -> tuple[Self, dict[str, float]]:
         if self._small:
-            return replace(self, canvas=replace(self.canvas, clamp=False)), {"f": 0.4, "w": 0.0}
+            return replace(self, image_format=replace(self.image_format, clamp=False)), {"f": 0.4, "w": 0.0}
         return self, {"w": 0.15} if self.layer < 0 else {"f": 0.8, "w": 0.05}
 
     def precondition(self, gradients: Latents) -> Latents:
@@ -99,12 +99,12 @@ class GeneratorSpace(Space):
                 output = self.generator.synthesis(latents["w"])
             else:
                 output = self.generator.from_f(latents["w"], latents["f"].permute(0, 3, 1, 2), self.layer)
-        channels, side, _ = self.canvas.shape
+        channels, side, _ = self.image_format.shape
         if output.shape[1] > channels:
             output = output.mean(1, keepdim=True)
         if output.shape[2] != side:
             output = F.interpolate(output, size=side, mode="area" if output.shape[2] > side else "bilinear")
-        return self.canvas.normalisation.apply((output + 1) / 2)
+        return self.image_format.normalisation.apply((output + 1) / 2)
 
     def _start_w(self, labels: Tensor, seeds: list[Seed]) -> Tensor:
         device, z_dim = self.compute.device, self.generator.z_dim

@@ -3,18 +3,18 @@
 from torch import Tensor
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.seeds import Seed
 from fedglad.distillation.spaces.base import Latents, Space, noise
-from fedglad.seeds import Seed
 
 RATES = {"sgd": 0.2, "adam": 0.2, "novograd": 0.012}
 
 
 class PixelSpace(Space):
     def start(self, labels: Tensor, seeds: list[Seed]) -> Latents:
-        return {"pixels": noise(self.canvas.shape, seeds, self.compute.device)}
+        return {"pixels": noise(self.image_format.shape, seeds, self.compute.device)}
 
     def render(self, latents: Latents) -> Tensor:
-        return self.canvas.finish(latents["pixels"])
+        return self.image_format.finish(latents["pixels"])
 
     def rates(self, settings: DistillSettings) -> dict[str, float]:
         return {"pixels": settings.lr_img or RATES[settings.latent_optimizer]}

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
-from fedglad.federation.messages import Record, Request
+from fedglad.core.meter import Meter
+from fedglad.core.records import Record
+from fedglad.federation.messages import Request
 from fedglad.federation.validation import LeftOut
-from fedglad.meter import Meter
 
 Answer = Record | LeftOut
 

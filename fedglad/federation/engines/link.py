@@ -7,8 +7,8 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 
-from fedglad.errors import RunError
-from fedglad.federation.messages import Record
+from fedglad.core.errors import RunError
+from fedglad.core.records import Record
 
 POLL_SECONDS = 0.1
 PARTING_SECONDS = 10

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 
+from fedglad.core.meter import Meter
+from fedglad.core.records import Record
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import ClientHalf, Confide, discreetly
 from fedglad.federation.engines.base import Answer, Engine
-from fedglad.federation.messages import Record, Request
+from fedglad.federation.messages import Request
 from fedglad.federation.methods.base import Method
 from fedglad.federation.patience import PutOff
 from fedglad.federation.private import Holding
 from fedglad.federation.validation import LeftOut
-from fedglad.meter import Meter
 
 
 class LocalEngine(Engine):

@@ -12,19 +12,20 @@ from functools import partial
 
 import torch
 
-from fedglad.compute import Compute, is_out_of_memory
-from fedglad.errors import FedgladError, RunError
+from fedglad.core.compute import Compute, is_out_of_memory
+from fedglad.core.errors import FedgladError, RunError
+from fedglad.core.meter import UNWATCHED, Meter
+from fedglad.core.records import Record
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import ClientHalf, Confide, overdue
 from fedglad.federation.engines.link import POLL_SECONDS, Closed, Link
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.journal import Journal
-from fedglad.federation.messages import Record, Request
+from fedglad.federation.messages import Request
 from fedglad.federation.methods.base import Method
 from fedglad.federation.patience import DISTANT_SECONDS, Overdue, Patience
 from fedglad.federation.private import Holding
 from fedglad.federation.validation import LeftOut
-from fedglad.meter import UNWATCHED, Meter
 from fedglad.privacy.ledger import BudgetExhausted
 
 CONTROL, JOBS, _SILENT = 0, 1, 2

@@ -9,13 +9,14 @@ from typing import ClassVar
 import torch
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.meter import Meter
+from fedglad.core.records import Forms, Record, Tensors
+from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import ClientData
 from fedglad.federation.context import Context
-from fedglad.federation.messages import Exchange, Forms, Record, Request, Tensors, Upload
+from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.state import ServerState
-from fedglad.meter import Meter
 from fedglad.models.network import Network
-from fedglad.seeds import Seed
 from fedglad.training.examples import Examples, ImageSet
 from fedglad.training.trainer import Penalty, train
 

@@ -10,20 +10,21 @@ import torch
 from fedglad.config.base import flag_name
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import FEATURES, OBJECTIVES, SPACES
+from fedglad.core.errors import InputError
+from fedglad.core.meter import Meter
+from fedglad.core.records import Record, Tensors
+from fedglad.core.seeds import Seed
 from fedglad.distillation import allocation
 from fedglad.distillation.distiller import Fit, require_finite, start_latents
 from fedglad.distillation.latents import gather, on_device
 from fedglad.distillation.objectives.base import Problem, Trajectory
 from fedglad.distillation.spaces.base import Latents
 from fedglad.distillation.split_backward import Renderer, Target
-from fedglad.errors import InputError
 from fedglad.federation.averaging import average
-from fedglad.federation.messages import Record, Tensors, Upload
+from fedglad.federation.messages import Upload
 from fedglad.federation.methods.base import Method, Round, Turn
 from fedglad.federation.state import SERVER, Origin, ServerState
-from fedglad.meter import Meter
 from fedglad.models.network import Network
-from fedglad.seeds import Seed
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import unpack_tiles
@@ -176,9 +177,9 @@ class DistillingMethod(Method):
             if not sent.all():
                 images, labels = images[sent.to(images.device)], labels[sent]
                 latents = {name: tensor[sent.to(tensor.device)] for name, tensor in latents.items()}
-        canvas, decoder = renderer.space.canvas, renderer.space.decoder
-        if canvas.clamp:
-            images = (canvas.normalisation.undo(images) * 255).round().byte()
+        image_format, decoder = renderer.space.image_format, renderer.space.decoder
+        if image_format.clamp:
+            images = (image_format.normalisation.undo(images) * 255).round().byte()
         parts = (
             {"latents": latents} if self.sends_latents(latents, images) else {"images": {"images": images}}
         )
@@ -196,7 +197,7 @@ class DistillingMethod(Method):
             if "labels" in upload.content.values:
                 images = parts["images"]["images"] if "images" in parts else renderer.render(parts["latents"])
                 if images.dtype == torch.uint8:
-                    images = renderer.space.canvas.normalisation.apply(images / 255)
+                    images = renderer.space.image_format.normalisation.apply(images / 255)
                 labels = torch.tensor(upload.content.values["labels"])
                 sets[upload.client] = ImageSet(images, labels, self.settings.tiles)
         return sets
@@ -232,9 +233,9 @@ class DistillingMethod(Method):
     def _local_problem(self, turn: Turn, trained: Network | None) -> Problem:
         settings, number = self.settings, turn.request.round
         received = self.context.network(turn.request.content.parts["weights"])
-        judge = received if number > 1 else None  # the first round's model is untrained
-        census = turn.data.census()
-        counts = turn.data.class_counts() if settings.pix_init == "real" else census.counts
+        evaluator = received if number > 1 else None  # the first round's model is untrained
+        class_totals = turn.data.class_totals()
+        counts = turn.data.class_counts() if settings.pix_init == "real" else class_totals.counts
         if settings.keep_latents and "set" in turn.state.parts:
             labels, images = turn.state.parts["set"]["labels"].unique(return_counts=True)
             sizes = dict(zip(labels.tolist(), images.tolist(), strict=True))
@@ -242,7 +243,7 @@ class DistillingMethod(Method):
             sizes = allocation.per_class(counts, settings.ipc)
         else:
             sizes = allocation.by_share(counts, self.quota(turn.client), settings.tiles)
-        reference = trained if settings.reference == "local" and trained else judge
+        reference = trained if settings.reference == "local" and trained else evaluator
         trajectory = Trajectory(received, trained) if trained else None
         problem = self.problem(sizes, reference, turn.seed.at("distil"))
-        return replace(problem, source=turn.data, census=census, trajectory=trajectory)
+        return replace(problem, source=turn.data, class_totals=class_totals, trajectory=trajectory)

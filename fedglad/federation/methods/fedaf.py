@@ -6,11 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.core.records import Forms, Record
 from fedglad.distillation.allocation import per_class
 from fedglad.distillation.objectives.base import Problem
 from fedglad.distillation.objectives.means import averaging_matrix
 from fedglad.distillation.split_backward import Target
-from fedglad.federation.messages import Exchange, Forms, Record, Request, Upload
+from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.methods.feddm import DISTIL
@@ -63,7 +64,7 @@ class FedAF(DistillingMethod):
 
     def _class_means(self, turn: Turn, network: Network) -> Record:
         """A row for every class. Those of which this client has too few examples are zero, and count zero."""
-        classes, counts = self.context.classes, turn.data.census().counts
+        classes, counts = self.context.classes, turn.data.class_totals().counts
         held = list(per_class(counts, 1))
         logits = torch.zeros(classes, classes, device=self.context.compute.device)
         if held:

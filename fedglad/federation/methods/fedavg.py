@@ -1,7 +1,8 @@
 """FedAvg (McMahan et al., 2017): clients train, and the server averages their weights."""
 
+from fedglad.core.records import Record
 from fedglad.federation.averaging import average
-from fedglad.federation.messages import Exchange, Record
+from fedglad.federation.messages import Exchange
 from fedglad.federation.methods.base import Method, Round, Turn
 from fedglad.federation.state import ServerState
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import partial
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.errors import InputError
+from fedglad.core.meter import Meter
+from fedglad.core.records import Record, Tensors
 from fedglad.distillation.objectives.base import Trajectory
 from fedglad.distillation.spaces.base import Latents
-from fedglad.errors import InputError
 from fedglad.federation.averaging import average
-from fedglad.federation.messages import Record, Tensors
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.methods.fedavg import TRAIN
 from fedglad.federation.state import SERVER, Origin, ServerState
-from fedglad.meter import Meter
 from fedglad.models.names import ModelSpec
 from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import train

@@ -1,6 +1,7 @@
 """FedDM (Xiong et al., 2023): clients send only images, and the server trains the model on them."""
 
-from fedglad.federation.messages import Exchange, Record
+from fedglad.core.records import Record
+from fedglad.federation.messages import Exchange
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import SET_PARTS, DistillingMethod
 from fedglad.federation.state import ServerState

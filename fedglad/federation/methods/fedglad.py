@@ -4,9 +4,10 @@ With a federated objective the server fits one set for all. With any other, the 
 """
 
 from fedglad.config.names import OBJECTIVES
+from fedglad.core.records import Forms, Record
 from fedglad.federation.averaging import average
 from fedglad.federation.context import Context
-from fedglad.federation.messages import Exchange, Forms, Record, Request
+from fedglad.federation.messages import Exchange, Request
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import SET_PARTS, DistillingMethod
 from fedglad.federation.methods.shared_set import EXCHANGES, SharedSet

@@ -1,7 +1,8 @@
 """FedNova (Wang et al., 2020): updates are divided by the work behind them before they are averaged."""
 
+from fedglad.core.records import Record
 from fedglad.federation.averaging import average, shares
-from fedglad.federation.messages import Exchange, Record
+from fedglad.federation.messages import Exchange
 from fedglad.federation.methods.base import Method, Round, Turn
 from fedglad.federation.state import ServerState
 from fedglad.training.trainer import Recipe

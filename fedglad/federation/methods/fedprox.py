@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fedglad.federation.messages import Record
+from fedglad.core.records import Record
 from fedglad.federation.methods.base import Turn
 from fedglad.federation.methods.fedavg import FedAvg
 from fedglad.models.network import Network

@@ -5,8 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from fedglad.core.records import Forms, Record, forms
 from fedglad.federation.averaging import average
-from fedglad.federation.messages import Exchange, Forms, Record, Request, forms
+from fedglad.federation.messages import Exchange, Request
 from fedglad.federation.methods.base import Method, Round, Turn
 from fedglad.federation.methods.fednova import effective_steps
 from fedglad.federation.state import ServerState

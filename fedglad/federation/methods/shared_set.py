@@ -13,20 +13,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.core.errors import InputError
+from fedglad.core.meter import UNWATCHED, Meter
+from fedglad.core.records import Forms, Record, Tensors
+from fedglad.core.seeds import Seed
 from fedglad.distillation import allocation
-from fedglad.distillation.client_data import Census, Head
+from fedglad.distillation.client_data import ClassCounts, Head
 from fedglad.distillation.distiller import Fit, start_latents
 from fedglad.distillation.source import Source
 from fedglad.distillation.spaces.base import Latents
-from fedglad.errors import InputError
 from fedglad.federation.averaging import shares
-from fedglad.federation.messages import Exchange, Forms, Record, Request, Tensors, Upload
+from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.state import SERVER, Origin, ServerState
-from fedglad.meter import UNWATCHED, Meter
 from fedglad.models.network import Network, without_norms
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Recipe, train
 
@@ -75,7 +76,7 @@ class SharedSet:
             return Record()
         method, real = self.method, self.settings.pix_init == "real"
         data = turn.data if real else self._fitted(turn)
-        counts = data.class_counts() if real else data.census().counts
+        counts = data.class_counts() if real else data.class_totals().counts
         quota = method.share(self.pool_size, turn.client)
         sizes = allocation.per_class(counts, 1) | allocation.by_share(counts, quota, self.settings.tiles)
         if not sizes:
@@ -88,7 +89,9 @@ class SharedSet:
     def answer(self, turn: Turn) -> Record:
         exchange, content = turn.request.exchange, turn.request.content
         if exchange == COUNT:
-            return Record({"counts": {"classes": torch.tensor(self._fitted(turn).census().counts).float()}})
+            return Record(
+                {"counts": {"classes": torch.tensor(self._fitted(turn).class_totals().counts).float()}}
+            )
         if exchange == VALIDATE:
             assert isinstance(turn.data, Source)
             hits = turn.data.split[1].hits(self.context.network(content.parts["weights"]))
@@ -152,7 +155,9 @@ class SharedSet:
         # A pooled image is nobody's example, so one can stand for its group, and is sharper than their mean.
         problem = self.method.problem(sizes, None, this.seed.at("start"))
         sharp = self.settings.model_copy(update={"start_members": 1})
-        problem = replace(problem, settings=sharp, source=source, census=Census(source.class_counts(), 1))
+        problem = replace(
+            problem, settings=sharp, source=source, class_totals=ClassCounts(source.class_counts(), 1)
+        )
         latents = start_latents(problem, renderer, meter)
         return _with_set(state, this, _Version(self.method.finished(problem, renderer, latents), latents, {}))
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from fedglad.central.ddpm import DiffusionTraining
 from fedglad.central.plan import make_plan
-from fedglad.errors import InputError, RunError
+from fedglad.core.errors import InputError, RunError
 from fedglad.events import ignore
 from tests.fedglad import toy
 from tests.fedglad.central.jobs import Jobs, command

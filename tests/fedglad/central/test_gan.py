@@ -14,7 +14,7 @@ from fedglad.central.gan import GanTraining
 from fedglad.central.plan import make_plan
 from fedglad.central.run import run_training
 from fedglad.config.gan import GanSettings
-from fedglad.errors import InputError, RunError
+from fedglad.core.errors import InputError, RunError
 from fedglad.events import Progress, ignore
 from fedglad.models.discriminator import Discriminator
 from fedglad.training.codes import principal_codes

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedglad.central.checkpoints import StepCheckpoints
-from fedglad.errors import InputError, RunError
+from fedglad.core.errors import InputError, RunError
 from fedglad.privacy.ledger import Account, BudgetExhausted, Ledger
 from fedglad.privacy.secret import Secret
 from tests.fedglad.central.jobs import Jobs, Killed

@@ -9,7 +9,7 @@ from fedglad.central.checkpoints import StepCheckpoints
 from fedglad.central.classification import Classification
 from fedglad.central.plan import make_plan
 from fedglad.config.classify import PRESETS, ClassifySettings
-from fedglad.errors import InputError, RunError
+from fedglad.core.errors import InputError, RunError
 from fedglad.events import ignore
 from tests.fedglad import toy
 from tests.fedglad.central.jobs import Jobs, Killed, command

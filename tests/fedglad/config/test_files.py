@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import MAX_DEPTH, read_config, stored_layers
 from fedglad.config.presets import PRESETS, preset_values
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 
 
 @pytest.fixture(scope="module")

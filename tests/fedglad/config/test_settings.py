@@ -3,7 +3,7 @@ import pytest
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config, write_config
 from fedglad.config.presets import PRESETS, preset_values
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 
 resolve = DistillSettings.resolve
 

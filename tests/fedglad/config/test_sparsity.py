@@ -3,7 +3,7 @@ import pytest
 from fedglad.config.distill import DistillSettings
 from fedglad.config.evaluate import evaluation_settings
 from fedglad.config.sparsity import DENSE, DiscriminatorSparsitySettings, Sparsity
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 
 FALLING = {"keep": 0.8, "min_keep": 0.2}
 

@@ -5,8 +5,8 @@ import zipfile
 import numpy as np
 import pytest
 
+from fedglad.core.errors import InputError
 from fedglad.data.readers import celeba
-from fedglad.errors import InputError
 from tests.fedglad.data.making import encode, flat, levels, load, noise, write
 
 NUMBERS = range(1, 13)

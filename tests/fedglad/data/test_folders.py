@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from fedglad.config.data import DataSettings
+from fedglad.core.errors import InputError
 from fedglad.data import tree
 from fedglad.data.partition import partition
-from fedglad.errors import InputError
 from tests.fedglad.data.making import class_files, class_names, encode, flat, levels, load, noise, png, write
 
 SPLIT = class_files("train/", 3) | class_files("test/", 1, first=100)

@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from torch.utils.data import Subset, TensorDataset
 
+from fedglad.core.errors import InputError
 from fedglad.data import decoding
 from fedglad.data.readers import arrays
-from fedglad.errors import InputError
 from tests.fedglad.data.making import (
     cifar10_files,
     encode,

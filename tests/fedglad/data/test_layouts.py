@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
+from fedglad.core.errors import InputError
 from fedglad.data.readers.python import TorchClients
-from fedglad.errors import InputError
 from tests.fedglad.data.making import (
     class_files,
     encode,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from tests.fedglad.data.making import load, noise
 
 IMAGES, LABELS = noise(40, 32, 32), np.arange(20) % 2

@@ -12,8 +12,8 @@ from PIL import Image
 from fedglad.cli.main import main
 from fedglad.config.data import DataSettings
 from fedglad.config.files import read_config, write_config
+from fedglad.core.errors import InputError
 from fedglad.data.partition import partition
-from fedglad.errors import InputError
 from tests.fedglad.data.making import class_files, load, write
 
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedglad.core.errors import InputError
 from fedglad.data import partitioners
 from fedglad.data.partition import class_counts
 from fedglad.data.partitioners import bias_split, dirichlet_split
-from fedglad.errors import InputError
 
 
 def assert_partition(clients, samples, count, minimum):

@@ -3,8 +3,8 @@
 import pytest
 
 from fedglad.config.data import DataSettings
+from fedglad.core.errors import InputError
 from fedglad.data.loading import load_test_data, load_training_data
-from fedglad.errors import InputError
 from tests.fedglad.data.making import class_files, flat, levels, write
 
 DECLARED = ("dog", "eel", "cat")

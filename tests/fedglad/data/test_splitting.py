@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedglad.core.errors import InputError
 from fedglad.data import decoding
 from fedglad.data.source import Role
 from fedglad.data.splitting import complete_splits
-from fedglad.errors import InputError
 from tests.fedglad.data.making import class_files, levels, load, noise, write
 
 

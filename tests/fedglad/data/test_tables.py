@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from tests.fedglad.data.making import class_files, everything, flat, levels, load, pictures, splits, write
 
 NUMBERS = range(12)

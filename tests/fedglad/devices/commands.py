@@ -62,7 +62,7 @@ if importlib.util.find_spec("flwr"):
 
 def attach():
     """Make the stand-in the automatic choice, before anything else takes the real names."""
-    from fedglad.compute import Compute
+    from fedglad.core.compute import Compute
     from fedglad.experiment import hardware
     from fedglad.models import streams
     from tests.fedglad.devices import stand_in

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.seeds import Seed
 from fedglad.distillation.allocation import by_share, per_class, round_budget, spread
 from fedglad.distillation.clustering import cluster
 from fedglad.distillation.source import Source
-from fedglad.seeds import Seed
 from tests.fedglad import toy
 
 
@@ -38,7 +38,7 @@ def test_duplicates_count_as_one_example():
     plan = toy.plan(space="p")
     rows = torch.cat([torch.arange(6).repeat(10), torch.arange(40, 80)])
     source = Source(plan.training_data.subset(rows), 3, plan.context.compute)
-    assert (source.class_counts(), source.census().counts) == ([60, 40, 0], [6, 40, 0])
+    assert (source.class_counts(), source.class_totals().counts) == ([60, 40, 0], [6, 40, 0])
     assert source.classes([0]).members[0].tolist() == list(range(6))
     fitted, held = source.split
     assert (fitted.class_counts(), held.class_counts()) == ([6, 37, 0], [0, 3, 0])

@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 
 from fedglad.config.names import FEATURES, OBJECTIVES
+from fedglad.core.seeds import Seed
 from fedglad.distillation.distiller import Fit, random_latents, start_latents
 from fedglad.distillation.objectives.base import Trajectory
 from fedglad.distillation.objectives.gradients import distance
 from fedglad.distillation.objectives.means import margin_errors
 from fedglad.distillation.source import Source
-from fedglad.seeds import Seed
 from scripts.textbook.client import matching_step
 from tests.fedglad import toy
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import Head
 from fedglad.distillation.distiller import Fit, start_latents
 from fedglad.distillation.features.trained import POOL
@@ -11,7 +12,6 @@ from fedglad.distillation.latents import LatentOptimizer
 from fedglad.distillation.objectives.ridge import Ridge, colour_spread
 from fedglad.distillation.source import Source
 from fedglad.models.network import norm_layers
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from tests.fedglad import toy
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from fedglad.core.seeds import Seed
 from fedglad.distillation.distiller import random_latents
-from fedglad.distillation.spaces.base import Canvas
-from fedglad.seeds import Seed
+from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.training.examples import Normalisation
 from tests.fedglad import toy
 
@@ -40,9 +40,9 @@ def test_random_f_keeps_only_each_samples_mean_and_deviation():
 
 
 def test_a_clipped_pixel_can_come_back_but_not_go_further():
-    canvas = Canvas((1, 1, 4), Normalisation([0.5], [0.25]), clamp=True)
+    image_format = ImageFormat((1, 1, 4), Normalisation([0.5], [0.25]), clamp=True)
     images = torch.tensor([[[[-3.0, -3.0, 0.0, 3.0]]]], requires_grad=True)
-    clamped = canvas.finish(images)
+    clamped = image_format.finish(images)
     clamped.backward(torch.tensor([[[[1.0, -1.0, 1.0, 1.0]]]]))
     assert clamped.flatten().tolist() == [-2, -2, 0, 2]
     assert images.grad.flatten().tolist() == [0, -1, 1, 1]

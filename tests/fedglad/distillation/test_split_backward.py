@@ -3,10 +3,10 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 
+from fedglad.core.seeds import Seed
 from fedglad.distillation import latents as storage
 from fedglad.distillation.distiller import random_latents
 from fedglad.distillation.latents import LatentOptimizer, gather
-from fedglad.seeds import Seed
 from fedglad.training.tiles import unpack_tiles
 from tests.fedglad import toy
 

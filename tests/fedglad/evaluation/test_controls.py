@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from fedglad.core.seeds import Seed
 from fedglad.distillation.source import Source
 from fedglad.evaluation import tuning
 from fedglad.evaluation.controls import coreset, herding, k_centre, unfitted
 from fedglad.evaluation.tables import CENTROIDS, CONTROLS, CORESETS, gaps, verdict
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from tests.fedglad import toy
 from tests.fedglad.finished import command
@@ -80,10 +80,10 @@ def test_imbalanced_test_data_is_judged_by_balanced_accuracy(tmp_path):
 def test_the_augmentation_under_which_real_images_validate_best_is_used_for_all(tmp_path, monkeypatch):
     trained, events = tuning._trained, []
 
-    def crippling(judge, examples, recipe):
+    def crippling(evaluator, examples, recipe):
         """Only shifts let a network learn."""
         return trained(
-            judge, examples, replace(recipe, epochs=8, lr=recipe.lr * ("shift" in recipe.augmentation))
+            evaluator, examples, replace(recipe, epochs=8, lr=recipe.lr * ("shift" in recipe.augmentation))
         )
 
     monkeypatch.setattr(tuning, "_trained", crippling)

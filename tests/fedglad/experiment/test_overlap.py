@@ -10,8 +10,8 @@ from PIL import Image
 import stylegan_xl
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
+from fedglad.core.errors import InputError
 from fedglad.data.loading import load_training_data
-from fedglad.errors import InputError
 from fedglad.events import Notice, ignore
 from fedglad.experiment.generators import choose_source, class_ids
 from fedglad.experiment.overlap import check_overlap

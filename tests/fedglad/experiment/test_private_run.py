@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 import fedglad
+from fedglad.core.records import Record
 from fedglad.federation.journal import Journal, TurnReleases
-from fedglad.federation.messages import Record
 from fedglad.federation.methods.fedavg import FedAvg
 from fedglad.privacy.ledger import Account, BudgetExhausted, Ledger
 from fedglad.privacy.mechanism import Mechanism

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from tests.fedglad import manual, toy
 from tests.fedglad.finished import command
 

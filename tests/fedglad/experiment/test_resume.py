@@ -10,9 +10,9 @@ import torch
 from torch.utils.data import TensorDataset
 
 import fedglad
+from fedglad.core.records import Record
 from fedglad.events import Notice
 from fedglad.federation.clients import ClientHalf
-from fedglad.federation.messages import Record
 from fedglad.runs.folder import RunFolder
 from tests.fedglad import toy
 from tests.fedglad.finished import command

@@ -6,11 +6,11 @@ from torch.utils.data import TensorDataset
 
 import fedglad
 import stylegan_xl
-from fedglad.evaluation.judge import RECIPE
+from fedglad.core.seeds import Seed
+from fedglad.evaluation.evaluator import RECIPE
 from fedglad.experiment import hardware
 from fedglad.federation.methods import distilling
 from fedglad.runs.folder import RunFolder
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.inference import accuracy
 from fedglad.training.trainer import train
@@ -53,7 +53,7 @@ def test_the_recorded_recipe_replays_to_the_same_number(run):
         train(
             network, images, RECIPE.validate_python(row["recipe"]), seed, plan.context.compute, rate_flag=""
         )
-        scores.append(accuracy(network, plan.judge.test, 128, plan.context.compute))
+        scores.append(accuracy(network, plan.evaluator.test, 128, plan.context.compute))
     assert sum(scores) / 2 == row["synthetic"]["mean"]
     assert abs(scores[0] - scores[1]) / 2**0.5 == pytest.approx(row["synthetic"]["std"])
 

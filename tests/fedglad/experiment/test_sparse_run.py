@@ -4,7 +4,7 @@ import pytest
 
 import fedglad
 from fedglad.config.distill import DistillSettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.events import Notice
 from fedglad.experiment import rehearsal
 from fedglad.experiment.plan import make_plan

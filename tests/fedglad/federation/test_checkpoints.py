@@ -6,9 +6,10 @@ import signal
 import pytest
 import torch
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.records import DamagedRecord, Record
 from fedglad.federation.checkpoints import Checkpoints
-from fedglad.federation.messages import DamagedRecord, Exchange, Record, Request
+from fedglad.federation.messages import Exchange, Request
 
 RECORD = Record({"model/A": {"blocks.0.weight": torch.arange(6.0).view(2, 3).T}}, {"round": [1, "é"]})
 

@@ -4,11 +4,12 @@ import pytest
 import torch
 
 import fedglad
+from fedglad.core.meter import UNWATCHED
+from fedglad.core.records import Record
 from fedglad.federation.clients import ClientHalf
 from fedglad.federation.loop import quorum
-from fedglad.federation.messages import Exchange, Record, Request
+from fedglad.federation.messages import Exchange, Request
 from fedglad.federation.methods.fedglad import FedGlad
-from fedglad.meter import UNWATCHED
 from tests.fedglad import toy
 
 

@@ -7,17 +7,18 @@ import torch.nn.functional as F
 
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import METHODS
+from fedglad.core.errors import InputError, RunError
+from fedglad.core.records import Record
+from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import ClientData
 from fedglad.distillation.source import Source
-from fedglad.errors import InputError, RunError
 from fedglad.federation.averaging import average
 from fedglad.federation.loop import sample_clients
-from fedglad.federation.messages import Record, Upload
+from fedglad.federation.messages import Upload
 from fedglad.federation.methods.fedaf import label_divergence, sliced_wasserstein
 from fedglad.federation.methods.fedavg import FedAvg
 from fedglad.federation.methods.fednova import effective_steps
 from fedglad.federation.state import SERVER
-from fedglad.seeds import Seed
 from fedglad.training.trainer import Recipe, train
 from tests.fedglad import toy
 

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from fedglad.federation.messages import Exchange, Record, Request, Upload
+from fedglad.core.records import Record
+from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.outliers import outliers
 from tests.fedglad import toy
 

@@ -3,9 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from fedglad.core.records import Record
 from fedglad.events import Notice
 from fedglad.federation import clients, patience
-from fedglad.federation.messages import Exchange, Record, Request
+from fedglad.federation.messages import Exchange, Request
 from fedglad.federation.methods.fedavg import FedAvg
 from fedglad.federation.patience import Overdue, Patience
 from tests.fedglad import toy

@@ -9,17 +9,18 @@ import torch
 
 import fedglad
 from fedglad.config.distill import DistillSettings
+from fedglad.core.errors import InputError
+from fedglad.core.meter import UNWATCHED
+from fedglad.core.records import Record
+from fedglad.core.seeds import Seed
 from fedglad.distillation.private_source import TARGETS, PrivateSource
-from fedglad.errors import InputError
 from fedglad.federation import private
 from fedglad.federation.journal import Journal
-from fedglad.federation.messages import Exchange, Record, Request
+from fedglad.federation.messages import Exchange, Request
 from fedglad.federation.methods.base import Turn
 from fedglad.federation.methods.fedglad import TRAIN_AND_DISTIL
-from fedglad.meter import UNWATCHED
 from fedglad.privacy.ledger import BudgetExhausted, Ledger
 from fedglad.privacy.secret import Secret
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from tests.fedglad import toy
 from tests.fedglad.privacy.reference import independent_epsilon

@@ -10,7 +10,7 @@ from torch.utils.data import TensorDataset
 
 import fedglad
 from fedglad.config.distill import DistillSettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.federation.methods import shared_set
 from fedglad.federation.methods.fedglad import FedGlad
 from fedglad.federation.methods.shared_set import MEASURE, VALIDATE, SharedSet

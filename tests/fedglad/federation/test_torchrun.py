@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import fedglad
-from fedglad.evaluation.judge import Judge
+from fedglad.evaluation.evaluator import Evaluator
 from fedglad.federation.methods.fedavg import FedAvg
 from fedglad.federation.methods.fedglad import FedGlad
 from tests.fedglad import toy
@@ -43,7 +43,7 @@ def each_rank(folder):
             seen[name] = str(error)
 
     count(FedGlad, "client", "turns")
-    count(Judge, "run_trial", "trials")
+    count(Evaluator, "run_trial", "trials")
     attempt("spread", **OPTIONS)
     attempt("local", engine="local", **OPTIONS) if rank == 0 else None
     attempt("ridge", objective="ridge")

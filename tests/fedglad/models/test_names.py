@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.models.names import ModelSpec
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.models.build import build_model
 from fedglad.models.names import MODELS, NORMS, ModelSpec
 from fedglad.models.vit import _dropout

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torchvision
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.models.build import build_model
 from fedglad.models.names import MODELS, TORCHVISION, ModelSpec
 

@@ -5,7 +5,7 @@ import dp_accounting
 import pytest
 from opacus.accountants.analysis import prv
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.privacy.accounting import Demand, calibrate, epsilon_of
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.privacy.prv import MAX_POINTS

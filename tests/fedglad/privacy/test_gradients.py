@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.models.adapter import Adapted
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec

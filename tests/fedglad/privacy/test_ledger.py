@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.privacy.ledger import BudgetExhausted, Ceiling, Ledger
 from fedglad.privacy.mechanism import Mechanism
 from tests.fedglad.privacy.reference import independent_epsilon

@@ -10,14 +10,14 @@ import scipy.stats
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from fedglad.compute import Compute
+from fedglad.core.compute import Compute
+from fedglad.core.seeds import Seed
 from fedglad.models.build import build_model
 from fedglad.models.names import MODELS, ModelSpec
 from fedglad.privacy.layers import repair
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.privacy.secret import Secret
 from fedglad.privacy.sgd import DpSgd
-from fedglad.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Recipe, Trainer, train
 from tests.fedglad.privacy.reference import clipped, gradient_rows

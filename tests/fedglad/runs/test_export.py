@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 import fedglad
 import stylegan_xl
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.runs.export import export_run
 from tests.fedglad import manual, toy
 from tests.fedglad.finished import CLASSES, MODEL, command, copy

@@ -8,7 +8,7 @@ import pytest
 import scipy.linalg
 import torch
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.experiment.whitening import Whitening
 from fedglad.runs.reading import read_synthetic
 from tests.fedglad.data.making import class_files, flat, load, noise, write

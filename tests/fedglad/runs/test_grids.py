@@ -5,10 +5,10 @@ from PIL import Image
 
 import fedglad
 from fedglad.config.data import SIDES
-from fedglad.experiment import assessment
+from fedglad.experiment import selection
 from fedglad.federation.state import Origin
-from fedglad.report import galleries
 from fedglad.runs.grids import save_class_grid
+from fedglad.runs.report import galleries
 from fedglad.runs.sets import RoundSet, SetStore
 from fedglad.training.examples import ImageSet
 from tests.fedglad import toy
@@ -40,7 +40,7 @@ def test_a_failed_picture_or_report_does_not_lose_the_run(tmp_path, monkeypatch)
     def fail(*arguments, **options):
         raise ValueError("no encoder")
 
-    monkeypatch.setattr(assessment, "save_class_grid", fail)
+    monkeypatch.setattr(selection, "save_class_grid", fail)
     monkeypatch.setattr(galleries, "contact_sheet", fail)
     result = toy.distill(tmp_path, space="p")
     assert torch.equal(fedglad.load_synthetic(tmp_path).images, result.images)

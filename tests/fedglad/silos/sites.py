@@ -5,7 +5,7 @@ import json
 import numpy as np
 import torch
 
-from fedglad.federation.messages import Record
+from fedglad.core.records import Record
 from tests.fedglad import toy
 
 OPTIONS = toy.options(nworkers=None, beta=None)

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import fedglad
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.events import Measurement
 from fedglad.federation.methods.fedglad import FedGlad
 from tests.fedglad.silos import sites

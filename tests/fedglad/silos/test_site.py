@@ -12,9 +12,9 @@ import fedglad
 import stylegan_xl
 from fedglad.cli.main import main
 from fedglad.config.silo import SiloSettings
+from fedglad.core.records import Record
 from fedglad.events import Notice, ignore
 from fedglad.federation.clients import ClientHalf
-from fedglad.federation.messages import Record
 from fedglad.federation.methods.fedavg import FedAvg
 from tests.fedglad.silos import sites
 

@@ -4,7 +4,7 @@ import pytest
 import tomli_w
 
 from fedglad.cli.sweep import sweep
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.sweeps import grid
 from tests.fedglad import manual
 

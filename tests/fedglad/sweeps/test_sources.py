@@ -1,6 +1,6 @@
 import pytest
 
-from fedglad import trust
+from fedglad.core import trust
 from fedglad.sweeps.sources import source_digest
 
 MODULES = {

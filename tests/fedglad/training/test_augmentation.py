@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from fedglad.training.augmentation import Augmentation, Draw
 
 ALL = "color_crop_cutout_flip_scale_rotate"

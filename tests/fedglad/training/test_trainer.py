@@ -5,9 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fedglad.compute import Compute
-from fedglad.errors import RunError
-from fedglad.seeds import Seed
+from fedglad.core.compute import Compute
+from fedglad.core.errors import RunError
+from fedglad.core.seeds import Seed
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import pack_tiles, unpack_tiles
 from fedglad.training.trainer import Recipe, Trainer, shuffled_batches, train

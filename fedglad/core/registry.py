@@ -4,8 +4,8 @@ import pkgutil
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedglad import trust
-from fedglad.errors import InputError, suggestion
+from fedglad.core import trust
+from fedglad.core.errors import InputError, suggestion
 
 
 @dataclass(frozen=True)

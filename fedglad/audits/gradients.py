@@ -8,18 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedglad.audit import plots
-from fedglad.audit.sensitivity import Figures, Gauge, Step
-from fedglad.audit.subjects import History
+from fedglad.audits import plots
+from fedglad.audits.sensitivity import Figures, Gauge, Step
+from fedglad.audits.targets import History
 from fedglad.central.selection import check_points, some_of
 from fedglad.config.audit import AuditSettings
+from fedglad.core.errors import InputError
+from fedglad.core.files import write_csv
+from fedglad.core.records import Record
+from fedglad.core.seeds import Seed
 from fedglad.data.source import some
-from fedglad.errors import InputError
 from fedglad.events import Listener, Progress
-from fedglad.federation.messages import Record
-from fedglad.files import write_csv
 from fedglad.privacy.gradients import ExampleGradients
-from fedglad.seeds import Seed
 
 MAX_SAVED_BYTES = 2 << 30
 UNNOISED_MULTIPLIER = 1.0

@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from stylegan_xl.storage import atomic_path
 
 MAX_JSON_BYTES = 64 << 20

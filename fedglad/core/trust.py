@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 _allowed: set[str] = set()

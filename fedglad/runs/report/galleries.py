@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from fedglad.report.records import RunRecord
 from fedglad.runs.grids import contact_sheet, spread_evenly
+from fedglad.runs.report.records import RunRecord
 from fedglad.runs.sets import SetStore
 from fedglad.training.examples import Normalisation
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import stylegan_xl
+from fedglad.core.files import write_json
 from fedglad.data.source import some
 from fedglad.distillation.allocation import SMALLEST_CLASS
 from fedglad.distillation.source import Source
 from fedglad.distillation.spaces.generator import GeneratorSpace
+from fedglad.evaluation.comparison import Candidate, Comparison, Spread
 from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.metrics import merit
-from fedglad.evaluation.panel import Candidate, Panel, Spread
 from fedglad.evaluation.tables import without_real_data
 from fedglad.events import Listener, Notice
 from fedglad.experiment.plan import Plan
@@ -21,10 +22,9 @@ from fedglad.experiment.workload import shared_set
 from fedglad.federation.loop import Outcome
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.state import Origin
-from fedglad.files import write_json
-from fedglad.report.galleries import MOST_CLASSES, REAL_IN_CLASS
 from fedglad.runs.folder import BEST, FORMAT, RunFolder, round_tag
 from fedglad.runs.grids import save_class_grid
+from fedglad.runs.report.galleries import MOST_CLASSES, REAL_IN_CLASS
 from fedglad.runs.sets import RoundSet, SetStore
 from fedglad.training.examples import ImageSet, Normalisation
 from fedglad.training.inference import with_soft_labels
@@ -32,25 +32,25 @@ from stylegan_xl.catalogue import fresh_layout
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Selected:
     images: ImageSet | None
     """The best set, if the run made any."""
     summary: dict[str, Any]
     """The entries of summary.json that describe it."""
 
 
-class Assessment:
+class SetSelection:
     def __init__(
         self, plan: Plan, folder: RunFolder, listener: Listener, spread: Spread | None = None
     ) -> None:
         self.plan, self.settings, self.folder, self.listener = plan, plan.settings, folder, listener
-        self.specs, self.store = plan.judge.pool, SetStore(folder.path)
+        self.specs, self.store = plan.evaluator.pool, SetStore(folder.path)
         private, real = self.settings.epsilon is not None, plan.training_data or None
-        self.panel = Panel(
-            plan.judge, real, listener, plan.context.renderer, private, spread, tunes=not private
+        self.comparison = Comparison(
+            plan.evaluator, real, listener, plan.context.renderer, private, spread, tunes=not private
         )
         self._latest = self.settings.rounds
-        if self.settings.evaluation_interval and plan.judge.validation is None and plan.method.distils:
+        if self.settings.evaluation_interval and plan.evaluator.validation is None and plan.method.distils:
             listener(
                 Notice("There is no validation data, so the best round is the last. --holdout makes some.")
             )
@@ -70,7 +70,7 @@ class Assessment:
         self._draw(kept.images, round_tag(kept.round))
         if self._is_due(kept.round) and not self._was_judged(kept):
             specs = self.specs[:1] if self.settings.wait_eval else self.specs
-            scores = self.panel.scores(Candidate(kept.images, kept.round), specs)
+            scores = self.comparison.scores(Candidate(kept.images, kept.round), specs)
             self.store.save_description(replace(kept, scores=scores))
 
     def best_round(self) -> int | None:
@@ -81,13 +81,13 @@ class Assessment:
     def best_origins(self) -> list[Origin]:
         return [] if (number := self.best_round()) is None else self.store.origins(number)
 
-    def conclude(self) -> Verdict:
+    def conclude(self) -> Selected:
         self._latest = self.settings.rounds
         if (number := self.best_round()) is None:
             if self.plan.method.distils and self.settings.distilling_rounds:
-                remedy = "--epsilon, --frac or --budget" if self.panel.private else "--frac or --budget"
+                remedy = "--epsilon, --frac or --budget" if self.comparison.private else "--frac or --budget"
                 self.listener(Notice(f"No client that was asked had a class to distil. Raise {remedy}."))
-            return Verdict(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}})
+            return Selected(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}})
         best = self.store.load(number)
         images = ImageSet.of(best.images.tensors(), best.images.tiles, self.plan.context.compute.device)
         self._name_missing_classes(images)
@@ -99,8 +99,8 @@ class Assessment:
                 )
             )
         teacher = self.plan.context.network(best.teacher) if best.teacher else None
-        evaluation = self.panel.results(Candidate(images, number, teacher, best.scores))
-        if self.panel.private and evaluation != (covered := without_real_data(evaluation)):
+        evaluation = self.comparison.results(Candidate(images, number, teacher, best.scores))
+        if self.comparison.private and evaluation != (covered := without_real_data(evaluation)):
             path = self.folder.outside / "controls.json"
             write_json(path, {"format": FORMAT, "evaluation": evaluation})
             self.listener(
@@ -127,11 +127,11 @@ class Assessment:
             "synthetic_set": described,
             "evaluation": evaluation,
         }
-        return Verdict(images, summary)
+        return Selected(images, summary)
 
     @property
     def _figure(self) -> str:
-        return self.settings.best_by or self.plan.judge.figure.replace("_", "-")
+        return self.settings.best_by or self.plan.evaluator.figure.replace("_", "-")
 
     def _is_due(self, number: int) -> bool:
         interval, last = self.settings.evaluation_interval, self.settings.rounds
@@ -158,14 +158,14 @@ class Assessment:
 
     def _keep_real_images(self, like: ImageSet) -> None:
         """For the report to show beside the set. A private run's folder holds none, and silos keep theirs."""
-        if self.panel.training_data is not None and not self.panel.private:
+        if self.comparison.training_data is not None and not self.comparison.private:
             context = self.plan.context
-            source = Source(self.panel.training_data, context.classes, context.compute)
+            source = Source(self.comparison.training_data, context.classes, context.compute)
             labels = like.labels.unique()[:MOST_CLASSES].repeat_interleave(REAL_IN_CLASS)
             self.store.save_real(random_real(ImageSet(like.images[:0], labels), source, context.seed))
 
     def _keep_generator(self) -> None:
-        space, path = self.panel.renderer and self.panel.renderer.space, self.store.generator
+        space, path = self.comparison.renderer and self.comparison.renderer.space, self.store.generator
         if isinstance(space, GeneratorSpace) and fresh_layout(self.settings.generator) and not path.exists():
             stylegan_xl.save(space.generator, path)
 

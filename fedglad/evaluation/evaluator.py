@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, replace
 
 from pydantic import TypeAdapter
 
-from fedglad.errors import RunError
+from fedglad.core.errors import RunError
+from fedglad.core.meter import Meter
+from fedglad.core.records import Record
 from fedglad.evaluation.metrics import measure
 from fedglad.evaluation.recipes import evaluation_recipe
 from fedglad.evaluation.tables import BALANCED
 from fedglad.federation.context import Context
-from fedglad.federation.messages import Record
-from fedglad.meter import Meter
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
 from fedglad.training.examples import Examples, ImageSet
@@ -60,7 +60,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Judge:
+class Evaluator:
     context: Context
     validation: Examples | None
     test: Examples

@@ -8,10 +8,10 @@ from typing import Any
 
 from fedglad.config.files import read_config
 from fedglad.config.train import KIND as TRAINING
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.files import is_kind, read_json
 from fedglad.evaluation.tables import SYNTHETIC
 from fedglad.events import Listener, Notice
-from fedglad.files import is_kind, read_json
 from fedglad.runs.folder import FORMAT, RunFolder
 from fedglad.runs.manifest import shareable
 

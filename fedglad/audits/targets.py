@@ -20,16 +20,16 @@ from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
 from fedglad.config.train import KIND, task_of
+from fedglad.core.errors import InputError
+from fedglad.core.files import read_json
+from fedglad.core.records import Tensors
 from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import partition
-from fedglad.errors import InputError
 from fedglad.events import Listener, Notice, ignore
 from fedglad.experiment.hardware import choose_device
 from fedglad.experiment.identity import split_digest
 from fedglad.federation.checkpoints import stored_state
-from fedglad.federation.messages import Tensors
-from fedglad.files import read_json
 from fedglad.models.build import build_model
 from fedglad.models.network import Network
 from fedglad.runs.folder import FORMAT, RunFolder
@@ -60,7 +60,7 @@ class History:
 
 
 @dataclass(frozen=True)
-class Subject:
+class AuditTarget:
     out: Path
     dataset: Dataset
     members: RealExamples
@@ -70,7 +70,9 @@ class Subject:
     history: History | None = None
 
 
-def open_subject(path: Path, settings: AuditSettings, plugins: Iterable[str], listener: Listener) -> Subject:
+def open_subject(
+    path: Path, settings: AuditSettings, plugins: Iterable[str], listener: Listener
+) -> AuditTarget:
     if (run := run_of(path)) is None:
         return _stored_set(path, settings, listener)
     if run != path:  # one of the run's tensors, which names a round
@@ -88,7 +90,7 @@ def _training(
     audit: AuditSettings,
     plugins: Iterable[str],
     listener: Listener,
-) -> Subject:
+) -> AuditTarget:
     if task_of(summary) != ClassifySettings.task_name:
         raise InputError(f"An audit needs a classifier or a synthetic set. {not_a_set(folder.path, summary)}")
     if summary["data"]["multi_label"]:
@@ -117,7 +119,7 @@ def _training(
     real = real_examples(plan.dataset, plan.dataset.train, plan.compute.device)
     members = real if plan.synthetic else real.subset(plan.batches.members)
     privacy = summary["synthetic_set"]["privacy"] if plan.synthetic else privacy
-    return Subject(
+    return AuditTarget(
         folder.outside / "audit",
         plan.dataset,
         members,
@@ -134,7 +136,7 @@ def _distillation(
     audit: AuditSettings,
     plugins: Iterable[str],
     listener: Listener,
-) -> Subject:
+) -> AuditTarget:
     recorded, device = (
         DistillSettings.respell(DistillSettings.migrated(read_config(folder.config))),
         choose_device(audit.device),
@@ -183,7 +185,7 @@ def _distillation(
         max_grad_norm=settings.max_grad_norm,
         noise_multiplier=spent and spent["noise_multiplier"],
     )
-    return Subject(
+    return AuditTarget(
         folder.outside / "audit",
         dataset,
         members,
@@ -210,7 +212,7 @@ def _with_uploads(stored: StoredSet, listener: Listener) -> StoredSet:
     return replace(stored, images=images)
 
 
-def _stored_set(path: Path, audit: AuditSettings, listener: Listener) -> Subject:
+def _stored_set(path: Path, audit: AuditSettings, listener: Listener) -> AuditTarget:
     stored, device = read_synthetic(path, audit.round), choose_device(audit.device)
     source = data_of(stored, audit)
     if not stored.manifest and not (source.dataset or source.data_path):
@@ -225,7 +227,7 @@ def _stored_set(path: Path, audit: AuditSettings, listener: Listener) -> Subject
         real_examples(dataset, dataset.train, device),
         stored.for_dataset(dataset, device, listener),
     )
-    return Subject(
+    return AuditTarget(
         out, dataset, members, _non_members(dataset, audit, device), stored.manifest.get("privacy"), images
     )
 

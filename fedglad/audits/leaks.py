@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedglad.audit import plots
-from fedglad.audit.membership import attack
-from fedglad.audit.neighbours import like, nearness, pictures_of
-from fedglad.audit.subjects import Subject
-from fedglad.compute import Compute
-from fedglad.files import write_csv
+from fedglad.audits import plots
+from fedglad.audits.membership import attack
+from fedglad.audits.neighbours import like, nearness, pictures_of
+from fedglad.audits.targets import AuditTarget
+from fedglad.core.compute import Compute
+from fedglad.core.files import write_csv
 from fedglad.models.network import Network
 from fedglad.privacy.copies import Originals
 from fedglad.runs.grids import save_grid
@@ -25,10 +25,10 @@ PAIRS_A_SHEET = 256
 _BATCH = 128
 
 
-def audit_set(subject: Subject, images: ImageSet, out: Path) -> dict[str, Any]:
-    members, classes = subject.members, subject.dataset.classes
+def audit_set(target: AuditTarget, images: ImageSet, out: Path) -> dict[str, Any]:
+    members, classes = target.members, target.dataset.classes
     pictures = pictures_of(images, members.normalisation)
-    inside, outside = nearness(pictures, [members]), nearness(pictures, subject.non_members)
+    inside, outside = nearness(pictures, [members]), nearness(pictures, target.non_members)
     originals = Originals(members.normalisation.undo(batch) for batch, _ in in_order(members, _BATCH))
     found = originals.compare(pictures)
     order, copies = found.ratio.argsort(stable=True), found.copies
@@ -66,16 +66,16 @@ def audit_set(subject: Subject, images: ImageSet, out: Path) -> dict[str, Any]:
     }
 
 
-def audit_model(subject: Subject, network: Network) -> dict[str, Any] | None:
+def audit_model(target: AuditTarget, network: Network) -> dict[str, Any] | None:
     """The attack of Yeom et al. (2018): an example with a low loss is taken for a member."""
-    compute = Compute(subject.members.normalisation.mean.device)
+    compute = Compute(target.members.normalisation.mean.device)
 
     def scored(groups: list[RealExamples]) -> tuple[Tensor, Tensor]:
         logits, labels = zip(*(predict(network, group, _BATCH, compute) for group in groups), strict=True)
         classes = torch.cat(labels).cpu()
         return -F.cross_entropy(torch.cat(logits).cpu().double(), classes, reduction="none"), classes
 
-    return _attack(*scored([subject.members]), *scored(subject.non_members))
+    return _attack(*scored([target.members]), *scored(target.non_members))
 
 
 def _attack(

@@ -3,8 +3,8 @@ import threading
 import pytest
 import torch
 
-from fedglad.compute import Compute
-from fedglad.meter import Meter
+from fedglad.core.compute import Compute
+from fedglad.core.meter import Meter
 
 CPU = torch.device("cpu")
 

@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+from fedglad.core.meter import Meter
+from fedglad.core.records import Record
 from fedglad.distillation.source import Source
 from fedglad.distillation.split_backward import Renderer
 from fedglad.evaluation import controls, tuning
-from fedglad.evaluation.judge import Judge, Trial
+from fedglad.evaluation.evaluator import Evaluator, Trial
 from fedglad.evaluation.metrics import Marks, summarise
 from fedglad.evaluation.tables import (
     CORESETS,
@@ -22,8 +24,6 @@ from fedglad.evaluation.tables import (
     percent,
 )
 from fedglad.events import Listener, Measurement, Notice
-from fedglad.federation.messages import Record
-from fedglad.meter import Meter
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
 from fedglad.training.examples import ImageSet, RealExamples
@@ -31,7 +31,7 @@ from fedglad.training.inference import with_soft_labels
 from fedglad.training.trainer import Recipe
 
 Spread = Callable[[list[Record], list[float], Meter], list[Record]]
-"""Has `Judge.run_trial` answer each job, wherever it likes, given their costs. Answers come in order."""
+"""Has `Evaluator.run_trial` answer each job, wherever it likes, given their costs. Answers come in order."""
 
 Scores = dict[str, list[Marks]]
 """The repeats of each architecture, by its label."""
@@ -48,8 +48,8 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Panel:
-    judge: Judge
+class Comparison:
+    evaluator: Evaluator
     training_data: RealExamples | None
     listener: Listener
     renderer: Renderer | None = None
@@ -64,18 +64,18 @@ class Panel:
 
     def scores(self, candidate: Candidate, specs: list[ModelSpec]) -> Scores:
         """The set alone."""
-        sets = {SYNTHETIC: [candidate.images] * self.judge.context.settings.num_eval}
+        sets = {SYNTHETIC: [candidate.images] * self.evaluator.context.settings.num_eval}
         found = self._run(candidate, specs, sets, f"Evaluating round {candidate.round}")
         return {label: row[SYNTHETIC] for label, row in found.items()}
 
     def results(self, candidate: Candidate) -> dict[str, Any]:
         """The set and its controls, as summary.json holds them under "evaluation"."""
-        if not (specs := self.judge.pool):
+        if not (specs := self.evaluator.pool):
             return {}
         found, results = self._run(candidate, specs, self._sets(candidate), "Evaluating"), {}
         for spec in specs:
             row: dict[str, Any] = {name: summarise(repeats) for name, repeats in found[spec.label].items()}
-            row["figure"] = self.judge.figure
+            row["figure"] = self.evaluator.figure
             row |= gaps(row, controls_are_taught=candidate.teacher is not None)
             if FULL in row:
                 row[FULL]["recipe"] = asdict(self._recipe(spec, candidate, full=True))
@@ -84,7 +84,7 @@ class Panel:
 
     def _sets(self, candidate: Candidate) -> dict[str, list[Any]]:
         """Each contender's images for each repeat. None is the full data."""
-        context, images = self.judge.context, candidate.images
+        context, images = self.evaluator.context, candidate.images
         settings, seed, repeats = context.settings, context.seed, context.settings.num_eval
         label = self._labeller(candidate)
         sets: dict[str, list[Any]] = {SYNTHETIC: [images] * repeats}
@@ -95,7 +95,7 @@ class Panel:
             draws = (controls.random_real(images, real, seed.at("real", repeat)) for repeat in range(repeats))
             sets[RANDOM_REAL] = [label(drawn) for drawn in draws]
             if settings.coresets != "none":
-                network = tuning.selector(self.judge, self.training_data)
+                network = tuning.selector(self.evaluator, self.training_data)
                 for kind in CORESETS:
                     chosen = controls.coreset(kind, images, self.training_data, real, network, seed.at(kind))
                     sets[kind] = [label(chosen)] * repeats
@@ -116,7 +116,7 @@ class Panel:
 
     def _labeller(self, candidate: Candidate) -> Callable[[ImageSet], ImageSet]:
         """Gives a control the kind of labels that the set has."""
-        context, teacher = self.judge.context, candidate.teacher
+        context, teacher = self.evaluator.context, candidate.teacher
         if teacher is None:
             return lambda images: images
         return lambda images: with_soft_labels(images, teacher, context.settings.batch_test, context.compute)
@@ -124,20 +124,20 @@ class Panel:
     def _recipe(self, spec: ModelSpec, candidate: Candidate, full: bool = False) -> Recipe:
         if (spec.label, full) in self.recorded:
             return self.recorded[spec.label, full]
-        recipe = self.judge.recipe(spec, len(candidate.images))
+        recipe = self.evaluator.recipe(spec, len(candidate.images))
         if full and self.training_data is not None:
-            recipe = self.judge.full_recipe(spec, len(self.training_data), len(candidate.images))
+            recipe = self.evaluator.full_recipe(spec, len(self.training_data), len(candidate.images))
         return replace(recipe, **asdict(self._augmentation)) if self._augmentation else recipe
 
     @cached_property
     def _augmentation(self) -> tuning.Choice | None:
         """None leaves the recipe's own."""
-        context, settings = self.judge.context, self.judge.context.settings
+        context, settings = self.evaluator.context, self.evaluator.context.settings
         if settings.augmentation == settings.dsa_strategy or settings.eval_recipe == "reference":
             return None
         if self.training_data is None or not self.tunes:
             return tuning.Choice(tuning.GEOMETRIC, context.flip)
-        scores = tuning.score_augmentations(self.judge, self.training_data)
+        scores = tuning.score_augmentations(self.evaluator, self.training_data)
         best = max(scores, key=scores.__getitem__)
         tried = ", ".join(f"{choice} {percent(score)}%" for choice, score in scores.items())
         self.listener(
@@ -152,7 +152,7 @@ class Panel:
         found: dict[str, dict[str, list[Marks]]] = {}
         trials = []
         for spec in specs:
-            thorough = spec == specs[0] or self.judge.context.settings.coresets == "all"
+            thorough = spec == specs[0] or self.evaluator.context.settings.coresets == "all"
             found[spec.label] = {name: [] for name in sets if thorough or name not in CORESETS}
             found[spec.label][SYNTHETIC] += candidate.scores.get(spec.label, [])
             trials += [
@@ -186,7 +186,7 @@ class Panel:
 
     def _run_here(self, jobs: list[Record], costs: list[float], meter: Meter) -> list[Record]:
         tasks = [
-            partial(self.judge.run_trial, job, self.training_data, part)
+            partial(self.evaluator.run_trial, job, self.training_data, part)
             for job, part in zip(jobs, meter.split(costs), strict=True)
         ]
-        return self.judge.context.compute.run(tasks, costs)
+        return self.evaluator.context.compute.run(tasks, costs)

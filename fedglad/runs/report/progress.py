@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from fedglad.report.charts import Chart, Curve, line_chart
-from fedglad.report.records import RunRecord
+from fedglad.runs.report.charts import Chart, Curve, line_chart
+from fedglad.runs.report.records import RunRecord
 
 COLOURS = 8
 MOST_CURVES = 2 * COLOURS

@@ -8,18 +8,18 @@ import torch.nn.functional as F
 
 import fedglad
 from fedglad.config.distill import DistillSettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.records import Record
+from fedglad.core.seeds import Seed
 from fedglad.evaluation.controls import random_real
-from fedglad.evaluation.judge import Judge
+from fedglad.evaluation.evaluator import Evaluator
 from fedglad.events import Measurement, Notice
 from fedglad.experiment.reassessment import reassess
 from fedglad.experiment.workload import earlier_evaluations
-from fedglad.federation.messages import Record
-from fedglad.report.galleries import Galleries
-from fedglad.report.records import RunRecord
 from fedglad.runs.export import export_run
 from fedglad.runs.folder import RunFolder
-from fedglad.seeds import Seed
+from fedglad.runs.report.galleries import Galleries
+from fedglad.runs.report.records import RunRecord
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import unpack_tiles
 from tests.fedglad import toy
@@ -45,7 +45,7 @@ def jobs(monkeypatch):
         scripted = script and job.values["model"] == MODEL
         return Record(values=script.pop(0) if scripted else {"validation": figures(0), "test": figures(0)})
 
-    monkeypatch.setattr(Judge, "run_trial", run_trial)
+    monkeypatch.setattr(Evaluator, "run_trial", run_trial)
     return seen
 
 

@@ -3,8 +3,8 @@ import json
 import pytest
 from PIL import Image, PngImagePlugin
 
-from fedglad.errors import InputError
-from fedglad.files import PNG_KIND, check_destination, write_json
+from fedglad.core.errors import InputError
+from fedglad.core.files import PNG_KIND, check_destination, write_json
 
 KIND = "fedglad partition"
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedglad.audit.gradients import GradientAudit, chosen_checkpoints
-from fedglad.audit.leaks import audit_model, audit_set
-from fedglad.audit.membership import FALSE_POSITIVES
-from fedglad.audit.subjects import History, Subject, open_subject
+from fedglad.audits.gradients import GradientAudit, chosen_checkpoints
+from fedglad.audits.leaks import audit_model, audit_set
+from fedglad.audits.membership import FALSE_POSITIVES
+from fedglad.audits.targets import AuditTarget, History, open_subject
 from fedglad.config.audit import AuditSettings
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.files import is_kind, write_json
 from fedglad.events import Listener, Notice, ignore
-from fedglad.files import is_kind, write_json
 from fedglad.privacy.layers import mixing_layer
 from fedglad.runs.folder import LITTER, RunFolder
 from fedglad.runs.reading import fitting_together, run_of
@@ -38,10 +38,10 @@ def run_audit(
     path: Path, settings: AuditSettings, plugins: Iterable[str] = (), listener: Listener = ignore
 ) -> Audit:
     with fitting_together(path):
-        subject = open_subject(path, settings, plugins, listener)
-    history, out = subject.history, settings.out or subject.out
+        target = open_subject(path, settings, plugins, listener)
+    history, out = target.history, settings.out or target.out
     run = run_of(path)
-    if subject.privacy and run and out.resolve().is_relative_to(run.resolve()):
+    if target.privacy and run and out.resolve().is_relative_to(run.resolve()):
         raise InputError(f"An audit shows real data, and {run} is safe to share. Choose another --out.")
     if history is None and (settings.checkpoints or settings.points or settings.save_gradients):
         raise InputError(f"{path} is a set alone, with no weights. For gradients, give the run's folder.")
@@ -55,17 +55,15 @@ def run_audit(
         RunFolder(run or path.parent).make_outside()
     _clear(out)
 
-    findings: dict[str, Any] = {"format": FORMAT, "kind": KIND, "data": subject.dataset.name}
+    findings: dict[str, Any] = {"format": FORMAT, "kind": KIND, "data": target.dataset.name}
     write_json(out / "audit.json", findings)  # so that the files of a stopped audit are known for ours
-    findings["guarantee"] = _guarantee(subject)
-    findings["gradients"] = gradients and gradients.write(checkpoints, subject.dataset.classes, out, listener)
-    findings["synthetic_set"] = (
-        None if subject.synthetic is None else audit_set(subject, subject.synthetic, out)
-    )
+    findings["guarantee"] = _guarantee(target)
+    findings["gradients"] = gradients and gradients.write(checkpoints, target.dataset.classes, out, listener)
+    findings["synthetic_set"] = None if target.synthetic is None else audit_set(target, target.synthetic, out)
     findings["model"] = None
     if history and checkpoints:
         history.network.load_state_dict(history.weights(checkpoints[-1]))
-        membership = audit_model(subject, history.network)
+        membership = audit_model(target, history.network)
         findings["model"] = {"unit": history.unit, "at": checkpoints[-1], "membership": membership}
     write_json(out / "audit.json", findings)
     return Audit(out, findings)
@@ -95,10 +93,10 @@ def _clear(out: Path) -> None:
         entry.unlink()
 
 
-def _guarantee(subject: Subject) -> dict[str, float] | None:
+def _guarantee(target: AuditTarget) -> dict[str, float] | None:
     """The run's budget, and the most true positives that it allows any attack."""
-    if not subject.privacy or (epsilon := subject.privacy["epsilon"]) is None:
+    if not target.privacy or (epsilon := target.privacy["epsilon"]) is None:
         return None
-    delta = subject.privacy["delta"]
+    delta = target.privacy["delta"]
     most = min(math.exp(min(epsilon, 100)) * FALSE_POSITIVES + delta, 1.0)
     return {"epsilon": epsilon, "delta": delta, "most_true_positives": most}

@@ -7,11 +7,11 @@ import torch
 from click.testing import CliRunner
 from PIL import Image
 
-from fedglad.audit.leaks import audit_set
-from fedglad.audit.subjects import Subject
+from fedglad.audits.leaks import audit_set
+from fedglad.audits.targets import AuditTarget
 from fedglad.central.plan import real_examples
 from fedglad.cli.main import main
-from fedglad.federation.messages import Record
+from fedglad.core.records import Record
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import pack_tiles
 from tests.fedglad import toy
@@ -52,8 +52,8 @@ def test_copied_images_are_flagged_and_other_real_ones_are_not(tmp_path, source,
     members, others, strangers = (real.subset(torch.arange(n, 12000, 6)) for n in range(3))
     images, labels = (members if source == "members" else strangers).batch(torch.arange(200))
     images = images + 0.03 * torch.randn(images.shape, generator=torch.Generator().manual_seed(0))
-    subject = Subject(tmp_path, dataset, members, [others], None)
-    found = audit_set(subject, ImageSet(pack_tiles(images, tiles), labels[::tiles], tiles), tmp_path)
+    target = AuditTarget(tmp_path, dataset, members, [others], None)
+    found = audit_set(target, ImageSet(pack_tiles(images, tiles), labels[::tiles], tiles), tmp_path)
     attack, table = found["membership"], rows_of(tmp_path / "nearest.csv")
     if source == "members":
         assert (found["copies"], attack["flagged"]) == (200, True)

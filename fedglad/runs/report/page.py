@@ -7,14 +7,14 @@ from typing import Any
 
 import jinja2
 
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
+from fedglad.core.files import check_destination, write_text
 from fedglad.evaluation import tables
 from fedglad.events import Listener, Notice, ignore
-from fedglad.files import check_destination, write_text
-from fedglad.report import comparison, galleries, progress, settings
-from fedglad.report.records import RunRecord, find_runs
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.reading import fitting_together
+from fedglad.runs.report import comparison, galleries, progress, settings
+from fedglad.runs.report.records import RunRecord, find_runs
 
 KIND = "fedglad report"
 MOST_IN_FULL = 8
@@ -62,7 +62,7 @@ def _render(runs: list[RunRecord], listener: Listener) -> str:
 @functools.cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("fedglad.report"),
+        loader=jinja2.PackageLoader("fedglad.runs.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import fedglad
-from fedglad.report.charts import Curve, line_chart, round_ticks
-from fedglad.report.page import write_report
+from fedglad.runs.report.charts import Curve, line_chart, round_ticks
+from fedglad.runs.report.page import write_report
 from tests.fedglad.finished import CLASSES, MODEL, command, copy
 
 

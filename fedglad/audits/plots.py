@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from fedglad.audit.sensitivity import Figures
+from fedglad.audits.sensitivity import Figures
 from stylegan_xl.storage import atomic_path
 
 TITLES = {

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fedglad.config import tensorboard
-from fedglad.errors import InputError
+from fedglad.core.errors import InputError
 from tests.fedglad import toy
 from tests.fedglad.finished import MODEL
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy.stats import mannwhitneyu, norm
 
-from fedglad.audit import neighbours, sensitivity
-from fedglad.audit.membership import attack
-from fedglad.audit.sensitivity import Gauge, Step
+from fedglad.audits import neighbours, sensitivity
+from fedglad.audits.membership import attack
+from fedglad.audits.sensitivity import Gauge, Step
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.privacy.gradients import ExampleGradients
