@@ -1,0 +1,74 @@
+"""A backbone's features of real images, computed once and kept in memory and in the user's cache."""
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from fedglad.data.cache import entry_name, private_folder
+from fedglad.models.backbones import Backbone, has_bfloat16
+from stylegan_xl.storage import atomic_path
+
+BATCH = 32
+HELD_BYTES = 256 << 20
+FEWEST_STORED = 64
+"""Fewer images than this are quick to compute again, and would litter the cache."""
+
+_held: dict[str, Tensor] = {}
+_holding = threading.Lock()
+
+
+def features_of(
+    backbone: Backbone, images: Tensor, device: torch.device, each_batch: Callable[[], None] = lambda: None
+) -> Tensor:
+    """The N×D float32 features of uint8 images, on `device`. `each_batch` may raise, to stop the work."""
+    content = hashlib.sha256()
+    for batch in images.split(256):
+        content.update(batch.cpu().contiguous().numpy())
+    precision = device.type, has_bfloat16(device)
+    name = entry_name(backbone.identity, precision, tuple(images.shape), content.hexdigest())
+    features = _held.get(name)
+    if features is None:
+        path = private_folder("features") / f"{name}.safetensors"
+        features = _read(path)
+        if features is None:
+            features = _compute(backbone, images, device, each_batch)
+            if len(images) >= FEWEST_STORED:
+                with (
+                    contextlib.suppress(OSError),
+                    atomic_path(path) as scratch,
+                ):  # a full disk costs only time
+                    scratch.write_bytes(save({"features": features}))
+        _hold(name, features)
+    return features.to(device, copy=True)
+
+
+def _read(path: Path) -> Tensor | None:
+    try:
+        return load(path.read_bytes())["features"]
+    except (OSError, SafetensorError, KeyError):  # absent or damaged
+        return None
+
+
+@torch.no_grad()
+def _compute(
+    backbone: Backbone, images: Tensor, device: torch.device, each_batch: Callable[[], None]
+) -> Tensor:
+    features = torch.empty(len(images), backbone.width, device=device)
+    for start in range(0, len(images), BATCH):
+        each_batch()
+        features[start : start + BATCH] = backbone(images[start : start + BATCH].to(device) / 255)
+    return features.cpu()
+
+
+def _hold(name: str, features: Tensor) -> None:
+    with _holding:
+        _held[name] = features
+        while sum(held.nbytes for held in _held.values()) > HELD_BYTES:
+            del _held[next(iter(_held))]

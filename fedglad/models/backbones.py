@@ -1,0 +1,142 @@
+"""A frozen pretrained network, as a function from images to features."""
+
+import copy
+import functools
+import hashlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+from torch.nn import functional as F
+
+from fedglad.core.errors import InputError
+from fedglad.models.backbone_files import CONFIG, WEIGHTS, find, read_config
+from fedglad.models.backbone_trunks import Trunk, read_trunk
+from fedglad.models.streams import DrawFrom
+
+SMALLEST_SIDE = 128
+"""Smaller images are enlarged to this, since the networks were trained on photographs."""
+
+_loading = threading.RLock()
+
+
+class Backbone:
+    """It is no `nn.Module`, so a network that holds one neither stores, sends nor copies its weights."""
+
+    def __init__(self, name: str, trunk: Trunk, digest: str, config: object) -> None:
+        self.name = name
+        self.digest = digest
+        """The SHA-256 of its weights' file, as `sha256sum` and Hugging Face show it."""
+        self.identity = repr((digest, config, trunk.mean, trunk.std))
+        """All that decides its features."""
+        self.module = trunk.module.eval().requires_grad_(False)
+        self._trunk = trunk
+        self._placed: dict[tuple[torch.device, bool], Callable[[Tensor], Tensor]] = {}
+        self._any_side = True
+        try:
+            self.width = self._probe()
+        except (AssertionError, RuntimeError, ValueError):
+            self._any_side = False
+            self.width = self._probe()
+
+    def __call__(self, images: Tensor, *, exact: bool = False) -> Tensor:
+        """N×`width` float32 features of N×C×S×S images from 0 to 1, on their device. C is 1 or 3.
+
+        It computes in bfloat16 where the device does so natively, unless `exact`. It can be differentiated
+        once, to the images.
+        """
+        half = not exact and has_bfloat16(images.device)
+        with torch.autocast(images.device.type, enabled=False):
+            return self._on(images.device, half)(self.prepare(images)).float()
+
+    def side(self, side: int) -> int:
+        """The side at which it sees images of this side."""
+        if not self._any_side:
+            return self._trunk.trained_side
+        return round(max(side, SMALLEST_SIDE) / self._trunk.patch) * self._trunk.patch
+
+    def prepare(self, images: Tensor) -> Tensor:
+        """Images from 0 to 1, as `module` takes them."""
+        images, side = images.float(), images.shape[-1]
+        if self.side(side) != side:
+            weights = _bicubic(side, self.side(side), images.device)
+            images = weights @ images @ weights.T
+        mean, std = _levels(tuple(self._trunk.mean), tuple(self._trunk.std), images.device)
+        return ((images - mean) / std).expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+
+    def __deepcopy__(self, memo: object) -> "Backbone":
+        return self
+
+    @torch.no_grad()
+    def _probe(self) -> int:
+        _, width = self.module(self.prepare(torch.zeros(1, 3, SMALLEST_SIDE, SMALLEST_SIDE))).shape
+        return width
+
+    def _on(self, device: torch.device, half: bool) -> Callable[[Tensor], Tensor]:
+        with _loading:
+            if (device, half) not in self._placed:
+                module = copy.deepcopy(self.module).to(device, memory_format=torch.channels_last)
+
+                def run(x: Tensor) -> Tensor:
+                    with torch.autocast(device.type, torch.bfloat16, enabled=half):
+                        return module(x)
+
+                self._placed[device, half] = run
+            return self._placed[device, half]
+
+
+def load_backbone(name: str) -> Backbone:
+    """From a Hugging Face id or a folder. A process reads each once."""
+    with _loading:
+        config = find(name, CONFIG).resolve()
+        beside = config.with_name(WEIGHTS)
+        return _load(name, config, beside.stat().st_ctime_ns if beside.is_file() else 0)
+
+
+@functools.cache
+def _load(name: str, config: Path, changed_ns: int) -> Backbone:
+    try:
+        with torch.device("cpu"), torch.inference_mode(False), DrawFrom(torch.Generator()):
+            trunk = read_trunk(name)
+            with find(name, WEIGHTS).open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            return Backbone(name, trunk, digest, read_config(name, CONFIG))
+    except InputError:
+        raise
+    except SafetensorError as error:
+        raise InputError(f"The {WEIGHTS} of {name} is damaged ({error}). Fetch the model again.") from error
+    except Exception as error:  # a configuration can fail in any way in its library's hands
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"Cannot make an image encoder of {name} ({type(error).__name__}: {cause}). "
+            "Check that its files belong to one model, which takes RGB images."
+        ) from error
+
+
+@functools.cache
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device computes in it natively. Emulation is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.cpu._is_avx512_bf16_supported()
+    )
+
+
+@functools.cache
+def _levels(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    return torch.tensor(mean, device=device).view(-1, 1, 1), torch.tensor(std, device=device).view(-1, 1, 1)
+
+
+@functools.cache
+def _bicubic(side: int, new_side: int, device: torch.device) -> Tensor:
+    """Resizing along one axis, as a matrix: its gradient is quicker than `interpolate`'s, and repeatable."""
+    identity = torch.eye(side, device="cpu")[None, None]
+    return F.interpolate(identity, (new_side, side), mode="bicubic", antialias=new_side < side)[0, 0].to(
+        device
+    )
