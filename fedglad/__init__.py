@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from fedglad.core.errors import FedgladError, InputError, RunError
 
 if TYPE_CHECKING:
-    from fedglad.api import distill
-    from fedglad.experiment.run import Result
+    from fedglad.commands.distill import distill
     from fedglad.runs.dataset import SyntheticDataset, load_synthetic
+    from fedglad.runs.distill.run import Result
 
 __all__ = [
     "FedgladError",
@@ -21,8 +21,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "distill": "fedglad.api",
-    "Result": "fedglad.experiment.run",
+    "distill": "fedglad.commands.distill",
+    "Result": "fedglad.runs.distill.run",
     "load_synthetic": "fedglad.runs.dataset",
     "SyntheticDataset": "fedglad.runs.dataset",
 }

@@ -28,11 +28,11 @@ from fedglad.distillation.distiller import Fit, random_latents
 from fedglad.distillation.source import Source
 from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.events import ignore
-from fedglad.experiment.hardware import has_bfloat16, peak_bytes
-from fedglad.experiment.plan import make_plan
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
+from fedglad.runs.distill.plan import make_plan
+from fedglad.runs.hardware import has_bfloat16, peak_bytes
 from scripts.textbook import client as textbook_client
 from scripts.textbook import generator as textbook
 

@@ -25,7 +25,6 @@ from opacus.utils.batch_memory_manager import BatchMemoryManager
 from torch.utils.data import DataLoader, TensorDataset
 
 from fedglad.core.compute import Compute
-from fedglad.experiment.hardware import peak_bytes
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
@@ -33,6 +32,7 @@ from fedglad.privacy.ledger import Ledger
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.privacy.secret import Secret
 from fedglad.privacy.sgd import DpSgd
+from fedglad.runs.hardware import peak_bytes
 from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Recipe, Trainer
 

@@ -30,7 +30,6 @@ import torch
 
 import fedglad
 import stylegan_xl
-from fedglad.central.run import run_training
 from fedglad.config.classify import ClassifySettings
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
@@ -39,11 +38,12 @@ from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.records import Record
 from fedglad.data.loading import load_dataset
 from fedglad.events import ignore
-from fedglad.experiment.plan import make_plan
 from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.methods.base import Method, Round
 from fedglad.federation.validation import LeftOut, UploadValidator
+from fedglad.runs.distill.plan import make_plan
 from fedglad.runs.export import export_run
+from fedglad.runs.train.run import run_training
 from fedglad.silos.engine import read_reply
 from fedglad.silos.protocol import Reply
 from scripts import mutations

@@ -48,7 +48,7 @@ KINDS = {"ordinary": "", "private": f"--epsilon {EPSILON} --lot-size 30 --jobs 3
 # Importing takes longer than these runs do, so each sitting is forked from a process that has done that.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["fedglad.experiment.launch", "fedglad.privacy.prv", "matplotlib.figure", "opacus", "torch._dynamo"]
+    ["fedglad.runs.distill.launch", "fedglad.privacy.prv", "matplotlib.figure", "opacus", "torch._dynamo"]
 )
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from fedglad.audits import plots
 from fedglad.audits.sensitivity import Figures, Gauge, Step
 from fedglad.audits.targets import History
-from fedglad.central.selection import check_points, some_of
 from fedglad.config.audit import AuditSettings
 from fedglad.core.errors import InputError
 from fedglad.core.files import write_csv
@@ -20,6 +19,7 @@ from fedglad.core.seeds import Seed
 from fedglad.data.source import some
 from fedglad.events import Listener, Progress
 from fedglad.privacy.gradients import ExampleGradients
+from fedglad.training.tasks.batches import check_points, some_of
 
 MAX_SAVED_BYTES = 2 << 30
 UNNOISED_MULTIPLIER = 1.0

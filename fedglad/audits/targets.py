@@ -8,12 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedglad.central.budget import WEIGHTS
-from fedglad.central.checkpoints import StepCheckpoints
-from fedglad.central.classification import MODEL, starting_network
-from fedglad.central.continuation import check_data
-from fedglad.central.origins import data_of, given_source
-from fedglad.central.plan import make_plan, real_examples
 from fedglad.config.audit import AuditSettings
 from fedglad.config.classify import ClassifySettings
 from fedglad.config.data import DataSettings
@@ -27,16 +21,22 @@ from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import partition
 from fedglad.events import Listener, Notice, ignore
-from fedglad.experiment.hardware import choose_device
-from fedglad.experiment.identity import split_digest
 from fedglad.federation.checkpoints import stored_state
 from fedglad.models.build import build_model
 from fedglad.models.network import Network
 from fedglad.runs.folder import FORMAT, RunFolder
+from fedglad.runs.hardware import choose_device
+from fedglad.runs.identity import split_digest
+from fedglad.runs.origins import data_of, given_source
 from fedglad.runs.reading import not_a_set, read_synthetic, run_of
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
+from fedglad.runs.train.checkpoints import StepCheckpoints
+from fedglad.runs.train.continuation import check_data
+from fedglad.runs.train.plan import make_plan, real_examples
 from fedglad.training.examples import Examples, ImageSet, RealExamples
+from fedglad.training.tasks.budget import WEIGHTS
+from fedglad.training.tasks.classifier import MODEL, starting_network
 
 _OF_A_DISTILLATION = {*DataSettings.model_fields, "model", "width", "depth", "norm", "model_options"}
 _OF_A_DISTILLATION |= {"batch_train", "lot_size", "max_grad_norm"}

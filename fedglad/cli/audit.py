@@ -31,7 +31,7 @@ def audit(settings: AuditSettings, path: Path, plugins: tuple[str, ...]) -> None
     needed only where the data has moved, or the set does not name it.
     """
     from fedglad.audits.run import run_audit
-    from fedglad.experiment.hardware import explaining_memory
+    from fedglad.runs.hardware import explaining_memory
 
     with Console() as console, explaining_memory("Use --device cpu, or leave --save-gradients out."):
         result = run_audit(path, settings, plugins, console)

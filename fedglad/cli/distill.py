@@ -24,11 +24,11 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
 
     Settings resolve as defaults < --preset < --config < flags. Every flag also takes underscores.
     """
-    from fedglad.experiment.estimate import estimate
-    from fedglad.experiment.hardware import explaining_memory
-    from fedglad.experiment.launch import RankZeroFailed, is_worker, launch
-    from fedglad.experiment.plan import Plan, make_plan
+    from fedglad.runs.distill.estimate import estimate
+    from fedglad.runs.distill.launch import RankZeroFailed, is_worker, launch
+    from fedglad.runs.distill.plan import Plan, make_plan
     from fedglad.runs.folder import RunFolder
+    from fedglad.runs.hardware import explaining_memory
 
     def listener(event: Event) -> None:
         if isinstance(event, Measurement) and event.name == "round":

@@ -51,8 +51,8 @@ def evaluate(
     a result file, or a folder of pictures for each class. Settings resolve as defaults < those that made the
     set < --config < flags, so a run alone repeats its own evaluation.
     """
-    from fedglad.experiment.hardware import explaining_memory
-    from fedglad.experiment.reassessment import KIND, reassess, save_results
+    from fedglad.commands.evaluate import KIND, reassess, save_results
+    from fedglad.runs.hardware import explaining_memory
 
     flags = {name: value for name in FLAGS if (value := choices.pop(name)) != ()}
     given = DistillSettings.merge(

@@ -8,9 +8,9 @@ from fedglad.evaluation.tables import BALANCED, at_most, evaluation_lines
 
 if TYPE_CHECKING:
     from fedglad.config.distill import DistillSettings
-    from fedglad.experiment.estimate import Estimate
-    from fedglad.experiment.plan import Plan
-    from fedglad.experiment.run import Result
+    from fedglad.runs.distill.estimate import Estimate
+    from fedglad.runs.distill.plan import Plan
+    from fedglad.runs.distill.run import Result
 
 
 def introduction(plan: "Plan") -> str:

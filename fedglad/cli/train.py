@@ -75,8 +75,8 @@ def _task_asked(args: list[str]) -> str:
 
 
 def _train(settings: TrainSettings, words: str) -> None:
-    from fedglad.central.run import run_training
-    from fedglad.experiment.hardware import explaining_memory
+    from fedglad.runs.hardware import explaining_memory
+    from fedglad.runs.train.run import run_training
 
     with Console() as console, explaining_memory(settings.memory_advice), _stopping() as stop:
 

@@ -51,7 +51,7 @@ class ClassifySettings(PrivacySettings, SparsitySettings, TrainSettings):
     """Train one classifier on real data or a synthetic set, with or without differential privacy."""
 
     task_name: ClassVar[str] = "classify"
-    runner: ClassVar[str] = "fedglad.central.classification:Classification"
+    runner: ClassVar[str] = "fedglad.training.tasks.classifier:Classification"
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
     rivals: ClassVar[Rivals] = (*TrainSettings.rivals, ("anneal", "milestones"))
     free: ClassVar[set[str]] = TrainSettings.free | {"max_physical_batch_size", "ledgers"}

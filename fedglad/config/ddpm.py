@@ -20,7 +20,7 @@ class DdpmSettings(SparsitySettings, GenerativeSettings):
     """Train a small diffusion model, and draw samples from it. `fedglad sample RUN` draws more."""
 
     task_name: ClassVar[str] = "ddpm"
-    runner: ClassVar[str] = "fedglad.central.ddpm:DiffusionTraining"
+    runner: ClassVar[str] = "fedglad.training.tasks.ddpm:DiffusionTraining"
 
     flip: bool | None = option(None, "Also train on mirrored images.", group="Data")
     test_size: int | None = option(

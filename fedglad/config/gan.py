@@ -23,7 +23,7 @@ class GanSettings(DiscriminatorSparsitySettings, SparsitySettings, GenerativeSet
     """Train a StyleGAN-XL generator, to serve as a prior. Use public images: it has no privacy."""
 
     task_name: ClassVar[str] = "gan"
-    runner: ClassVar[str] = "fedglad.central.gan:GanTraining"
+    runner: ClassVar[str] = "fedglad.training.tasks.gan:GanTraining"
     free: ClassVar[set[str]] = GenerativeSettings.free | {"generator"}
 
     flip: bool | None = option(None, "Add mirroring to the augmentation.", group="Data")

@@ -13,16 +13,16 @@ from fedglad.core.files import read_json, write_json
 from fedglad.data.loading import load_test_data
 from fedglad.data.readers.python import TorchDatasets
 from fedglad.events import Listener, Notice
-from fedglad.experiment.books import Books
-from fedglad.experiment.identity import generator_digest
-from fedglad.experiment.launch import Announce
-from fedglad.experiment.plan import Plan, check_settings, plan_for
-from fedglad.experiment.run import Result, Run
 from fedglad.federation import private
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.loop import quorum
 from fedglad.federation.validation import LeftOut
+from fedglad.runs.distill.books import Books
+from fedglad.runs.distill.launch import Announce
+from fedglad.runs.distill.plan import Plan, check_settings, plan_for
+from fedglad.runs.distill.run import Result, Run
 from fedglad.runs.folder import FORMAT
+from fedglad.runs.identity import generator_digest
 from fedglad.silos.engine import RECONNECT_SECONDS, FlowerEngine, read_reply
 from fedglad.silos.hub import Hub, open_hub
 from fedglad.silos.keys import ServerKeys

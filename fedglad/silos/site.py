@@ -16,9 +16,6 @@ from fedglad.core.records import Record
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_training_data
 from fedglad.events import Listener, Notice
-from fedglad.experiment import hardware
-from fedglad.experiment.identity import generator_digest
-from fedglad.experiment.plan import Plan, check_settings, plan_for
 from fedglad.federation import private
 from fedglad.federation.clients import ClientHalf, discreetly
 from fedglad.federation.journal import Journal
@@ -26,6 +23,9 @@ from fedglad.federation.messages import Request
 from fedglad.federation.validation import LeftOut
 from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.ledger import Account, BudgetExhausted
+from fedglad.runs import hardware
+from fedglad.runs.distill.plan import Plan, check_settings, plan_for
+from fedglad.runs.identity import generator_digest
 from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Reply, Terms, printable
 from fedglad.silos.state import SiteState
 from stylegan_xl.catalogue import fresh_layout

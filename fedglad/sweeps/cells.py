@@ -12,8 +12,8 @@ from fedglad.config.distill import DistillSettings
 from fedglad.config.files import PRESET
 from fedglad.core.errors import InputError
 from fedglad.events import Event, Listener, Notice, Progress
-from fedglad.experiment.identity import ROUNDING, fingerprints
-from fedglad.experiment.plan import make_plan
+from fedglad.runs.distill.plan import make_plan
+from fedglad.runs.identity import ROUNDING, fingerprints
 from fedglad.sweeps.grid import Point
 from fedglad.sweeps.sources import source_digest
 from stylegan_xl.errors import StyleGanError

@@ -18,8 +18,8 @@ import torch
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import FedgladError, RunError
 from fedglad.events import Event, Measurement, Notice
-from fedglad.experiment.hardware import GB, choose_device, memory_budget
-from fedglad.experiment.launch import launch
+from fedglad.runs.distill.launch import launch
+from fedglad.runs.hardware import GB, choose_device, memory_budget
 from fedglad.sweeps.cells import Cell
 from fedglad.sweeps.folder import SweepFolder
 from fedglad.sweeps.sources import source_digest

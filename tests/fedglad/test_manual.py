@@ -10,8 +10,8 @@ from markdown_it import MarkdownIt
 
 import fedglad
 from fedglad.cli.console import Console
+from fedglad.commands import evaluate as reassessment
 from fedglad.config.evaluate import evaluation_settings
-from fedglad.experiment import reassessment
 from tests.fedglad import manual
 from tests.fedglad.finished import command
 

@@ -12,7 +12,7 @@ from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config, write_config
 from fedglad.core.errors import InputError
 from fedglad.events import ignore
-from fedglad.experiment.plan import make_plan
+from fedglad.runs.distill.plan import make_plan
 from tests.fedglad import manual, toy
 
 DOCUMENTED = "\n".join(manual.blocks("extending.md", "python"))

@@ -12,10 +12,10 @@ from fedglad.config.distill import DistillSettings
 from fedglad.core.meter import Meter
 from fedglad.data.loading import load_dataset
 from fedglad.events import ignore
-from fedglad.experiment.plan import make_plan
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import run_rounds
+from fedglad.runs.distill.plan import make_plan
 
 CLASSES = (1, 2, 7)  # trousers, pullovers, trainers
 SMALL = {

@@ -21,9 +21,9 @@ from fedglad.config.distill import DistillSettings
 from fedglad.config.silo import SiloSettings
 from fedglad.core.records import Record
 from fedglad.events import ignore
-from fedglad.experiment.plan import make_plan
 from fedglad.federation.messages import Request
 from fedglad.federation.methods.fedavg import TRAIN
+from fedglad.runs.distill.plan import make_plan
 from fedglad.silos.coordinator import terms_of
 from fedglad.silos.engine import read_reply
 from fedglad.silos.site import Site

@@ -9,14 +9,14 @@ from PIL import Image
 
 from fedglad.audits.leaks import audit_set
 from fedglad.audits.targets import AuditTarget
-from fedglad.central.plan import real_examples
 from fedglad.cli.main import main
 from fedglad.core.records import Record
+from fedglad.runs.train.plan import real_examples
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import pack_tiles
 from tests.fedglad import toy
-from tests.fedglad.central.jobs import Jobs
 from tests.fedglad.data.making import load
+from tests.fedglad.training.tasks.jobs import Jobs
 
 
 def command(*words):

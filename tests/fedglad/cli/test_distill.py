@@ -13,9 +13,9 @@ import stylegan_xl
 from fedglad.cli.distill import distill
 from fedglad.cli.main import main
 from fedglad.config.presets import PRESETS
-from fedglad.experiment import launch
-from fedglad.experiment.estimate import estimate
-from fedglad.experiment.workload import examples_measured
+from fedglad.runs.distill import launch
+from fedglad.runs.distill.estimate import estimate
+from fedglad.runs.distill.workload import examples_measured
 from stylegan_xl.catalogue import LAYOUTS
 from tests.fedglad import toy
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+from fedglad.commands.evaluate import reassess
 from fedglad.evaluation import recipes
-from fedglad.experiment.reassessment import reassess
 from fedglad.runs.export import export_run
 from tests.fedglad import toy
 from tests.fedglad.data.making import write

@@ -63,8 +63,8 @@ if importlib.util.find_spec("flwr"):
 def attach():
     """Make the stand-in the automatic choice, before anything else takes the real names."""
     from fedglad.core.compute import Compute
-    from fedglad.experiment import hardware
     from fedglad.models import streams
+    from fedglad.runs import hardware
     from tests.fedglad.devices import stand_in
 
     choose, enter = hardware.choose_device, Compute._enter

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from fedglad.config.files import read_config
-from fedglad.experiment.hardware import choose_device
+from fedglad.runs.hardware import choose_device
 from tests.fedglad.devices.commands import COMMANDS, arguments
 from tests.fedglad.finished import command
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import fedglad
+from fedglad.commands.evaluate import reassess
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
 from fedglad.core.records import Record
@@ -14,8 +15,7 @@ from fedglad.core.seeds import Seed
 from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.evaluator import Evaluator
 from fedglad.events import Measurement, Notice
-from fedglad.experiment.reassessment import reassess
-from fedglad.experiment.workload import earlier_evaluations
+from fedglad.runs.distill.workload import earlier_evaluations
 from fedglad.runs.export import export_run
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.report.galleries import Galleries

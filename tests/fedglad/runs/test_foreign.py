@@ -9,7 +9,7 @@ import scipy.linalg
 import torch
 
 from fedglad.core.errors import InputError
-from fedglad.experiment.whitening import Whitening
+from fedglad.evaluation.whitening import Whitening
 from fedglad.runs.reading import read_synthetic
 from tests.fedglad.data.making import class_files, flat, load, noise, write
 from tests.fedglad.finished import command

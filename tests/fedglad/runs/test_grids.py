@@ -5,8 +5,8 @@ from PIL import Image
 
 import fedglad
 from fedglad.config.data import SIDES
-from fedglad.experiment import selection
 from fedglad.federation.state import Origin
+from fedglad.runs.distill import selection
 from fedglad.runs.grids import save_class_grid
 from fedglad.runs.report import galleries
 from fedglad.runs.sets import RoundSet, SetStore

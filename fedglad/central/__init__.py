@@ -1,1 +1,0 @@
-"""Central training: one model on one dataset, with or without differential privacy."""

@@ -1,0 +1,250 @@
+"""Evaluate a stored set: as its run did, or with other networks, recipes or data."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedglad.config import evaluate as names
+from fedglad.config.data import SIDES
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import read_config
+from fedglad.core.compute import Compute, versions
+from fedglad.core.errors import InputError
+from fedglad.core.files import check_destination, write_json
+from fedglad.data.dataset import Dataset
+from fedglad.data.loading import load_dataset, load_test_data
+from fedglad.data.named.sample import SAMPLE_NAME
+from fedglad.distillation.spaces.base import ImageFormat
+from fedglad.distillation.split_backward import Renderer
+from fedglad.evaluation.comparison import Candidate, Comparison
+from fedglad.evaluation.evaluator import RECIPE, Evaluator
+from fedglad.evaluation.metrics import check_figure, merit
+from fedglad.evaluation.tables import FULL, Evaluation, without_real_data
+from fedglad.evaluation.whitening import Whitening
+from fedglad.events import Listener, Notice, ignore
+from fedglad.federation.context import Context
+from fedglad.privacy.data import is_scored_on_own_data
+from fedglad.runs import hardware
+from fedglad.runs.distill.plan import check_models, examples
+from fedglad.runs.distill.spaces import make_space
+from fedglad.runs.folder import RunFolder
+from fedglad.runs.manifest import shareable
+from fedglad.runs.reading import fitting_together, read_synthetic, run_of
+from fedglad.runs.sets import SetStore
+from fedglad.runs.stored import StoredSet
+from fedglad.training.augmentation import Augmentation
+from fedglad.training.examples import Normalisation
+from fedglad.training.trainer import Recipe
+
+FORMAT = 1
+KIND = "fedglad evaluation"
+
+
+def reassess(
+    path: Path,
+    given: Mapping[str, Any],
+    *,
+    round: int | None = None,
+    client: int | None = None,
+    hard_labels: bool = False,
+    test_only: bool = False,
+    zca: bool | None = None,
+    plugins: Iterable[str] = (),
+    listener: Listener = ignore,
+) -> dict[str, Any]:
+    """The results of the set at `path`. Settings that are not `given` are those of the run that made it."""
+    stored, given = read_synthetic(path, round, client, listener), DistillSettings.respell(given)
+    if zca and not stored.may_be_whitened:
+        raise InputError(
+            f"{path} holds pixels or fedglad's own images, which are not whitened. Leave --zca out."
+        )
+    stored = stored if zca is None else replace(stored, whitened=zca)
+    recorded = read_config(RunFolder(stored.path).config) if stored.origins else stored.settings
+    settings = _settings(stored, recorded, given, plugins)
+    if settings.best_by and (round is not None or not stored.origins):
+        raise InputError("--best-by chooses among a run's rounds. Give a run's folder, and no --round.")
+    if test_only or (recorded.get("engine") == "flower" and given.keys().isdisjoint(names.SOURCE)):
+        dataset = load_test_data(settings, listener, stored.manifest.get("classes", ()))
+    else:
+        dataset = load_dataset(settings, listener, private=bool(stored.manifest.get("privacy")))
+    if stored.manifest and stored.images.images.shape[1] == 3:  # one site of a colour run may be grey
+        dataset = dataset.in_colour()
+    comparison = _panel(settings, dataset, stored, listener)
+    context = comparison.evaluator.context
+
+    def candidate_of(one: StoredSet) -> Candidate:
+        images = one.for_dataset(dataset, context.compute.device, listener)
+        number = one.manifest.get("provenance", {}).get("round")
+        if hard_labels:
+            return Candidate(replace(images, soft_labels=None), number)
+        if images.soft_labels is None or not one.teacher or tuple(one.manifest["classes"]) != dataset.classes:
+            return Candidate(images, number)
+        spec = names.evaluation_settings(recorded, {}, plugins).model_spec(context.shape[1])
+        return Candidate(images, number, context.network(one.teacher, spec))
+
+    if settings.best_by:
+        store, relabelled = SetStore(stored.path), stored.teacher and not hard_labels
+        rounds = store.rounds() if relabelled else store.making_rounds()
+        chosen = _best(
+            comparison, dataset, rounds, lambda n: candidate_of(read_synthetic(stored.path, n, client))
+        )
+        stored = read_synthetic(stored.path, chosen.round, client)
+    else:
+        chosen = candidate_of(stored)
+        if stored.manifest and given.keys().isdisjoint(names.RECIPE):
+            with fitting_together(path):
+                comparison = replace(comparison, recorded=_recipes(stored.manifest["evaluation"]))
+    _warn(stored, dataset, settings, listener)
+    doubtful = zca is None and stored.may_be_whitened and not stored.whitened
+    record = _record(stored, chosen, dataset, context.settings)
+    record["synthetic_set"]["whitened"] = None if doubtful else stored.whitened
+    return record | {"evaluation": comparison.results(chosen)}
+
+
+def _settings(
+    stored: StoredSet, recorded: dict[str, Any], given: dict[str, Any], plugins: Iterable[str]
+) -> DistillSettings:
+    side = stored.images.images.shape[2]
+    if side in SIDES and not given.keys().isdisjoint(names.SOURCE):
+        recorded = recorded | {"res": side}
+    if recorded.get("device") != "cpu":  # this machine may lack the run's GPU
+        recorded = recorded | {"device": "auto"}
+    settings = names.evaluation_settings(recorded, given, plugins)
+    if settings.eval_mode.strip().lower() == "none":
+        raise InputError("--eval-mode none leaves nothing to evaluate. Name a pool or some models.")
+    if settings.initial_control and not stored.manifest:
+        raise InputError(f"{stored.path} does not say how its images began. Leave --initial-control out.")
+    Augmentation.parse(settings.augmentation, flip=True)
+    if stored.manifest:
+        _check_source(stored, settings)
+    return settings
+
+
+def _check_source(stored: StoredSet, settings: DistillSettings) -> None:
+    """An export holds no paths, and a run on torch Datasets never had any."""
+    made_from = stored.manifest["provenance"]["data"]
+    if made_from != SAMPLE_NAME and not (settings.dataset or settings.data_path or settings.client_dirs):
+        raise InputError(
+            f"{stored.path} was made from {made_from}, and does not say where that is. "
+            "Name the data with --data-path, --client-dirs or --dataset."
+        )
+
+
+def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, listener: Listener) -> Comparison:
+    device = hardware.choose_device(settings.device)
+    _, channels, side, _ = dataset.test.images.shape
+    normalisation = Normalisation(dataset.mean, dataset.std, device)
+    if stored.whitened:
+        normalisation = Whitening(dataset.train.images, device)
+    image_format = ImageFormat((channels, side, side), normalisation, settings.clamp)
+    check_models(settings, image_format, len(dataset.classes))
+    check_figure(settings.best_by, dataset.classes)
+    compute = Compute(device, settings.precision, hardware.choose_jobs(settings, device, 0.0))
+    settings = settings.model_copy(update={"device": str(device), "jobs": compute.jobs})
+    renderer = None
+    if settings.initial_control:
+        space = make_space(settings, dataset, image_format, compute, listener)
+        chunk = 1 if settings.sg_batch == "auto" else settings.sg_batch
+        renderer = Renderer(space, device, chunk, stored.images.tiles)
+    context = Context(settings, compute, image_format.shape, len(dataset.classes), dataset.flip, [], None)
+    training, validation, test = (
+        examples(split, image_format, device) if split else None
+        for split in (dataset.train, dataset.validation, dataset.test)
+    )
+    assert test is not None
+    return Comparison(
+        Evaluator(context, validation, test),
+        training,
+        listener,
+        renderer,
+        tunes=not stored.manifest.get("privacy"),
+    )
+
+
+def _best(
+    comparison: Comparison, dataset: Dataset, rounds: list[int], candidate_of: Callable[[int], Candidate]
+) -> Candidate:
+    """The round whose set does best on validation data, under the pool's first architecture."""
+    figure, spec = str(comparison.evaluator.context.settings.best_by), comparison.evaluator.pool[0]
+    if comparison.evaluator.validation is None:
+        raise InputError(
+            "--best-by needs validation data, and the run had none. Give a --round, or a "
+            "--data-path that has a validation split which no client trained on."
+        )
+
+    def judged(number: int) -> tuple[float, int, Candidate]:
+        candidate = candidate_of(number)
+        scores = comparison.scores(candidate, [spec])
+        if (value := merit(scores[spec.label], figure, dataset.classes)) is None:
+            raise InputError(f"The validation data lacks the classes for {figure}. Choose another --best-by.")
+        comparison.listener(Notice(f"Round {number}: {figure} {value:.1%} on validation data"))
+        return value, number, replace(candidate, scores=scores)
+
+    return max(map(judged, rounds))[2]
+
+
+def _recipes(evaluation: Evaluation) -> dict[tuple[str, bool], Recipe]:
+    """The recorded ones, so that a set scores as it did even after the defaults change."""
+    rows = {(label, False): row for label, row in evaluation.items()}
+    rows |= {(label, True): row[FULL] for label, row in evaluation.items() if FULL in row}
+    return {key: RECIPE.validate_python(row["recipe"]) for key, row in rows.items()}
+
+
+def _warn(stored: StoredSet, dataset: Dataset, settings: DistillSettings, listener: Listener) -> None:
+    if not stored.manifest:
+        return
+    provenance = stored.manifest["provenance"]
+    if provenance["data"] != dataset.name:
+        listener(Notice(f"The set was made from {provenance['data']}, and is tested on {dataset.name}."))
+    if (prepared := stored.manifest.get("preprocessing")) != dataset.preprocessing:
+        listener(Notice(f"The set stands for: {prepared} It is tested on: {dataset.preprocessing}"))
+    if "groups" in provenance.get("paths_left_out", ()) and settings.groups is None:
+        listener(Notice("The run's splits followed --groups. Without it, test images may have made the set."))
+    if stored.manifest["privacy"] and len(dataset.train):
+        listener(Notice("The set is private, but the controls of real images are outside its guarantee."))
+
+
+def save_results(results: dict[str, Any], source: Path, out: Path) -> list[Path]:
+    """Of a private set, `out` gets only what the guarantee covers, and a file outside it gets it all."""
+    covered = results
+    if results["privacy"] and results["data"]["set_aside"]:  # those images may have chosen the round too
+        covered = results | {"evaluation": {}, "synthetic_set": None}
+        covered["data"] = results["data"] | {"test_images": None}
+    elif results["privacy"]:
+        covered = results | {"evaluation": without_real_data(results["evaluation"])}
+    write_json(out, covered)
+    if covered == results:
+        return [out]
+    whole = RunFolder(run_of(source) or out.parent).make_outside() / f"evaluation-{out.name}"
+    check_destination(whole, KIND)
+    write_json(whole, results)
+    return [out, whole]
+
+
+def _record(
+    stored: StoredSet, chosen: Candidate, dataset: Dataset, settings: DistillSettings
+) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "kind": KIND,
+        "versions": versions(),
+        "threads": torch.get_num_threads(),
+        "settings": shareable(settings.model_dump(mode="json", include=set(names.FLAGS), exclude_none=True)),
+        "data": {
+            "name": dataset.name,
+            "classes": list(dataset.classes),
+            "test_images": len(dataset.test),
+            "set_aside": is_scored_on_own_data(dataset),
+        },
+        "privacy": stored.manifest.get("privacy"),
+        "synthetic_images": len(chosen.images.labels),
+        "synthetic_set": {
+            "round": chosen.round,
+            "client": stored.manifest.get("provenance", {}).get("client"),
+            "tiles": chosen.images.tiles,
+            "soft_labels": chosen.images.soft_labels is not None,
+        },
+    }

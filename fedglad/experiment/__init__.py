@@ -1,1 +1,0 @@
-"""A whole distillation run, from settings to its folder."""

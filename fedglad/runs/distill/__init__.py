@@ -1,0 +1,1 @@
+"""A distillation run, from its settings to its folder."""

@@ -1,0 +1,123 @@
+"""A run under torchrun. Rank 0 plans it and writes it; the others take its settings, then its jobs."""
+
+import atexit
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from datetime import timedelta
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from fedglad.config.distill import DistillSettings
+from fedglad.core.errors import InputError
+from fedglad.core.meter import UNWATCHED
+from fedglad.core.records import Record
+from fedglad.data.readers.python import TorchDatasets
+from fedglad.events import Listener, Notice, ignore
+from fedglad.federation.engines.base import Engine
+from fedglad.federation.engines.link import Closed, Link
+from fedglad.federation.engines.torchrun import CONTROL, TorchrunEngine, Worker
+from fedglad.runs import hardware
+from fedglad.runs.distill.books import Books
+from fedglad.runs.distill.launch import Announce, RankZeroFailed
+from fedglad.runs.distill.plan import Plan, make_plan
+from fedglad.runs.distill.run import Result, Run
+from fedglad.runs.identity import differences, fingerprints
+from stylegan_xl.errors import StyleGanError
+
+LONGEST_SILENCE = timedelta(days=365)
+"""Ranks wait for as long as a job takes. One that dies is noticed by its connection."""
+
+
+def run_on_cluster(
+    settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None, announce: Announce
+) -> Result:
+    """Every rank returns the same result."""
+    with _links() as links:
+        if dist.get_rank() > 0:
+            return _follow(links[0], datasets)
+        announce(plan := make_plan(_on_own_device(settings), listener, datasets))
+        plan = plan.with_real_generator(listener)
+        _enlist(links, plan)
+        listener(Notice(f"Running on {1 + len(links)} ranks, each with --jobs {plan.settings.jobs}."))
+        result = Run(plan, listener, partial(_start_engine, links)).execute()
+        tensors = {"set": {"images": result.images, "labels": result.labels}}
+        for link in links:
+            link.send(CONTROL, Record(tensors, {"summary": result.summary, "folder": str(result.folder)}))
+        return result
+
+
+@contextmanager
+def _links() -> Iterator[list[Link]]:
+    """From rank 0 to each other rank, or from another to rank 0.
+
+    They use gloo on GPUs too: all that is sent is bound for rank 0's disk, or comes from it.
+    """
+    if not dist.is_initialized():
+        dist.init_process_group("gloo")
+        atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
+    group = dist.new_group(backend="gloo", timeout=LONGEST_SILENCE)
+    assert isinstance(group, dist.ProcessGroup)
+    links = [Link(group, rank) for rank in ([0] if dist.get_rank() else range(1, dist.get_world_size()))]
+    with ExitStack() as closing:
+        for link in links:
+            closing.callback(link.close)
+        yield links
+
+
+def _on_own_device(settings: DistillSettings) -> DistillSettings:
+    device = hardware.choose_device(settings.device)
+    if device.type != "cuda":
+        return settings
+    index = ((device.index or 0) + int(os.environ["LOCAL_RANK"])) % torch.cuda.device_count()
+    torch.cuda.set_device(index)
+    return settings.model_copy(update={"device": f"cuda:{index}"})
+
+
+def _identity(plan: Plan) -> dict[str, object]:
+    own = {"fedglad version": version("fedglad"), "client sizes": plan.context.client_sizes}
+    return {**fingerprints(plan.dataset, plan.settings), **own}
+
+
+def _enlist(links: list[Link], plan: Plan) -> None:
+    for link in links:
+        link.send(CONTROL, Record(values=plan.settings.model_dump(mode="json")))
+    identity = _identity(plan)
+    for link in links:
+        theirs = link.receive(CONTROL).values
+        if "error" in theirs:
+            raise InputError(f"On rank {link.rank}: {theirs['error']}")
+        if changed := differences(theirs, identity):
+            raise InputError(
+                f"Rank {link.rank} and rank 0 differ in their {' and '.join(changed)}. "
+                "Give every node the same files at the same paths."
+            )
+
+
+def _start_engine(links: list[Link], plan: Plan, books: Books) -> AbstractContextManager[Engine]:
+    sources = plan.sources(books.journals)
+    return nullcontext(
+        TorchrunEngine(plan.method, sources, books.checkpoints, books.confide, books.journals, links)
+    )
+
+
+def _follow(link: Link, datasets: TorchDatasets | None) -> Result:
+    try:
+        told = link.receive(CONTROL).values
+        try:
+            settings = _on_own_device(DistillSettings(**told))
+            plan = make_plan(settings, ignore, datasets).with_real_generator(ignore)
+        except (InputError, StyleGanError, ValueError) as error:
+            link.send(CONTROL, Record(values={"error": str(error)}))
+        else:
+            link.send(CONTROL, Record(values=_identity(plan)))
+            run_trial = partial(plan.evaluator.run_trial, training_data=plan.training_data, meter=UNWATCHED)
+            Worker(plan.method, plan.source, run_trial, link).serve()
+        end = link.receive(CONTROL)
+    except Closed:
+        raise RankZeroFailed("Rank 0 stopped before the run was finished. Its message says why.") from None
+    return Result(**end.parts["set"], summary=end.values["summary"], folder=Path(end.values["folder"]))

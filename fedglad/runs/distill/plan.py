@@ -1,0 +1,206 @@
+"""Everything that is read, chosen and checked before a run writes anything."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedglad.config.distill import DistillSettings
+from fedglad.config.names import METHODS, OBJECTIVES, SPACES
+from fedglad.config.sparsity import NO_CONVOLUTIONS
+from fedglad.config.synthesis import GENERATOR_CHOICES
+from fedglad.core.compute import Compute
+from fedglad.core.errors import InputError
+from fedglad.data.dataset import Dataset, Split
+from fedglad.data.loading import load_dataset
+from fedglad.data.partition import class_counts, partition
+from fedglad.data.readers.python import TorchDatasets
+from fedglad.distillation.allocation import SMALLEST_CLASS
+from fedglad.distillation.spaces.base import ImageFormat
+from fedglad.distillation.spaces.generator import GeneratorSpace
+from fedglad.distillation.split_backward import Renderer
+from fedglad.evaluation.evaluator import Evaluator
+from fedglad.evaluation.metrics import check_figure
+from fedglad.events import Listener, Notice
+from fedglad.federation import private
+from fedglad.federation.context import Context
+from fedglad.federation.journal import Journal
+from fedglad.federation.methods.base import Method
+from fedglad.privacy.data import check_whole, check_window
+from fedglad.runs import hardware
+from fedglad.runs.distill import generators
+from fedglad.runs.distill.overlap import check_overlap
+from fedglad.runs.distill.rehearsal import check_models
+from fedglad.runs.distill.spaces import make_space
+from fedglad.runs.folder import RunFolder
+from fedglad.runs.identity import with_first_schedule
+from fedglad.training.augmentation import Augmentation
+from fedglad.training.examples import Normalisation, RealExamples
+
+PIXEL_COPIES = 64
+"""Without a generator, an image's working memory is taken as this many copies of it."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: Method
+    dataset: Dataset
+    clients: list[np.ndarray]
+    training_data: RealExamples
+    """This and `clients` are empty on a server whose clients are silos."""
+    evaluator: Evaluator
+    stand_in: bool
+    """Whether random weights stand in for a released generator that is yet to be fetched."""
+
+    @property
+    def context(self) -> Context:
+        return self.method.context
+
+    @property
+    def settings(self) -> DistillSettings:
+        """With every automatic choice made."""
+        return self.context.settings
+
+    @property
+    def bundled(self) -> bool:
+        """Whether the command named no data, and so got the bundled sample."""
+        return not (self.settings.dataset or self.settings.data_path or self.settings.client_dirs)
+
+    def source(self, client: int, journal: Journal | None = None) -> private.Holding:
+        own = self.training_data.subset(torch.from_numpy(self.clients[client]))
+        return private.client_source(self.context, own, client, journal)
+
+    def sources(self, journals: Sequence[Journal] = ()) -> list[private.Holding]:
+        return [self.source(k, journals[k] if journals else None) for k in range(len(self.clients))]
+
+    def with_real_generator(self, listener: Listener) -> "Plan":
+        renderer = self.context.renderer
+        if not self.stand_in or renderer is None:
+            return self
+        space = make_space(
+            self.settings, self.dataset, renderer.space.image_format, self.context.compute, listener
+        )
+        return replace(
+            self.within(replace(self.context, renderer=replace(renderer, space=space))), stand_in=False
+        )
+
+    def with_sizes(self, sizes: list[int]) -> "Plan":
+        """For clients whose sizes were not known when the plan was made."""
+        settings = self.settings.model_copy(update={"nworkers": len(sizes)})
+        return self.within(replace(self.context, settings=settings, client_sizes=sizes))
+
+    def within(self, context: Context) -> "Plan":
+        method = type(self.method)(context, **self.settings.method_options)
+        return replace(self, method=method, evaluator=replace(self.evaluator, context=context))
+
+
+def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None = None) -> Plan:
+    check_settings(settings, listener)
+    dataset = load_dataset(settings, listener, datasets, private=settings.epsilon is not None)
+    if settings.epsilon is not None:
+        check_whole(dataset)
+        check_window(dataset, settings.window)
+        private.check_delta(settings, len(dataset.train))
+    clients = partition(dataset, settings, listener)
+    settings = settings.model_copy(update={"nworkers": len(clients)})  # the data may have come divided
+    if METHODS.load(settings.method).distils and settings.epsilon is None:  # class counts are private
+        _check_classes(dataset, clients)
+    return plan_for(settings, dataset, clients, [len(indices) for indices in clients], listener)
+
+
+def check_settings(settings: DistillSettings, listener: Listener) -> None:
+    """All that can be refused before any data is read."""
+    (method_class := METHODS.load(settings.method)).check(settings)
+    private.check(settings)
+    if settings.out is not None:
+        RunFolder(settings.out).check(settings.resume)
+    elif settings.resume:
+        raise InputError("--resume needs the run's folder. Add --out DIR.")
+    for strategy in (settings.augmentation, settings.local_augmentation):
+        Augmentation.parse(strategy, flip=True)
+    shared = method_class.distils and OBJECTIVES.load(settings.objective).federated
+    if method_class.distils and not (shared or settings.distilling_rounds):
+        cause = f"--distil-every counts back from round {settings.planned_rounds}"
+        listener(Notice(f"No round will make images: {cause}. Raise --rounds, or lower --schedule-rounds."))
+    device = hardware.choose_device(settings.device)
+    if settings.precision == "bf16" and not hardware.has_bfloat16(device):
+        listener(Notice(f"This {device.type} has no bfloat16 arithmetic, so --precision bf16 will be slow."))
+
+
+def plan_for(
+    settings: DistillSettings,
+    dataset: Dataset,
+    clients: list[np.ndarray],
+    sizes: list[int],
+    listener: Listener,
+) -> Plan:
+    """`sizes` has an entry for every client, even if its data is elsewhere."""
+    settings = with_first_schedule(settings)
+    method_class: type[Method] = METHODS.load(settings.method)
+    device = hardware.choose_device(settings.device)
+    _, channels, side, _ = dataset.train.images.shape
+    image_format = ImageFormat(
+        (channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.clamp
+    )
+    check_models(settings, image_format, len(dataset.classes))
+    if {"clients", "server"} & set(settings.sparse_stages) and not (
+        spec := settings.model_spec(side)
+    ).convolves:
+        listener(Notice(NO_CONVOLUTIONS.format(spec.label)))
+    check_figure(settings.best_by, dataset.classes)
+
+    compute, space, stand_in = Compute(device, settings.precision), None, False
+    chosen: dict[str, Any] = {"device": str(device)}
+    image_bytes = 4.0 * PIXEL_COPIES * math.prod(image_format.shape)
+    if method_class.distils and SPACES.load(settings.space).uses_generator:
+        source = generators.choose_source(settings, dataset)
+        chosen |= {name: DistillSettings.model_fields[name].default for name in GENERATOR_CHOICES}
+        settings = settings.model_copy(update=chosen | {"generator": source})
+        stand_in = generators.has_stand_in(source)
+        space = make_space(settings, dataset, image_format, compute, listener, stand_in)
+        assert isinstance(space, GeneratorSpace)
+        check_overlap(space.generator.provenance, dataset, settings, listener)
+        image_bytes = hardware.bytes_per_image(space.generator.architecture, space.layer, device)
+        chosen = {"layer": space.layer}
+    chosen["jobs"] = jobs = hardware.choose_jobs(settings, device, image_bytes)
+    chosen["sg_batch"] = chunk = hardware.choose_chunk(settings, device, image_bytes, jobs)
+    settings, compute = settings.model_copy(update=chosen), replace(compute, jobs=jobs)
+
+    renderer = None
+    if method_class.distils:
+        space = space or make_space(settings, dataset, image_format, compute, listener)
+        renderer = Renderer(space, device, chunk, settings.tiles)
+    context = Context(
+        settings, compute, image_format.shape, len(dataset.classes), dataset.flip, sizes, renderer
+    )
+    private.check_model(context)
+    validation = examples(dataset.validation, image_format, device) if dataset.validation else None
+    evaluator = Evaluator(context, validation, examples(dataset.test, image_format, device))
+    method = method_class(context, **settings.method_options)
+    _ = method.most_images  # --storage may hold none
+    return Plan(method, dataset, clients, examples(dataset.train, image_format, device), evaluator, stand_in)
+
+
+def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:
+    if class_counts(dataset.train.labels, clients, dataset.classes).max() < SMALLEST_CLASS:
+        raise InputError(
+            f"No client has {SMALLEST_CLASS} images of any one class, so there is nothing to distil. "
+            "Lower --nworkers or --beta, or add data."
+        )
+
+
+def examples(split: Split, image_format: ImageFormat, device: torch.device) -> RealExamples:
+    return RealExamples(
+        _resident(split.images, device), split.labels, torch.arange(len(split)), image_format.normalisation
+    )
+
+
+def _resident(images: Tensor, device: torch.device) -> Tensor:
+    """The images on a GPU if they take under a quarter of it; otherwise batches travel as they are needed."""
+    if device.type == "cuda" and images.nbytes < torch.cuda.get_device_properties(device).total_memory / 4:
+        return images.to(device)
+    return images

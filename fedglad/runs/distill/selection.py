@@ -1,0 +1,178 @@
+"""A run's sets: each round's is stored and may be evaluated; at the end, the best meets its controls.
+
+Nothing is kept in memory between rounds, so a resumed run chooses as an uninterrupted one does.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import stylegan_xl
+from fedglad.core.files import write_json
+from fedglad.data.source import some
+from fedglad.distillation.allocation import SMALLEST_CLASS
+from fedglad.distillation.source import Source
+from fedglad.distillation.spaces.generator import GeneratorSpace
+from fedglad.evaluation.comparison import Candidate, Comparison, Spread
+from fedglad.evaluation.controls import random_real
+from fedglad.evaluation.metrics import merit
+from fedglad.evaluation.tables import without_real_data
+from fedglad.events import Listener, Notice
+from fedglad.federation.loop import Outcome
+from fedglad.federation.methods.distilling import DistillingMethod
+from fedglad.federation.state import Origin
+from fedglad.runs.distill.plan import Plan
+from fedglad.runs.distill.workload import shared_set
+from fedglad.runs.folder import BEST, FORMAT, RunFolder, round_tag
+from fedglad.runs.grids import save_class_grid
+from fedglad.runs.report.galleries import MOST_CLASSES, REAL_IN_CLASS
+from fedglad.runs.sets import RoundSet, SetStore
+from fedglad.training.examples import ImageSet, Normalisation
+from fedglad.training.inference import with_soft_labels
+from stylegan_xl.catalogue import fresh_layout
+
+
+@dataclass(frozen=True)
+class Selected:
+    images: ImageSet | None
+    """The best set, if the run made any."""
+    summary: dict[str, Any]
+    """The entries of summary.json that describe it."""
+
+
+class SetSelection:
+    def __init__(
+        self, plan: Plan, folder: RunFolder, listener: Listener, spread: Spread | None = None
+    ) -> None:
+        self.plan, self.settings, self.folder, self.listener = plan, plan.settings, folder, listener
+        self.specs, self.store = plan.evaluator.pool, SetStore(folder.path)
+        private, real = self.settings.epsilon is not None, plan.training_data or None
+        self.comparison = Comparison(
+            plan.evaluator, real, listener, plan.context.renderer, private, spread, tunes=not private
+        )
+        self._latest = self.settings.rounds
+        if self.settings.evaluation_interval and plan.evaluator.validation is None and plan.method.distils:
+            listener(
+                Notice("There is no validation data, so the best round is the last. --holdout makes some.")
+            )
+
+    def consider(self, outcome: Outcome) -> None:
+        """Store this round's set, and evaluate it if that is due. Doing so again does no harm."""
+        context, self._latest = self.plan.context, outcome.number
+        if (kept := RoundSet.of(outcome.number, outcome.state)) is None:
+            self.store.discard(outcome.number)
+            return
+        if self.settings.soft_labels:
+            teacher = context.network(outcome.state.weights)
+            labelled = with_soft_labels(kept.images, teacher, self.settings.batch_test, context.compute)
+            kept = replace(kept, images=labelled, teacher=outcome.state.weights)
+        self._keep_generator()
+        self.store.save(kept)
+        self._draw(kept.images, round_tag(kept.round))
+        if self._is_due(kept.round) and not self._was_judged(kept):
+            specs = self.specs[:1] if self.settings.wait_eval else self.specs
+            scores = self.comparison.scores(Candidate(kept.images, kept.round), specs)
+            self.store.save_description(replace(kept, scores=scores))
+
+    def best_round(self) -> int | None:
+        """So far: the best on validation data or, failing that, the latest that made a set."""
+        rounds = [number for number in self.store.rounds() if number <= self._latest]
+        return max(rounds, key=lambda number: (self._merit(number), number), default=None)
+
+    def best_origins(self) -> list[Origin]:
+        return [] if (number := self.best_round()) is None else self.store.origins(number)
+
+    def conclude(self) -> Selected:
+        self._latest = self.settings.rounds
+        if (number := self.best_round()) is None:
+            if self.plan.method.distils and self.settings.distilling_rounds:
+                remedy = "--epsilon, --frac or --budget" if self.comparison.private else "--frac or --budget"
+                self.listener(Notice(f"No client that was asked had a class to distil. Raise {remedy}."))
+            return Selected(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}})
+        best = self.store.load(number)
+        images = ImageSet.of(best.images.tensors(), best.images.tiles, self.plan.context.compute.device)
+        self._name_missing_classes(images)
+        if shared_set(self.plan) and not best.fit:
+            self.listener(
+                Notice(
+                    "This set is only the start of a fit. If --rounds was lowered, resume with one more. "
+                    "If no client has over 10 images of a class, a fit cannot be judged: add validation data."
+                )
+            )
+        teacher = self.plan.context.network(best.teacher) if best.teacher else None
+        evaluation = self.comparison.results(Candidate(images, number, teacher, best.scores))
+        if self.comparison.private and evaluation != (covered := without_real_data(evaluation)):
+            path = self.folder.outside / "controls.json"
+            write_json(path, {"format": FORMAT, "evaluation": evaluation})
+            self.listener(
+                Notice(f"The controls of real images are outside the guarantee. They are in {path}.")
+            )
+            evaluation = covered
+        self.store.save_tensors(images, BEST)
+        self._draw(images, BEST)
+        self._keep_real_images(images)
+        assert isinstance(self.plan.method, DistillingMethod)
+        described = {
+            "best_round": number,
+            "chosen_by": self._figure if self._merit(number) >= 0 else None,
+            "rounds": sorted({origin.round for origin in best.sizes}),
+            "condensed_from": sum(best.sources.values()) or None,
+            "fit": best.fit,
+            "tiles": images.tiles,
+            "soft_labels": images.soft_labels is not None,
+            "clamped": self.settings.clamp,
+        }
+        summary = {
+            "synthetic_images": len(images.labels),
+            "stored_bytes": self.plan.method.stored_bytes(len(images.labels)),
+            "synthetic_set": described,
+            "evaluation": evaluation,
+        }
+        return Selected(images, summary)
+
+    @property
+    def _figure(self) -> str:
+        return self.settings.best_by or self.plan.evaluator.figure.replace("_", "-")
+
+    def _is_due(self, number: int) -> bool:
+        interval, last = self.settings.evaluation_interval, self.settings.rounds
+        return bool(self.specs) and 0 < interval < last and (number % interval == 0 or number == last)
+
+    def _was_judged(self, kept: RoundSet) -> bool:
+        """Between rounds that distil, a set stays the same, unless the global model labels it anew."""
+        return not kept.teacher and any(map(self._is_due, range(max(kept.sizes).round, kept.round)))
+
+    def _merit(self, number: int) -> float:
+        repeats = self.store.scores(number).get(self.specs[0].label, []) if self._is_due(number) else []
+        mean = merit(repeats, self._figure, self.plan.dataset.classes)
+        return -1.0 if mean is None else mean
+
+    def _name_missing_classes(self, images: ImageSet) -> None:
+        made = set(images.labels.tolist())
+        if missing := [repr(name) for k, name in enumerate(self.plan.dataset.classes) if k not in made]:
+            self.listener(
+                Notice(
+                    f"The set has no images of {some(missing)}. A class needs at least {SMALLEST_CLASS} "
+                    "different images at one client, and a share of --budget."
+                )
+            )
+
+    def _keep_real_images(self, like: ImageSet) -> None:
+        """For the report to show beside the set. A private run's folder holds none, and silos keep theirs."""
+        if self.comparison.training_data is not None and not self.comparison.private:
+            context = self.plan.context
+            source = Source(self.comparison.training_data, context.classes, context.compute)
+            labels = like.labels.unique()[:MOST_CLASSES].repeat_interleave(REAL_IN_CLASS)
+            self.store.save_real(random_real(ImageSet(like.images[:0], labels), source, context.seed))
+
+    def _keep_generator(self) -> None:
+        space, path = self.comparison.renderer and self.comparison.renderer.space, self.store.generator
+        if isinstance(space, GeneratorSpace) and fresh_layout(self.settings.generator) and not path.exists():
+            stylegan_xl.save(space.generator, path)
+
+    def _draw(self, images: ImageSet, tag: str) -> None:
+        dataset, path = self.plan.dataset, self.store.picture(tag)
+        try:
+            pixels = Normalisation(dataset.mean, dataset.std).undo(images.images.cpu())
+            save_class_grid(pixels, images.labels, path)
+        except (OSError, ValueError, MemoryError) as error:  # a picture is not worth a run
+            self.listener(Notice(f"Could not draw {path}: {error}. The tensors are saved."))

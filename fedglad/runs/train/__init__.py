@@ -1,0 +1,1 @@
+"""A central training, from its settings to its folder."""

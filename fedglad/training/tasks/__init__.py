@@ -1,0 +1,1 @@
+"""What `fedglad train` can train: a classifier, a diffusion model or a GAN."""

@@ -1,0 +1,151 @@
+"""The task of training a diffusion model on the noise-prediction loss."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedglad.config.ddpm import SAMPLING_STEPS, DdpmSettings
+from fedglad.core.errors import InputError, RunError
+from fedglad.core.records import Record
+from fedglad.events import Listener
+from fedglad.runs.folder import RunFolder
+from fedglad.runs.train.plan import TrainingPlan
+from fedglad.training.diffusion import noise_from
+from fedglad.training.examples import Normalisation, RealExamples
+from fedglad.training.tasks.base import GRID_SAMPLES, GenerativeTask
+from fedglad.training.tasks.batches import FIXED, some_of
+from fedglad.training.tasks.ddpm_model import FILE, Design, DiffusionModel
+from fedglad.training.tasks.sampling import draw, spread_classes
+from fedglad.training.tasks.state import RunningMeans, optimizer_state, restore_optimizer
+from fedglad.training.trainer import Recipe, Trainer
+
+WARMUP = 0.05
+SAMPLING_SHARE = 0.1
+"""Unless the settings say otherwise, grids add about this much to the time of the steps, at most."""
+FEWEST_GRID_STEPS = 4
+PASSES_IN_A_STEP = 3
+"""What a forward and a backward pass cost together, in forward passes."""
+
+
+class DiffusionTraining(GenerativeTask[DdpmSettings]):
+    file = FILE
+
+    def __init__(self, plan: TrainingPlan[DdpmSettings], listener: Listener) -> None:
+        super().__init__(plan, listener)
+        settings, dataset = plan.settings, plan.dataset
+        plan.check_sparsity(settings.sparsity)
+        if settings.conditional and not dataset.has_classes:
+            remedy = "Choose an --attribute as the class, or leave" if dataset.multi_label else "Leave"
+            raise InputError(f"--conditional needs one of several classes for each image. {remedy} it out.")
+        design = Design(
+            channels=plan.shape[0],
+            side=plan.shape[1],
+            width=settings.width,
+            classes=dataset.classes if dataset.has_classes and settings.conditional is not False else (),
+            timesteps=settings.timesteps,
+            sampling_steps=settings.sampling_steps or min(SAMPLING_STEPS, settings.timesteps),
+        )
+        self.label = f"{'Conditional' if design.classes else 'Unconditional'} UNet-w{settings.width}"
+        self.model = DiffusionModel.create(design, self.seed.at("weights"), plan.compute)
+        self._normalisation = Normalisation(dataset.mean, dataset.std, plan.compute.device)
+        self._recipe = Recipe(
+            epochs=plan.epochs,
+            batch_size=settings.batch_size,
+            optimizer="adam",
+            lr=settings.lr,
+            momentum=0.9,
+            warmup=WARMUP,
+            cosine=True,
+            augmentation="flip" if settings.flip else "none",
+            flip=bool(settings.flip),
+            sparsity=settings.sparsity,
+        )
+        self._trainer = Trainer(
+            self.model.network,
+            plan.training,
+            self._recipe,
+            plan.compute,
+            loss=self._loss,
+            stopwatch=self.stopwatch,
+        )
+        self._means = RunningMeans()
+        self._affordable = SAMPLING_SHARE * PASSES_IN_A_STEP * settings.batch_size / GRID_SAMPLES
+        """The steps of a grid's sampling that one step of training pays for."""
+        affordable = max(round(self._affordable * plan.steps), FEWEST_GRID_STEPS)
+        self._grid_steps = settings.sampling_steps or min(design.sampling_steps, affordable)
+
+    @property
+    def sample_every(self) -> int:
+        paid_for = math.ceil(self.model.design.sampling_steps / self._affordable)
+        return self.settings.sample_every or max(super().sample_every, paid_for)
+
+    def notices(self) -> Iterator[str]:
+        if self._grid_steps < (usual := self.model.design.sampling_steps):
+            yield f"The run is short, so its grid takes {self._grid_steps} sampling steps, and not {usual}."
+
+    def step(self, step: int) -> None:
+        rate, keep = self._recipe.rate(step, self.plan.steps), self.plan.kept(self._recipe.sparsity, step)
+        draws = self.seed.at("draws", step).generator()
+        loss = self._trainer.step(self.plan.batches.at(step), rate, draws, keep)
+        assert loss is not None
+        self._means.add(loss=loss, keep=keep)
+
+    def measure(self, steps_done: int) -> dict[str, Any]:
+        self._trainer.check_finite("--lr")
+        held_out = {name: {"loss": self._held_out_loss(split)} for name, split in self.plan.held_out.items()}
+        return {"lr": self._recipe.rate(steps_done - 1, self.plan.steps)} | self._means.take() | held_out
+
+    def samples(self) -> Tensor:
+        self._trainer.check_finite("--lr")
+        class_ids = spread_classes(range(len(self.model.design.classes)), GRID_SAMPLES)
+        return draw(
+            self.model, GRID_SAMPLES, class_ids, self.seed, self._grid_steps, self.settings.batch_test
+        )
+
+    def state(self) -> Record:
+        self._trainer.check_finite("--lr")
+        weights = Record({"model": self.model.network.state_dict()})
+        return weights | optimizer_state(self._trainer.optimizer) | self._means.state()
+
+    def restore(self, record: Record) -> None:
+        self.model.network.load_state_dict(record.parts["model"])
+        restore_optimizer(self._trainer.optimizer, record)
+        self._means.restore(record)
+
+    def finish(self, folder: RunFolder, figures: dict[str, Any]) -> dict[str, Any]:
+        self.model.save(folder.path / self.file)
+        return {
+            "conditional": bool(self.model.design.classes),
+            "test_loss": figures["test"]["loss"],
+            "validation_loss": figures.get("validation", {}).get("loss"),
+        }
+
+    def _loss(self, images: Tensor, targets: Tensor, draws: torch.Generator) -> Tensor:
+        t = self.model.process.draw_timesteps(len(images), draws)
+        noise = torch.randn(images.shape, generator=draws).to(images.device)
+        return self._losses(images, targets, t, noise).mean()
+
+    def _losses(self, images: Tensor, targets: Tensor, t: Tensor, noise: Tensor) -> Tensor:
+        class_ids = None
+        if self.model.design.classes:
+            class_ids = targets if targets.ndim == 1 else targets.argmax(1)  # a synthetic set's soft labels
+        denoiser = partial(self.model.estimate_noise, class_ids=class_ids)
+        return self.model.process.losses(denoiser, self._normalisation.undo(images) * 2 - 1, t, noise)
+
+    @torch.no_grad()
+    def _held_out_loss(self, examples: RealExamples) -> float:
+        """On images, timesteps and noise that ignore the seed, so that any two runs can be compared."""
+        rows = some_of(len(examples), self.settings.test_size or len(examples), FIXED.at("held out"))
+        timesteps = self.model.process.draw_timesteps(len(rows), FIXED.at("timesteps").generator())
+        size, losses = self.settings.batch_test, []
+        for batch, t in zip(rows.split(size), timesteps.split(size), strict=True):
+            streams = [FIXED.at("noise", row).generator() for row in batch.tolist()]
+            noise = noise_from(streams, self.plan.shape, self.plan.compute.device)
+            losses.append(self._losses(*examples.batch(batch), t, noise))
+        if not math.isfinite(loss := float(torch.cat(losses).mean())):
+            raise RunError("Training diverged: the loss is no longer finite. Lower --lr.")
+        return loss

@@ -1,0 +1,96 @@
+"""A diffusion model: its U-Net and process together, its samples, and its file."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import safetensors
+import torch
+from pydantic import BaseModel, Field
+from torch import Tensor
+
+from fedglad.config.ddpm import MAX_TIMESTEPS, MAX_WIDTH
+from fedglad.core.compute import Compute
+from fedglad.core.errors import InputError
+from fedglad.core.files import check_format
+from fedglad.core.seeds import Seed
+from fedglad.models.streams import DrawFrom
+from fedglad.models.unet import UNet
+from fedglad.runs.folder import FORMAT
+from fedglad.training.diffusion import Diffusion, noise_from
+from fedglad.training.tasks.state import save_weights
+from stylegan_xl.interrupts import interrupts_deferred
+
+FILE = "ddpm.safetensors"
+
+
+class Design(BaseModel, frozen=True):
+    channels: int = Field(ge=1, le=3)
+    side: int = Field(ge=32, le=512)
+    width: int = Field(ge=1, le=MAX_WIDTH)
+    classes: tuple[str, ...]
+    """Empty if the model is unconditional."""
+    timesteps: int = Field(ge=1, le=MAX_TIMESTEPS)
+    sampling_steps: int = Field(ge=1)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.side, self.side
+
+
+class DiffusionModel:
+    def __init__(self, design: Design, network: UNet, compute: Compute) -> None:
+        self.design, self.compute, self.process = design, compute, Diffusion(design.timesteps)
+        self.network = network.to(compute.device)
+
+    @classmethod
+    def create(cls, design: Design, seed: Seed, compute: Compute) -> Self:
+        with DrawFrom(seed.generator()):
+            network = _network(design)
+        return cls(design, network, compute)
+
+    @classmethod
+    def load(cls, path: Path, compute: Compute) -> Self:
+        try:
+            with interrupts_deferred(), safetensors.safe_open(path, "pt") as file:
+                described = json.loads(file.metadata()["fedglad"])
+                check_format(path, described["format"], FORMAT)
+                design = Design.model_validate(described["ddpm"])
+                weights = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
+            with torch.device("meta"):  # so the file's own size bounds the memory
+                network = _network(design)
+            network.load_state_dict(weights, assign=True)
+        except InputError:
+            raise
+        except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RuntimeError):
+            raise InputError(
+                f"{path} is damaged, or is no diffusion model. Give a run of `fedglad train --task ddpm`."
+            ) from None
+        return cls(design, network, compute)
+
+    def save(self, path: Path) -> None:
+        save_weights(self.network, path, {"ddpm": self.design.model_dump()})
+
+    def estimate_noise(self, noisy: Tensor, t: Tensor, class_ids: Tensor | None) -> Tensor:
+        """The network corrects √(1 − ᾱ)·x, the best guess for white images.
+
+        Left to copy its input at high noise, a small network errs a little, and the sampler divides by √ᾱ.
+        """
+        signal, spread = self.process.scales(t, noisy.device)
+        levels = (t / self.design.timesteps).to(noisy.device)
+        with self.compute.autocast():
+            correction = self.network(noisy, levels, class_ids)
+        return spread * noisy + signal * correction.float()
+
+    def sample(self, seeds: Sequence[Seed], class_ids: Tensor | None, steps: int) -> Tensor:
+        """An image for each seed, on the CPU, 0 black and 1 white."""
+        device = self.compute.device
+        noise = partial(noise_from, [seed.generator() for seed in seeds], self.design.shape, device)
+        denoiser = partial(self.estimate_noise, class_ids=None if class_ids is None else class_ids.to(device))
+        return (self.process.sample(denoiser, noise, steps).cpu() + 1) / 2
+
+
+def _network(design: Design) -> UNet:
+    return UNet(design.channels, design.side, design.width, len(design.classes))

@@ -1,0 +1,58 @@
+import inspect
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import fedglad
+from fedglad.cli.main import main
+from fedglad.config.distill import DistillSettings
+from fedglad.config.presets import PRESETS
+from tests.fedglad import manual, toy
+
+
+@pytest.fixture
+def reduced(outside, monkeypatch):
+    """The preset that the documentation uses, on the toy data and in pixels."""
+    toy.flags(Path.cwd())
+    smaller = {"data_path": Path("toy.npz"), "nworkers": 2, "space": "p", "budget": 12, "epoch_eval_train": 1}
+    monkeypatch.setitem(PRESETS, "tiny", PRESETS["tiny"] | smaller)
+
+
+def test_the_documented_examples_run_and_print_only_what_they_ask_for(reduced, capfd):
+    names = {}
+    for block in manual.blocks("python.md", "python"):
+        exec(block, names)
+    result = names["result"]
+    assert capfd.readouterr() == (f"{result.images.shape} {result.summary['global_accuracy']}\n", "")
+    assert result.images.shape == (result.summary["synthetic_images"], 1, 32, 32)
+    assert names["batch"].shape == (8, 1, 32, 32)
+    assert names["own"].summary["data"]["classes"] == ["0", "1"]
+    assert names["again"].images.equal(result.images)
+    assert "Did you mean nworkers?" in names["advice"]
+
+
+@pytest.mark.parametrize("words", manual.commands("extending.md"), ids=" ".join)
+def test_the_documented_plugin_commands_run(words, reduced, outside):
+    outside("mine", "\n".join(manual.blocks("extending.md", "python")))
+    if "--config" in words:
+        fedglad.distill(preset="tiny", objective="mine:Moments", out="runs/earlier")
+    result = CliRunner().invoke(main, words, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+def test_every_keyword_in_the_signature_reaches_its_setting(monkeypatch):
+    monkeypatch.setattr("fedglad.commands.distill.launch", lambda settings, listener, datasets: settings)
+    given = {"dataset": "MNIST", "data_path": Path.cwd(), "nworkers": 3, "beta": 0.25, "rounds": 7, "ipc": 4}
+    given |= {"seed": 9, "model": "VGG11", "objective": "dc", "method": "feddm", "out": Path("here")}
+    assert given.keys() == inspect.signature(fedglad.distill).parameters.keys() & DistillSettings.model_fields
+    settings = fedglad.distill(**given)
+    assert {name: getattr(settings, name) for name in given} == given
+    assert fedglad.distill(Iteration=np.int64(3), lr_net=np.float32(0.5)).iterations == 3
+
+
+def test_a_file_needs_its_plugins_allowed_from_python_too(outside):
+    Path("c.toml").write_text('method = "mine:ServerRate"')
+    with pytest.raises(fedglad.InputError, match=r"plugins=\['mine:ServerRate'\]"):
+        fedglad.distill(config="c.toml")
