@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fedglad.core.files import atomic_path
 from fedglad.data.named.sample import SAMPLE_PATH
 from fedglad.data.readers.idx import read_idx
 from fedglad.data.source import Part
 from fedglad.data.tree import open_tree
-from stylegan_xl.storage import atomic_path
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 FORMAT = 1

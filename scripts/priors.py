@@ -12,6 +12,7 @@ import fedglad
 import stylegan_xl
 from fedglad.config.data import DataSettings
 from fedglad.core.compute import Compute
+from fedglad.core.files import atomic_path
 from fedglad.core.seeds import Seed
 from fedglad.data.dataset import Split
 from fedglad.data.loading import load_dataset
@@ -25,7 +26,6 @@ from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Recipe, train
 from scripts.make_sample import DEBIAN_FOLDER, SAMPLED_TEST, SAMPLED_TRAIN, take
 from scripts.results import show
-from stylegan_xl.storage import atomic_path
 
 NEIGHBOURS = 5
 JUDGE_RECIPE = Recipe(epochs=3, batch_size=64, optimizer="adam", lr=0.003, momentum=0.9, cosine=True)

@@ -1,5 +1,6 @@
 """Generator files. Ours are safetensors, whose header holds a version, the architecture and a provenance."""
 
+import codecs
 import os
 from pathlib import Path
 
@@ -10,14 +11,12 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from stylegan_xl.description import Architecture, first_fault
-from stylegan_xl.download import is_web_page
 from stylegan_xl.errors import CheckpointError
 from stylegan_xl.generator import Generator
 from stylegan_xl.inert import Malformed
-from stylegan_xl.interrupts import interrupts_deferred
 from stylegan_xl.official import read_official
 from stylegan_xl.provenance import Provenance
-from stylegan_xl.storage import atomic_path
+from stylegan_xl.storage import staged
 
 FORMAT_VERSION = 1
 HEADER_KEY = "stylegan_xl"
@@ -47,9 +46,11 @@ def save(generator: Generator, path: str | os.PathLike[str]) -> None:
     header = _Header(
         format=FORMAT_VERSION, architecture=generator.architecture, provenance=generator.provenance
     )
-    with atomic_path(path) as scratch:
+    with staged(path) as scratch, scratch.open("wb") as file:
         # Unlike save_file, this reports a full disk or a forbidden folder as an OSError.
-        scratch.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: header.model_dump_json()}))
+        file.write(safetensors.torch.save(tensors, {HEADER_KEY: header.model_dump_json()}))
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def read(path: Path) -> Generator:
@@ -88,7 +89,7 @@ def _is_pickle(path: Path) -> bool:
 def _describe_foreign(start: bytes) -> str:
     if not start:
         return "it is empty"
-    if is_web_page(start):
+    if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
         return "it is a web page, perhaps saved by a failed download"
     if start.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer, and `git lfs pull` fetches the file itself"
@@ -101,16 +102,16 @@ def _describe_foreign(start: bytes) -> str:
 
 def _read_safetensors(path: Path) -> tuple[_Header, dict[str, Tensor]]:
     try:
-        with interrupts_deferred(), safetensors.safe_open(path, framework="pt") as file:
+        with safetensors.safe_open(path, framework="pt") as file:
             header = _header_in(file.metadata() or {})
-            # Copies, so that the generator does not depend on the file staying as it is.
             names = file.keys()
             if any(file.get_slice(name).get_dtype() not in STORED_TYPES for name in names):
                 raise Malformed(f"its tensors are not all of the types {', '.join(STORED_TYPES)}")
-            tensors = {name: file.get_tensor(name).to(torch.float32, copy=True) for name in names}
+        # Not mapped: the file may be replaced, and torch turns Ctrl-C into a ValueError while it maps.
+        tensors = safetensors.torch.load(path.read_bytes())
     except safetensors.SafetensorError as error:
         raise Malformed("it is cut short or damaged") from error
-    return header, tensors
+    return header, {name: tensors.pop(name).to(torch.float32, copy=True) for name in names}
 
 
 def _header_in(metadata: dict[str, str]) -> _Header:

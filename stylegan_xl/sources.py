@@ -5,25 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from stylegan_xl.catalogue import OFFICIAL_NAMES, fresh_layout
-from stylegan_xl.download import OnProgress, fetch
-from stylegan_xl.errors import CheckpointError
+from stylegan_xl.errors import CheckpointError, DownloadError
 from stylegan_xl.files import read
 from stylegan_xl.fresh import create
 from stylegan_xl.generator import Generator
 from stylegan_xl.provenance import Provenance
-from stylegan_xl.storage import cache_folder
+from stylegan_xl.storage import cache_root, staged
 
 Source = str | os.PathLike[str]
 
 OFFICIAL_URL = "https://s3.eu-central-1.amazonaws.com/avg-projects/stylegan_xl/models"
 MIRROR_VARIABLE = "STYLEGAN_XL_MIRROR"
+TIMEOUT_SECONDS = 30.0
 
 
-def load(source: Source, *, progress: OnProgress | None = None) -> Generator:
+def load(source: Source, *, progress: Any = False) -> Generator:
     """Read an official .pkl or our .safetensors file. Nothing in a file is executed.
 
-    A string that is an official name, such as "cifar10", is downloaded into the cache once, while
-    `progress` is given the bytes done and the total.
+    A string that is an official name, such as "cifar10", is downloaded into the cache once.
+    `progress` shows that: True for a bar on the terminal, or a tqdm bar of your own.
     """
     if isinstance(source, str) and source.lower() in OFFICIAL_NAMES:
         return _load_official(source.lower(), progress)
@@ -38,9 +38,7 @@ def load(source: Source, *, progress: OnProgress | None = None) -> Generator:
     return read(path)
 
 
-def resolve(
-    source: Source, *, seed: int = 0, progress: OnProgress | None = None, **overrides: Any
-) -> Generator:
+def resolve(source: Source, *, seed: int = 0, progress: Any = False, **overrides: Any) -> Generator:
     """`create` for "lean", "compact" and "random:LAYOUT", and `load` for anything else.
 
     `seed` and `overrides` shape fresh generators only: a trained one is returned as it is.
@@ -49,15 +47,27 @@ def resolve(
     return load(source, progress=progress) if layout is None else create(layout, seed=seed, **overrides)
 
 
-def _load_official(name: str, progress: OnProgress | None) -> Generator:
-    url = f"{(os.environ.get(MIRROR_VARIABLE) or OFFICIAL_URL).rstrip('/')}/{name}.pkl"
-    path = cache_folder("generators") / f"{name}.pkl"
-    # No checksums are known, so a download proves itself by loading.
-    downloaded: list[Generator] = []
-    fetch(url, path, progress=progress, validate=lambda scratch: downloaded.append(read(scratch)))
+def _load_official(name: str, progress: Any) -> Generator:
+    path = cache_root() / "generators" / f"{name}.pkl"
     try:
-        generator = downloaded[0] if downloaded else read(path)
+        generator = read(path) if path.is_file() else _download(path, progress)
     except CheckpointError as error:
         raise CheckpointError(f"{error} Delete it to download it again.") from error
     generator.provenance = Provenance(official=name)
     return generator
+
+
+def _download(path: Path, progress: Any) -> Generator:
+    """No checksums are known, so a download proves itself by loading."""
+    import pooch  # slow to import, and seldom needed
+
+    url = f"{(os.environ.get(MIRROR_VARIABLE) or OFFICIAL_URL).rstrip('/')}/{path.name}"
+    try:
+        with staged(path) as scratch:
+            pooch.HTTPDownloader(progress, chunk_size=1 << 18, timeout=TIMEOUT_SECONDS)(url, scratch, None)
+            return read(scratch)
+    except (OSError, CheckpointError) as error:
+        raise DownloadError(
+            f"Could not download {url}: {str(error).rstrip('.')}. "
+            f"Try again, or get the file another way and save it as {path}"
+        ) from error

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from fedglad.audits.sensitivity import Figures
-from stylegan_xl.storage import atomic_path
+from fedglad.core.files import atomic_path
 
 TITLES = {
     "clipped_norm": "Clipped gradient norm",

@@ -10,6 +10,7 @@ import click
 import stylegan_xl
 from fedglad.cli.console import Console
 from fedglad.cli.train import task_command
+from fedglad.core.download import DownloadBar
 from fedglad.core.errors import InputError
 from fedglad.core.files import check_destination
 from fedglad.events import Progress
@@ -84,9 +85,7 @@ def _open(source: str, overrides: dict[str, Any], console: Console) -> "Generato
     known = ["seed", *Layout.model_fields]
     if unknown := overrides.keys() - known:
         raise InputError(f"--set knows no {min(unknown)}. Choose from {', '.join(known)}.")
-    return stylegan_xl.resolve(
-        source, progress=lambda done, total: console(Progress(source, done, total, unit="B")), **overrides
-    )
+    return stylegan_xl.resolve(source, progress=DownloadBar(source, console), **overrides)
 
 
 def _require_suffix(out: Path, suffix: str) -> None:

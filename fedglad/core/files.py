@@ -1,25 +1,48 @@
-"""Small text and JSON files, written atomically and read with limits; and whose a file or a folder is."""
+"""Writing files atomically, reading small ones with limits, and telling our own outputs from other files."""
 
 import codecs
 import csv
 import io
 import json
+import os
 import re
+import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import platformdirs
 from filelock import FileLock, Timeout
 
 from fedglad.core.errors import InputError
-from stylegan_xl.storage import atomic_path
 
 MAX_JSON_BYTES = 64 << 20
+SCRATCH_PREFIX = ".partial-"
 PNG_KIND = "Software"
 """The key of the text in which a PNG states its kind."""
 
 _BEFORE_KIND = rf'"kind"\s*:\s*"|<meta name="generator" content="|tEXt{PNG_KIND}'
+
+
+def cache_folder(purpose: str) -> Path:
+    """The cache's folder for `purpose`, under $FEDGLAD_CACHE or the user's cache. It may not exist yet."""
+    root = os.environ.get("FEDGLAD_CACHE") or platformdirs.user_cache_dir("fedglad")
+    return Path(root).expanduser() / purpose
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, with the same suffix, that replaces `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(6)}{path.suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
 def is_kind(path: Path, kind: str) -> bool:
@@ -59,12 +82,12 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe. None is an empty cell."""
     content = io.StringIO()
-    csv.writer(content).writerows([_inert(cell) for cell in row] for row in rows)
+    csv.writer(content).writerows([_escape_formula(cell) for cell in row] for row in rows)
     with atomic_path(path) as scratch:
         scratch.write_text(content.getvalue(), encoding="utf-8", newline="")
 
 
-def _inert(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
     risky = isinstance(cell, str) and (
         cell.lstrip().startswith(tuple("=+-@")) or cell.startswith(("\t", "\r"))
     )

@@ -17,9 +17,8 @@ import torch
 from torch import Tensor
 
 from fedglad.core.errors import InputError
-from fedglad.core.files import check_format
-from stylegan_xl.interrupts import interrupts_deferred
-from stylegan_xl.storage import atomic_path
+from fedglad.core.files import atomic_path, check_format
+from fedglad.core.interrupts import interrupts_deferred
 
 FORMAT = 1
 MAPPING_LOCKS_FILES = sys.platform == "win32"

@@ -17,10 +17,9 @@ import numpy as np
 from filelock import FileLock
 
 from fedglad.core.errors import InputError
-from fedglad.core.files import read_json, write_json
+from fedglad.core.files import atomic_path, cache_folder, read_json, write_json
 from fedglad.data.form import Form
 from fedglad.data.source import Role
-from stylegan_xl.storage import atomic_path, cache_folder
 
 FORMAT = 2
 """Raise this whenever the same files and options would decode to other pixels."""

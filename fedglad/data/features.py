@@ -11,9 +11,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from fedglad.core.files import atomic_path
 from fedglad.data.cache import entry_name, private_folder
 from fedglad.models.backbones import Backbone, has_bfloat16
-from stylegan_xl.storage import atomic_path
 
 BATCH = 32
 HELD_BYTES = 256 << 20

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedglad.core.files import PNG_KIND
-from stylegan_xl.storage import atomic_path
+from fedglad.core.files import PNG_KIND, atomic_path
 
 MOST_LABELLED = 30
 """Rows or columns beyond which cells are too small for their numbers and names."""

@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
+from fedglad.core.files import cache_folder
 from fedglad.distillation.spaces.base import Latents
-from stylegan_xl.storage import cache_folder
 
 MAX_RESIDENT_BYTES = 1 << 30
 """A larger tensor is memory-mapped, unless it takes under a tenth of a GPU's memory."""

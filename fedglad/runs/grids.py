@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from stylegan_xl.storage import atomic_path
+from fedglad.core.files import atomic_path
 
 GAP = 2
 SMALLEST_CELL = 64

@@ -13,6 +13,7 @@ from fedglad.config.files import read_config
 from fedglad.config.names import DEFAULT_OBJECTIVE, SPACES
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
+from fedglad.core.files import atomic_path
 from fedglad.distillation.spaces.base import ImageFormat, Latents
 from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.federation.checkpoints import stored_state
@@ -21,7 +22,6 @@ from fedglad.runs.folder import RunFolder
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
 from fedglad.training.examples import Normalisation
-from stylegan_xl.storage import atomic_path
 
 TOLERANCE = {"fp32": 1 / 255, "bf16": 16 / 255}
 """How far a pixel may be from the run's, by the precision in which the run rendered it."""

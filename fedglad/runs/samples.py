@@ -5,9 +5,8 @@ from pathlib import Path
 from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
-from fedglad.core.files import PNG_KIND
+from fedglad.core.files import PNG_KIND, atomic_path
 from fedglad.runs.grids import SMALLEST_CELL, contact_sheet
-from stylegan_xl.storage import atomic_path
 
 KIND = "fedglad samples"
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from fedglad.core.errors import InputError
+from fedglad.core.files import atomic_path
+from fedglad.core.interrupts import interrupts_deferred
 from fedglad.data.readers.pickles import load_torch
 from fedglad.data.tree import open_zip
-from stylegan_xl.interrupts import interrupts_deferred
-from stylegan_xl.storage import atomic_path
 
 FILE_FORMATS = ("npz", "pt", "safetensors")
 

@@ -11,11 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedglad.core.files import PNG_KIND, is_kind
+from fedglad.core.files import PNG_KIND, atomic_path, is_kind
 from fedglad.sweeps.cells import UNSET, describe, heading, show
 from fedglad.sweeps.folder import slug
 from fedglad.sweeps.rows import GLOBAL, Row, architectures
-from stylegan_xl.storage import atomic_path
 
 _PREFIX = "accuracy-by-"
 _KIND = "fedglad sweep"

@@ -21,7 +21,7 @@ import ninja
 
 from stylegan_xl.errors import BackendError
 from stylegan_xl.ops.selection import load_or_fall_back
-from stylegan_xl.storage import atomic_path, cache_folder
+from stylegan_xl.storage import cache_root, staged
 
 _FLAGS = ("-std=c++17", "-O2", "-fPIC", "-pthread", "-ffp-contract=fast", "-fno-math-errno")
 _LOCAL_INCLUDE = re.compile(rb'^#include "([\w.-]+)"', re.MULTILINE)
@@ -64,7 +64,7 @@ def _load_or_build(source: Path) -> ctypes.CDLL:
     # The predefined macros name the compiler's version and every CPU feature that it will use.
     macros = sorted(_run([*command, "-dM", "-E", "-x", "c++", os.devnull]).splitlines())
     prefix = f"{source.stem}-{_checksum(repr((files, command, macros)).encode())}"
-    cache = cache_folder("kernels")
+    cache = cache_root() / "kernels"
 
     with suppress(OSError):
         for cached in cache.glob(f"{prefix}-*.so"):
@@ -75,7 +75,7 @@ def _load_or_build(source: Path) -> ctypes.CDLL:
         built = _build(Path(folder), source.name, files, command)
         cached = cache / f"{prefix}-{_checksum(built.read_bytes())}.so"
         try:
-            with atomic_path(cached) as scratch:
+            with staged(cached) as scratch:
                 shutil.copyfile(built, scratch)
             return ctypes.CDLL(str(cached))
         except OSError:  # a cache that is full or read-only costs only a build per process

@@ -9,7 +9,7 @@ from fedglad.events import Listener
 
 
 def _published(original: type[datasets.CIFAR10], classes: int, binary: str) -> Published:
-    url, checksums = original.url.rpartition("/")[0], {original.filename: f"md5:{original.tgz_md5}"}
+    url, checksums = original.url.rpartition("/")[0], {original.filename: original.tgz_md5}
     return Published(original.__name__, classes, url, checksums, unpacked=(original.base_folder, binary))
 
 

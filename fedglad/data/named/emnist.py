@@ -7,18 +7,18 @@ from torchvision import datasets
 
 from fedglad.config.data import DataSettings
 from fedglad.core.errors import InputError
+from fedglad.core.files import cache_folder
 from fedglad.data.named.published import Published
 from fedglad.data.readers.idx import is_idx, read_idx
 from fedglad.data.source import ArrayImages, Part, Source
 from fedglad.data.tree import Tree, open_tree
 from fedglad.events import Listener
-from stylegan_xl.storage import cache_folder
 
 EMNIST = Published(
     "EMNIST",
     classes=62,
     url=datasets.EMNIST.url.rpartition("/")[0],
-    checksums={"gzip.zip": f"md5:{datasets.EMNIST.md5}"},
+    checksums={"gzip.zip": datasets.EMNIST.md5},
     folder="EMNIST/raw",
 )
 

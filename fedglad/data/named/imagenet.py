@@ -21,12 +21,12 @@ IMAGENETTE_320 = Published(
     "Imagenette",
     classes=10,
     url="https://s3.amazonaws.com/fast-ai-imageclas",
-    checksums={"imagenette2-320.tgz": "md5:3df6f0d01a2c9592104656642f5e78a3"},
+    checksums={"imagenette2-320.tgz": "3df6f0d01a2c9592104656642f5e78a3"},
     unpacked=("imagenette2-320", "imagenette2"),
 )
 IMAGENETTE_FULL = replace(
     IMAGENETTE_320,
-    checksums={"imagenette2.tgz": "md5:fe2fc210e6bb7c5664d602c3cd71e612"},
+    checksums={"imagenette2.tgz": "fe2fc210e6bb7c5664d602c3cd71e612"},
     unpacked=("imagenette2",),
 )
 

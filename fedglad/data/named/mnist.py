@@ -10,7 +10,7 @@ from fedglad.events import Listener
 
 
 def _published(original: type[datasets.MNIST]) -> Published:
-    name, checksums = original.__name__, {file: f"md5:{digest}" for file, digest in original.resources}
+    name, checksums = original.__name__, dict(original.resources)
     url = max(original.mirrors, key=lambda mirror: mirror.startswith("https")).rstrip("/")
     return Published(name, len(original.classes), url, checksums, folder=f"{name}/raw")
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedglad.config.data import DataSettings
+from fedglad.core.download import download
 from fedglad.core.errors import InputError
+from fedglad.core.files import cache_folder
 from fedglad.data.layout.decision import read_tree
 from fedglad.data.source import ROLE_NAMES, Part
 from fedglad.data.tree import open_tree
-from fedglad.events import Listener, Progress
-from stylegan_xl.download import fetch
-from stylegan_xl.storage import cache_folder
+from fedglad.events import Listener
 
 MIRROR_VARIABLE = "FEDGLAD_DATA_MIRROR"
 
@@ -23,7 +23,7 @@ class Published:
     url: str
     """The folder that holds the files."""
     checksums: dict[str, str]
-    """Of each file, by name."""
+    """The MD5 of each file, by name."""
     folder: str = ""
     """Where the files go under --data-path. These are torchvision's places, so the two share downloads."""
     unpacked: tuple[str, ...] = ()
@@ -51,8 +51,10 @@ class Published:
         for folder in (root / self.folder, root):
             if self._is_unpacked_in(folder):
                 return folder
-        for name, checksum in self.checksums.items():
-            self._download(name, checksum, root / self.folder / name, listener)
+        mirror = os.environ.get(MIRROR_VARIABLE)
+        url = f"{mirror.rstrip('/')}/{self.name}" if mirror else self.url
+        for name, md5 in self.checksums.items():
+            download(f"{url}/{name}", root / self.folder / name, md5, listener)
         return root / self.folder / name if len(self.checksums) == 1 else root / self.folder
 
     def _is_unpacked_in(self, folder: Path) -> bool:
@@ -60,15 +62,6 @@ class Published:
         if len(self.checksums) > 1 and present >= set(map(_bare, self.checksums)):
             return True
         return not present.isdisjoint((*ROLE_NAMES, "data-batch-1"))
-
-    def _download(self, name: str, checksum: str, path: Path, listener: Listener) -> None:
-        mirror = os.environ.get(MIRROR_VARIABLE)
-        fetch(
-            f"{mirror.rstrip('/')}/{self.name}/{name}" if mirror else f"{self.url}/{name}",
-            path,
-            checksum=checksum,
-            progress=lambda done, total: listener(Progress(f"Downloading {name}", done, total, "B")),
-        )
 
 
 def _bare(name: str) -> str:

@@ -18,7 +18,7 @@ SVHN = Published(
     "SVHN",
     classes=10,
     url=_FILES[0][0].rpartition("/")[0],
-    checksums={name: f"md5:{digest}" for _, name, digest in _FILES},
+    checksums={name: digest for _, name, digest in _FILES},
 )
 
 

@@ -10,10 +10,11 @@ from torch import Tensor
 import stylegan_xl
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import OBJECTIVES
+from fedglad.core.download import DownloadBar
 from fedglad.core.errors import InputError
 from fedglad.core.seeds import Seed
 from fedglad.data.dataset import Dataset
-from fedglad.events import Listener, Progress
+from fedglad.events import Listener
 from stylegan_xl import Architecture, Generator
 from stylegan_xl.catalogue import LAYOUTS, OFFICIAL_NAMES, fresh_layout
 from stylegan_xl.provenance import Provenance
@@ -52,7 +53,7 @@ def load_generator(
     return stylegan_xl.resolve(
         source,
         seed=seed.integer(),
-        progress=lambda done, total: listener(Progress(f"Downloading {source}", done, total, "B")),
+        progress=DownloadBar(source, listener),
         **overrides,
     )
 

@@ -15,13 +15,13 @@ from fedglad.config.ddpm import MAX_TIMESTEPS, MAX_WIDTH
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
 from fedglad.core.files import check_format
+from fedglad.core.interrupts import interrupts_deferred
 from fedglad.core.seeds import Seed
 from fedglad.models.streams import DrawFrom
 from fedglad.models.unet import UNet
 from fedglad.runs.folder import FORMAT
 from fedglad.training.diffusion import Diffusion, noise_from
 from fedglad.training.tasks.state import save_weights
-from stylegan_xl.interrupts import interrupts_deferred
 
 FILE = "ddpm.safetensors"
 

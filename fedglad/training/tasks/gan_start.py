@@ -5,9 +5,10 @@ from typing import Any
 import stylegan_xl
 from fedglad.config.data import SIDES
 from fedglad.config.gan import GanSettings
+from fedglad.core.download import DownloadBar
 from fedglad.core.errors import InputError
 from fedglad.core.seeds import Seed
-from fedglad.events import Listener, Notice, Progress
+from fedglad.events import Listener, Notice
 from fedglad.runs.distill.generators import namesakes, takes_classes
 from fedglad.runs.train.plan import TrainingPlan
 from stylegan_xl import Generator
@@ -30,9 +31,7 @@ def starting_generator(plan: TrainingPlan[GanSettings], listener: Listener) -> G
             shape["mapping_rate"] = COMPACT_MAPPING_RATE
         return stylegan_xl.create(layout, seed=seed, **shape, **settings.shaping).requires_grad_()
 
-    old = stylegan_xl.load(
-        source, progress=lambda done, total: listener(Progress(f"Downloading {source}", done, total, "B"))
-    )
+    old = stylegan_xl.load(source, progress=DownloadBar(source, listener))
     heads = [settings.head_layers] * _doublings(old.img_resolution, side, settings)
     if (old.img_channels, old.c_dim) != (channels, len(classes)):
         listener(

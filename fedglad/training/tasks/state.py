@@ -8,9 +8,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from fedglad.core.files import atomic_path
 from fedglad.core.records import Record
 from fedglad.runs.folder import FORMAT
-from stylegan_xl.storage import atomic_path
 
 
 class RunningMeans:

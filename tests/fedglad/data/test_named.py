@@ -14,7 +14,6 @@ from fedglad.data.named import cifar, imagenet, mnist
 from fedglad.data.named.sample import SAMPLE_PATH
 from fedglad.data.registry import DATASETS, IMAGENET_SUBSETS
 from scripts.make_sample import DEBIAN_FOLDER, make_sample
-from stylegan_xl.errors import DownloadError
 from tests.fedglad.data.making import cifar10_files, class_files, flat, idx_files, levels, load, noise, write
 
 LABELS = np.arange(60) % 10
@@ -40,7 +39,7 @@ def mirror(tmp_path, monkeypatch):
 def expecting(published, folder):
     """The dataset, with the checksums of the files in `folder`."""
     digests = {name: hashlib.md5((folder / name).read_bytes()).hexdigest() for name in published.checksums}
-    return replace(published, checksums={name: f"md5:{digest}" for name, digest in digests.items()})
+    return replace(published, checksums=digests)
 
 
 def test_the_bundled_sample_is_balanced_and_small():
@@ -87,7 +86,7 @@ def test_cifar10_is_downloaded_to_the_data_path(mirror, tmp_path, monkeypatch):
 @pytest.mark.parametrize("content", [b"<html>Quota exceeded</html>", b"\x1f\x8b other bytes", None])
 def test_a_bad_download_is_not_kept_and_manual_placement_is_explained(mirror, tmp_path, content):
     write(mirror / "CIFAR100", {"cifar-100-python.tar.gz": content} if content else {})
-    with pytest.raises(DownloadError, match=r"save it as .*cifar-100-python\.tar\.gz"):
+    with pytest.raises(InputError, match=r"save it as .*cifar-100-python\.tar\.gz"):
         load(dataset="CIFAR100")
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
