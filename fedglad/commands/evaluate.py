@@ -21,14 +21,13 @@ from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.distillation.split_backward import Renderer
 from fedglad.evaluation.comparison import Candidate, Comparison
 from fedglad.evaluation.evaluator import RECIPE, Evaluator
-from fedglad.evaluation.metrics import check_figure, merit
+from fedglad.evaluation.metrics import check_figure, validation_mean
 from fedglad.evaluation.tables import FULL, Evaluation, without_real_data
 from fedglad.evaluation.whitening import Whitening
 from fedglad.events import Listener, Notice, ignore
-from fedglad.federation.context import Context
 from fedglad.privacy.data import is_scored_on_own_data
 from fedglad.runs import hardware
-from fedglad.runs.distill.plan import check_models, examples
+from fedglad.runs.distill.plan import check_models
 from fedglad.runs.distill.spaces import make_space
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.manifest import shareable
@@ -73,17 +72,18 @@ def reassess(
     if stored.manifest and stored.images.images.shape[1] == 3:  # one site of a colour run may be grey
         dataset = dataset.in_colour()
     comparison = _panel(settings, dataset, stored, listener)
-    context = comparison.evaluator.context
+    evaluator = comparison.evaluator
 
     def candidate_of(one: StoredSet) -> Candidate:
-        images = one.for_dataset(dataset, context.compute.device, listener)
+        images = one.for_dataset(dataset, evaluator.compute.device, listener)
         number = one.manifest.get("provenance", {}).get("round")
         if hard_labels:
             return Candidate(replace(images, soft_labels=None), number)
         if images.soft_labels is None or not one.teacher or tuple(one.manifest["classes"]) != dataset.classes:
             return Candidate(images, number)
-        spec = names.evaluation_settings(recorded, {}, plugins).model_spec(context.shape[1])
-        return Candidate(images, number, context.network(one.teacher, spec))
+        spec = names.evaluation_settings(recorded, {}, plugins).model_spec(evaluator.shape[1])
+        (teacher := evaluator.network(spec, evaluator.seed)).load_state_dict(one.teacher)
+        return Candidate(images, number, teacher)
 
     if settings.best_by:
         store, relabelled = SetStore(stored.path), stored.teacher and not hard_labels
@@ -99,7 +99,7 @@ def reassess(
                 comparison = replace(comparison, recorded=_recipes(stored.manifest["evaluation"]))
     _warn(stored, dataset, settings, listener)
     doubtful = zca is None and stored.may_be_whitened and not stored.whitened
-    record = _record(stored, chosen, dataset, context.settings)
+    record = _record(stored, chosen, dataset, evaluator.settings)
     record["synthetic_set"]["whitened"] = None if doubtful else stored.whitened
     return record | {"evaluation": comparison.results(chosen)}
 
@@ -149,26 +149,15 @@ def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, liste
         space = make_space(settings, dataset, image_format, compute, listener)
         chunk = 1 if settings.sg_batch == "auto" else settings.sg_batch
         renderer = Renderer(space, device, chunk, stored.images.tiles)
-    context = Context(settings, compute, image_format.shape, len(dataset.classes), dataset.flip, [], None)
-    training, validation, test = (
-        examples(split, image_format, device) if split else None
-        for split in (dataset.train, dataset.validation, dataset.test)
-    )
-    assert test is not None
-    return Comparison(
-        Evaluator(context, validation, test),
-        training,
-        listener,
-        renderer,
-        tunes=not stored.manifest.get("privacy"),
-    )
+    evaluator = Evaluator.of(settings, compute, dataset, normalisation)
+    return Comparison(evaluator, listener, renderer, tunes=not stored.manifest.get("privacy"))
 
 
 def _best(
     comparison: Comparison, dataset: Dataset, rounds: list[int], candidate_of: Callable[[int], Candidate]
 ) -> Candidate:
     """The round whose set does best on validation data, under the pool's first architecture."""
-    figure, spec = str(comparison.evaluator.context.settings.best_by), comparison.evaluator.pool[0]
+    figure, spec = str(comparison.evaluator.settings.best_by), comparison.evaluator.pool[0]
     if comparison.evaluator.validation is None:
         raise InputError(
             "--best-by needs validation data, and the run had none. Give a --round, or a "
@@ -178,7 +167,7 @@ def _best(
     def judged(number: int) -> tuple[float, int, Candidate]:
         candidate = candidate_of(number)
         scores = comparison.scores(candidate, [spec])
-        if (value := merit(scores[spec.label], figure, dataset.classes)) is None:
+        if (value := validation_mean(scores[spec.label], figure, dataset.classes)) is None:
             raise InputError(f"The validation data lacks the classes for {figure}. Choose another --best-by.")
         comparison.listener(Notice(f"Round {number}: {figure} {value:.1%} on validation data"))
         return value, number, replace(candidate, scores=scores)

@@ -1,1 +1,1 @@
-"""Judging a synthetic set: fresh networks train on it and on its controls, and are tested on real data."""
+"""Fresh networks train on a synthetic set and on its controls, and are tested on real data."""

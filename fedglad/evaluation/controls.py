@@ -16,7 +16,7 @@ from fedglad.models.network import Network
 from fedglad.training.examples import Examples, ImageSet
 from fedglad.training.tiles import pack_tiles
 
-MOST_CANDIDATES = 2000
+MAX_CANDIDATES = 2000
 """A coreset chooses among this many images of a class at most."""
 
 
@@ -32,7 +32,7 @@ def coreset(
 
     def of_class(label: int, count: int) -> Tensor:
         (rows,) = source.classes([label]).members
-        rows = rows[torch.randperm(len(rows), generator=seed.at(label).generator())[:MOST_CANDIDATES]]
+        rows = rows[torch.randperm(len(rows), generator=seed.at(label).generator())[:MAX_CANDIDATES]]
         distinct = min(count, len(rows))
         if kind == CENTROIDS:
             images = examples.batch(rows)[0]

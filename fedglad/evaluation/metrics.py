@@ -1,8 +1,7 @@
-"""The figures of a classifier on real data, and their summary over repeats."""
+"""The metrics of a classifier on real data, and their summary over repeats."""
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,22 +11,13 @@ from fedglad.config.evaluation import RECALL_OF
 from fedglad.core.errors import InputError, suggestion
 from fedglad.data.source import some
 
-Marks = dict[str, Any]
-"""One network's `Figures` as JSON, under "test" and "validation". The latter is None without such data."""
+Metrics = dict[str, Any]
+Scores = dict[str, Any]
+"""One network's `Metrics` under "test" and "validation". The latter is None without such data."""
 
 
-@dataclass(frozen=True)
-class Figures:
-    accuracy: float
-    balanced_accuracy: float
-    """The mean recall of the classes that occur."""
-    auroc: float | None
-    """Each class against the rest, averaged over those that occur. None if only one does."""
-    recall: list[float | None]
-    """By class. None for one that does not occur."""
-
-
-def measure(logits: Tensor, labels: Tensor) -> Figures:
+def measure(logits: Tensor, labels: Tensor) -> Metrics:
+    """A class that does not occur has no recall, and no part in balanced accuracy or AUROC."""
     logits, labels = logits.cpu(), labels.cpu()
     right = logits.argmax(1) == labels
     counts, hits = (torch.bincount(x, minlength=logits.shape[1]).tolist() for x in (labels, labels[right]))
@@ -37,8 +27,8 @@ def measure(logits: Tensor, labels: Tensor) -> Figures:
     areas = [
         _area(confidence[:, k], labels == k) for k, count in enumerate(counts) if 0 < count < len(labels)
     ]
-    balanced = statistics.fmean(value for value in recall if value is not None)
-    return Figures(sum(hits) / len(labels), balanced, _mean(areas), recall)
+    accuracy = sum(hits) / len(labels)
+    return {"accuracy": accuracy, "balanced_accuracy": _mean(recall), "auroc": _mean(areas), "recall": recall}
 
 
 def _area(scores: Tensor, positive: Tensor) -> float:
@@ -48,13 +38,13 @@ def _area(scores: Tensor, positive: Tensor) -> float:
     return below / (2 * len(negatives) * len(positives))
 
 
-def summarise(repeats: Sequence[Marks]) -> dict[str, Any]:
-    """Test accuracy's mean, sample deviation and count, with the other test figures beside it."""
-    tests = [marks["test"] for marks in repeats]
+def summarise(repeats: Sequence[Scores]) -> dict[str, Any]:
+    """Test accuracy's mean, sample deviation and count, with the other test metrics beside it."""
+    tests = [scores["test"] for scores in repeats]
     return {
         **_spread([test["accuracy"] for test in tests]),
         "runs": len(tests),
-        "validation_mean": merit(repeats, "accuracy", ()),
+        "validation_mean": validation_mean(repeats, "accuracy", ()),
         "accuracies": [test["accuracy"] for test in tests],
         "balanced_accuracy": _spread([test["balanced_accuracy"] for test in tests]),
         "auroc": None if tests[0]["auroc"] is None else _spread([test["auroc"] for test in tests]),
@@ -62,9 +52,9 @@ def summarise(repeats: Sequence[Marks]) -> dict[str, Any]:
     }
 
 
-def merit(repeats: Sequence[Marks], figure: str, classes: Sequence[str]) -> float | None:
-    """The mean on validation data of a figure that --best-by names. None if there is no such figure."""
-    return _mean([_pick(marks["validation"], figure, classes) for marks in repeats if marks["validation"]])
+def validation_mean(repeats: Sequence[Scores], figure: str, classes: Sequence[str]) -> float | None:
+    """Of a metric that --best-by names. None if the validation data cannot give it."""
+    return _mean([_pick(one["validation"], figure, classes) for one in repeats if one["validation"]])
 
 
 def check_figure(figure: str | None, classes: Sequence[str]) -> None:
@@ -75,12 +65,12 @@ def check_figure(figure: str | None, classes: Sequence[str]) -> None:
         )
 
 
-def _pick(figures: dict[str, Any], figure: str, classes: Sequence[str]) -> float | None:
+def _pick(metrics: Metrics, figure: str, classes: Sequence[str]) -> float | None:
     if figure.startswith(RECALL_OF):
-        return figures["recall"][classes.index(figure.removeprefix(RECALL_OF))]
+        return metrics["recall"][classes.index(figure.removeprefix(RECALL_OF))]
     if figure == "worst-recall":
-        return min(value for value in figures["recall"] if value is not None)
-    return figures[figure.replace("-", "_")]
+        return min(value for value in metrics["recall"] if value is not None)
+    return metrics[figure.replace("-", "_")]
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -12,6 +12,8 @@ QUICK = {"ConvNet": (1500, 5e-3), "AlexNet": (1000, 2e-3), "VGG11": (1000, 5e-3)
 QUICK_OTHERS = (500, 1e-2)
 QUICK_FEWEST_EPOCHS = 10
 REFERENCE_EPOCHS = 1000
+FULL_EPOCHS = {"quick": 30, "reference": 100}
+"""On all the training data, which converges in far fewer epochs than a set."""
 
 
 def evaluation_recipe(settings: DistillSettings, spec: ModelSpec, examples: int, flip: bool) -> Recipe:
@@ -19,7 +21,7 @@ def evaluation_recipe(settings: DistillSettings, spec: ModelSpec, examples: int,
     reference = Recipe(
         epochs=settings.epoch_eval_train or REFERENCE_EPOCHS,
         batch_size=settings.batch_train,
-        lr=1e-4 if spec.name == "VGG11" else 1e-3,
+        lr=settings.lr_eval or (1e-4 if spec.name == "VGG11" else 1e-3),
         momentum=0.9,
         weight_decay=5e-4,
         warmup=0.5,
@@ -37,7 +39,7 @@ def evaluation_recipe(settings: DistillSettings, spec: ModelSpec, examples: int,
         reference,
         epochs=settings.epoch_eval_train or epochs,
         optimizer="adam",
-        lr=rate * min(32 / spec.channels, 1),
+        lr=settings.lr_eval or rate * min(32 / spec.channels, 1),
         weight_decay=0.05,
         warmup=0.1,
         averaging=0.0,

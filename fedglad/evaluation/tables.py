@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
+from tabulate import tabulate
+
 from fedglad.config.sparsity import Sparsity
 
 SYNTHETIC, HARD, RANDOM_REAL, INITIAL, FULL = "synthetic", "hard_labels", "random_real", "initial", "full"
@@ -44,12 +46,12 @@ def figure_words(evaluation: Evaluation) -> str:
     return "Balanced test accuracy" if balanced else "Test accuracy"
 
 
-def gaps(row: dict[str, Any], controls_are_taught: bool) -> dict[str, float]:
+def gaps(row: dict[str, Any], controls_are_soft: bool) -> dict[str, float]:
     """Soft labels count only if the controls have them too."""
     means = {name: figure["mean"] for name in SETS if (figure := headline(row, name))}
     hard, found = means.get(HARD, means[SYNTHETIC]), {}
     if RANDOM_REAL in means:
-        own = means[SYNTHETIC] if controls_are_taught else hard
+        own = means[SYNTHETIC] if controls_are_soft else hard
         found = {"lead": own - max(means.get(name, 0) for name in CONTROLS), "ior": own - means[RANDOM_REAL]}
     return found | ({"hlr": means[FULL] - hard} if FULL in means else {})
 
@@ -119,6 +121,10 @@ def verdict(evaluation: Evaluation) -> str:
     )
 
 
+def families(augmentation: str, flip: bool) -> str:
+    return "/".join(family for family in augmentation.split("_") if flip or family != "flip") or "none"
+
+
 def recipe_words(recipe: dict[str, Any]) -> str:
     known = dict(recipe)
     take = known.pop
@@ -136,9 +142,7 @@ def recipe_words(recipe: dict[str, Any]) -> str:
         words.append(f"sparse backpropagation ({sparsity.flags})")
     if averaging := take("averaging"):
         words.append(f"weights averaged at {averaging:g}")
-    flip = take("flip")
-    families = [family for family in take("augmentation").split("_") if flip or family != "flip"]
-    words.append(f"augmentation {'/'.join(families) or 'none'}")
+    words.append(f"augmentation {families(take('augmentation'), take('flip'))}")
     return ", ".join(words + [f"{name} {value}" for name, value in known.items() if value])
 
 
@@ -194,5 +198,6 @@ def printable(name: str) -> str:
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
+    """A table whose first column holds names, and the others numbers."""
+    sides = ["left", *["right"] * (len(rows[0]) - 1)]
+    return tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True).splitlines()

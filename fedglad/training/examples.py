@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
+from fedglad.data.dataset import Split
 from fedglad.training.tiles import unpack_tiles
 
 
@@ -49,6 +50,17 @@ class RealExamples:
     split_labels: Tensor
     indices: Tensor
     normalisation: Normalisation
+
+    @classmethod
+    def of(cls, split: Split, normalisation: Normalisation) -> Self:
+        """They live on a GPU if they take under a quarter of it. Otherwise batches travel as needed."""
+        images, device = split.images, normalisation.mean.device
+        if (
+            device.type == "cuda"
+            and images.nbytes < torch.cuda.get_device_properties(device).total_memory / 4
+        ):
+            images = images.to(device)
+        return cls(images, split.labels, torch.arange(len(split)), normalisation)
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -14,7 +14,6 @@ import torch.distributed as dist
 
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
-from fedglad.core.meter import UNWATCHED
 from fedglad.core.records import Record
 from fedglad.data.readers.python import TorchDatasets
 from fedglad.events import Listener, Notice, ignore
@@ -115,8 +114,7 @@ def _follow(link: Link, datasets: TorchDatasets | None) -> Result:
             link.send(CONTROL, Record(values={"error": str(error)}))
         else:
             link.send(CONTROL, Record(values=_identity(plan)))
-            run_trial = partial(plan.evaluator.run_trial, training_data=plan.training_data, meter=UNWATCHED)
-            Worker(plan.method, plan.source, run_trial, link).serve()
+            Worker(plan.method, plan.source, plan.evaluator.run_trial, link).serve()
         end = link.receive(CONTROL)
     except Closed:
         raise RankZeroFailed("Rank 0 stopped before the run was finished. Its message says why.") from None

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import METHODS, OBJECTIVES, SPACES
@@ -15,7 +14,7 @@ from fedglad.config.sparsity import NO_CONVOLUTIONS
 from fedglad.config.synthesis import GENERATOR_CHOICES
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
-from fedglad.data.dataset import Dataset, Split
+from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import class_counts, partition
 from fedglad.data.readers.python import TorchDatasets
@@ -95,7 +94,7 @@ class Plan:
 
     def within(self, context: Context) -> "Plan":
         method = type(self.method)(context, **self.settings.method_options)
-        return replace(self, method=method, evaluator=replace(self.evaluator, context=context))
+        return replace(self, method=method, evaluator=replace(self.evaluator, settings=context.settings))
 
 
 def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None = None) -> Plan:
@@ -178,11 +177,11 @@ def plan_for(
         settings, compute, image_format.shape, len(dataset.classes), dataset.flip, sizes, renderer
     )
     private.check_model(context)
-    validation = examples(dataset.validation, image_format, device) if dataset.validation else None
-    evaluator = Evaluator(context, validation, examples(dataset.test, image_format, device))
+    evaluator = Evaluator.of(settings, compute, dataset, image_format.normalisation)
     method = method_class(context, **settings.method_options)
     _ = method.most_images  # --storage may hold none
-    return Plan(method, dataset, clients, examples(dataset.train, image_format, device), evaluator, stand_in)
+    training = evaluator.training or RealExamples.of(dataset.train, image_format.normalisation)
+    return Plan(method, dataset, clients, training, evaluator, stand_in)
 
 
 def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:
@@ -191,16 +190,3 @@ def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:
             f"No client has {SMALLEST_CLASS} images of any one class, so there is nothing to distil. "
             "Lower --nworkers or --beta, or add data."
         )
-
-
-def examples(split: Split, image_format: ImageFormat, device: torch.device) -> RealExamples:
-    return RealExamples(
-        _resident(split.images, device), split.labels, torch.arange(len(split)), image_format.normalisation
-    )
-
-
-def _resident(images: Tensor, device: torch.device) -> Tensor:
-    """The images on a GPU if they take under a quarter of it; otherwise batches travel as they are needed."""
-    if device.type == "cuda" and images.nbytes < torch.cuda.get_device_properties(device).total_memory / 4:
-        return images.to(device)
-    return images

@@ -123,7 +123,7 @@ class Run:
         """Evaluations run wherever the engine has room, and those that are done outlast an interruption."""
 
         def answer(job: Record, part: Meter) -> Record:
-            here = partial(self.plan.evaluator.run_trial, job, self.plan.training_data or None, part)
+            here = partial(self.plan.evaluator.run_trial, job, part)
             result = self.books.evaluation(job, partial(engine.evaluate, job, here))
             part.fill()
             return result
@@ -136,7 +136,7 @@ class Run:
         context, images = self.plan.context, outcome.state.images
         specs = {spec.label: spec for spec in (context.model, *selection.specs)}
         scores = {
-            label: asdict(self.plan.evaluator.score(context.network(weights, specs[label])))
+            label: self.plan.evaluator.score(context.network(weights, specs[label]))
             for label, weights in outcome.state.models.items()
         }
         self._clock("rounds")

@@ -10,11 +10,10 @@ import stylegan_xl
 from fedglad.core.files import write_json
 from fedglad.data.source import some
 from fedglad.distillation.allocation import SMALLEST_CLASS
-from fedglad.distillation.source import Source
 from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.evaluation.comparison import Candidate, Comparison, Spread
 from fedglad.evaluation.controls import random_real
-from fedglad.evaluation.metrics import merit
+from fedglad.evaluation.metrics import validation_mean
 from fedglad.evaluation.tables import without_real_data
 from fedglad.events import Listener, Notice
 from fedglad.federation.loop import Outcome
@@ -45,9 +44,9 @@ class SetSelection:
     ) -> None:
         self.plan, self.settings, self.folder, self.listener = plan, plan.settings, folder, listener
         self.specs, self.store = plan.evaluator.pool, SetStore(folder.path)
-        private, real = self.settings.epsilon is not None, plan.training_data or None
+        private = self.settings.epsilon is not None
         self.comparison = Comparison(
-            plan.evaluator, real, listener, plan.context.renderer, private, spread, tunes=not private
+            plan.evaluator, listener, plan.context.renderer, private, spread, tunes=not private
         )
         self._latest = self.settings.rounds
         if self.settings.evaluation_interval and plan.evaluator.validation is None and plan.method.distils:
@@ -143,7 +142,7 @@ class SetSelection:
 
     def _merit(self, number: int) -> float:
         repeats = self.store.scores(number).get(self.specs[0].label, []) if self._is_due(number) else []
-        mean = merit(repeats, self._figure, self.plan.dataset.classes)
+        mean = validation_mean(repeats, self._figure, self.plan.dataset.classes)
         return -1.0 if mean is None else mean
 
     def _name_missing_classes(self, images: ImageSet) -> None:
@@ -158,11 +157,10 @@ class SetSelection:
 
     def _keep_real_images(self, like: ImageSet) -> None:
         """For the report to show beside the set. A private run's folder holds none, and silos keep theirs."""
-        if self.comparison.training_data is not None and not self.comparison.private:
-            context = self.plan.context
-            source = Source(self.comparison.training_data, context.classes, context.compute)
+        if (evaluator := self.plan.evaluator).training is not None and not self.comparison.private:
+            source = evaluator.source(evaluator.training)
             labels = like.labels.unique()[:MOST_CLASSES].repeat_interleave(REAL_IN_CLASS)
-            self.store.save_real(random_real(ImageSet(like.images[:0], labels), source, context.seed))
+            self.store.save_real(random_real(ImageSet(like.images[:0], labels), source, evaluator.seed))
 
     def _keep_generator(self) -> None:
         space, path = self.comparison.renderer and self.comparison.renderer.space, self.store.generator

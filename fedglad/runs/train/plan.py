@@ -14,10 +14,8 @@ from fedglad.core.seeds import Seed
 from fedglad.data.attributes import Needs
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_dataset
-from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.events import Listener, Notice
 from fedglad.models.network import Shape
-from fedglad.runs.distill.plan import examples
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.hardware import choose_device
 from fedglad.runs.identity import split_digest
@@ -133,11 +131,7 @@ def make_plan(
 
 
 def real_examples(dataset: Dataset, split: Split, device: torch.device) -> RealExamples:
-    _, channels, side, _ = split.images.shape
-    image_format = ImageFormat(
-        (channels, side, side), Normalisation(dataset.mean, dataset.std, device), False
-    )
-    return examples(split, image_format, device)
+    return RealExamples.of(split, Normalisation(dataset.mean, dataset.std, device))
 
 
 def _with_synthetic(settings: TaskSettings, listener: Listener) -> tuple[TaskSettings, StoredSet | None]:

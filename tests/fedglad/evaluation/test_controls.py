@@ -10,6 +10,7 @@ from fedglad.core.seeds import Seed
 from fedglad.distillation.source import Source
 from fedglad.evaluation import tuning
 from fedglad.evaluation.controls import coreset, herding, k_centre, unfitted
+from fedglad.evaluation.evaluator import Evaluator
 from fedglad.evaluation.tables import CENTROIDS, CONTROLS, CORESETS, gaps, verdict
 from fedglad.training.examples import ImageSet
 from tests.fedglad import toy
@@ -78,15 +79,14 @@ def test_imbalanced_test_data_is_judged_by_balanced_accuracy(tmp_path):
 
 
 def test_the_augmentation_under_which_real_images_validate_best_is_used_for_all(tmp_path, monkeypatch):
-    trained, events = tuning._trained, []
+    train, events = Evaluator.train, []
 
-    def crippling(evaluator, examples, recipe):
+    def crippling(evaluator, spec, examples, recipe, *rest):
         """Only shifts let a network learn."""
-        return trained(
-            evaluator, examples, replace(recipe, epochs=8, lr=recipe.lr * ("shift" in recipe.augmentation))
-        )
+        recipe = replace(recipe, epochs=8, lr=recipe.lr * ("shift" in recipe.augmentation))
+        return train(evaluator, spec, examples, recipe, *rest)
 
-    monkeypatch.setattr(tuning, "_trained", crippling)
+    monkeypatch.setattr(Evaluator, "train", crippling)
     options = {"dsa_strategy": "auto", "eval_mode": "S,VGG11-w8", "space": "p", "flip": False}
     evaluation = toy.distill(tmp_path, listener=events.append, **options).summary["evaluation"]
     assert {(row["recipe"]["augmentation"], row["recipe"]["flip"]) for row in evaluation.values()} == {

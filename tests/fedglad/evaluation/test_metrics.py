@@ -3,16 +3,16 @@ import itertools
 import pytest
 import torch
 
-from fedglad.evaluation.metrics import measure, merit, summarise
+from fedglad.evaluation.metrics import measure, summarise, validation_mean
 from fedglad.evaluation.tables import at_most, printable, verdict
 
 
 def test_figures_by_hand_when_a_class_does_not_occur():
     guesses, labels = torch.tensor([0, 0, 0, 1, 1, 2]), torch.tensor([0, 0, 0, 0, 1, 1])
     figures = measure(torch.eye(3)[guesses], labels)
-    assert (figures.accuracy, figures.recall) == (4 / 6, [3 / 4, 1 / 2, None])
-    assert figures.balanced_accuracy == 5 / 8
-    assert measure(torch.eye(2), torch.tensor([1, 1])).auroc is None
+    assert (figures["accuracy"], figures["recall"]) == (4 / 6, [3 / 4, 1 / 2, None])
+    assert figures["balanced_accuracy"] == 5 / 8
+    assert measure(torch.eye(2), torch.tensor([1, 1]))["auroc"] is None
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -23,29 +23,29 @@ def test_auroc_is_the_share_of_pairs_in_order(seed):
     for label, scores in enumerate(logits.softmax(1).T):
         pairs = list(itertools.product(scores[labels == label].tolist(), scores[labels != label].tolist()))
         areas.append(sum((own > other) + (own == other) / 2 for own, other in pairs) / len(pairs))
-    assert measure(logits, labels).auroc == pytest.approx(sum(areas) / 3)
+    assert measure(logits, labels)["auroc"] == pytest.approx(sum(areas) / 3)
 
 
 def test_auroc_still_ranks_a_confident_network():
     logits = torch.tensor([[0.0, 20], [0, 22], [0, 24], [0, 26]])
-    assert measure(logits, torch.tensor([0, 0, 1, 1])).auroc == 1
+    assert measure(logits, torch.tensor([0, 0, 1, 1]))["auroc"] == 1
 
 
-def marks(accuracy):
+def scores_of(accuracy):
     figures = {"accuracy": accuracy, "balanced_accuracy": 0.5, "auroc": None, "recall": [0.2, None, 0.9]}
     return {"test": figures, "validation": figures}
 
 
 def test_mean_spread_and_count_and_no_spread_from_one_run():
-    three = summarise([marks(0.382), marks(0.364), marks(0.370)])
+    three = summarise([scores_of(0.382), scores_of(0.364), scores_of(0.370)])
     assert (three["mean"], three["std"], three["runs"]) == pytest.approx((0.372, 0.009165, 3), abs=1e-6)
-    assert summarise([marks(0.382)])["std"] is None
+    assert summarise([scores_of(0.382)])["std"] is None
 
 
 def test_each_figure_that_can_choose_a_round():
     expected = {"accuracy": 0.4, "balanced-accuracy": 0.5, "auroc": None, "worst-recall": 0.2}
     expected |= {"recall:c": 0.9, "recall:b": None}
-    assert {figure: merit([marks(0.4)], figure, "abc") for figure in expected} == expected
+    assert {figure: validation_mean([scores_of(0.4)], figure, "abc") for figure in expected} == expected
 
 
 def test_the_verdict_puts_losses_first():

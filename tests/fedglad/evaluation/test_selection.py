@@ -40,7 +40,7 @@ def jobs(monkeypatch):
     ]
     seen = []
 
-    def run_trial(self, job, training_data, meter):
+    def run_trial(self, job, meter):
         seen.append(job)
         scripted = script and job.values["model"] == MODEL
         return Record(values=script.pop(0) if scripted else {"validation": figures(0), "test": figures(0)})
