@@ -1,5 +1,7 @@
 """The generators that have names."""
 
+import hashlib
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
@@ -60,3 +62,16 @@ def fresh_layout(source: object) -> str | None:
         layout = name.removeprefix("random:")
         return f"random_{layout}" if f"random_{layout}" in LAYOUTS else layout
     return name if name in LAYOUTS and name not in OFFICIAL_NAMES else None
+
+
+def takes_classes(source: str) -> bool:
+    """False for a fresh generator whose layout is unconditional, whatever the data."""
+    return LAYOUTS.get(fresh_layout(source) or "", {}).get("classes") != 0
+
+
+def generator_digest(source: str | None) -> str:
+    """That of its file, or else its name."""
+    if source is None or not (Path(source).is_absolute() and Path(source).is_file()):
+        return source or ""
+    with Path(source).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

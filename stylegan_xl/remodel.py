@@ -59,3 +59,11 @@ def _inherit_mapping(new: MappingNetwork, old: MappingNetwork, classes: Sequence
 
 def _recoloured(tensor: Tensor, channels: int) -> Tensor:
     return tensor if len(tensor) == channels else tensor.mean(0).expand(channels, *tensor.shape[1:])
+
+
+def namesakes(generator: Generator, classes: Sequence[str]) -> list[int | None]:
+    """The generator's class of each name. Letter case counts only if it tells classes apart."""
+    known = generator.provenance.classes[: generator.c_dim]
+    cased = any(len(set(map(str.casefold, names))) < len(names) for names in (known, classes))
+    ids = {name if cased else name.casefold(): index for index, name in enumerate(known)}
+    return [ids.get(name if cased else name.casefold()) for name in classes]

@@ -102,7 +102,7 @@ def _training(
         raise InputError(f"{folder.path} is a training: it has no --round or --client. Use --checkpoints.")
     given = given_source(audit) | {"device": audit.device, "tensorboard": False}
     plan = make_plan(ClassifySettings.resolve(read_config(folder.config), given, plugins=plugins), listener)
-    check_data(folder, plan.fingerprint())
+    check_data(folder, plan.fingerprint)
     checkpoints, privacy = StepCheckpoints(folder.checkpoints), summary["privacy"]
     history = History(
         unit="step",

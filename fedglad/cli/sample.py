@@ -17,8 +17,8 @@ def sample(settings: SampleSettings, run: Path) -> None:
 
     RUN is the folder that `fedglad train --task ddpm` wrote, or the ddpm.safetensors in it.
     """
+    from fedglad.commands.sample import write_samples
     from fedglad.runs.hardware import explaining_memory
-    from fedglad.training.tasks.sampling import write_samples
 
     with Console() as console, explaining_memory("Lower --batch-size, or --count."):
         write_samples(run, settings, console)

@@ -12,7 +12,7 @@ from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config, stored_layers
 from fedglad.config.presets import preset_values
 from fedglad.core import trust
-from fedglad.data.readers.python import Splits, TorchClients
+from fedglad.data.readers.python import PythonData, Splits
 from fedglad.distillation.objectives.base import Objective
 from fedglad.events import Listener, ignore
 from fedglad.federation.methods.base import Method
@@ -60,7 +60,7 @@ def distill(
     own = None
     if dataset is not None and not isinstance(dataset, str | os.PathLike):
         own, dataset = dataset, None
-    datasets = own if clients is None else TorchClients(clients, own)
+    datasets = None if own is None and clients is None else PythonData(own, clients)
     if datasets is not None:
         stored = [{name: layer[name] for name in layer if name not in _NAMING_DATA} for layer in stored]
     options |= {"dataset": dataset, "data_path": data_path, "nworkers": nworkers, "beta": beta, "ipc": ipc}

@@ -20,7 +20,7 @@ from fedglad.data.layout.groups import number_clients, number_groups, with_group
 from fedglad.data.named.sample import sample
 from fedglad.data.originals import Originals
 from fedglad.data.partitioners import group_by
-from fedglad.data.readers.python import TorchClients, TorchDatasets, read_torch_datasets
+from fedglad.data.readers.python import PythonData, read_python_data
 from fedglad.data.registry import DATASETS
 from fedglad.data.source import Part, Role, Source, held_out
 from fedglad.data.splitting import complete_splits, report_overlap, report_set_aside, with_copies
@@ -31,7 +31,7 @@ from fedglad.events import Listener, Notice, ignore
 def load_dataset(
     settings: DataSettings,
     listener: Listener = ignore,
-    datasets: TorchDatasets | None = None,
+    datasets: PythonData | None = None,
     needs: Needs = "classes",
     private: bool = False,
 ) -> Dataset:
@@ -116,14 +116,14 @@ def _load_one_side(
 
 
 def _find_source(
-    settings: DataSettings, listener: Listener, datasets: TorchDatasets | None, classes: Collection[str] = ()
+    settings: DataSettings, listener: Listener, datasets: PythonData | None, classes: Collection[str] = ()
 ) -> Source:
     own_files = settings.data_path is not None or bool(settings.client_dirs)
     if datasets is not None:
         if own_files or settings.dataset is not None:
-            keyword = "clients" if isinstance(datasets, TorchClients) else "dataset"
-            raise InputError(f"Give torch Datasets as {keyword}=, or a dataset's name or path, but not both.")
-        return read_torch_datasets(datasets, listener)
+            keyword = "clients" if datasets.clients is not None else "dataset"
+            raise InputError(f"Give data as {keyword}=, or a dataset's name or path, but not both.")
+        return read_python_data(datasets, listener)
     if settings.dataset is not None:
         return DATASETS.load(settings.dataset)(settings, listener)
     return read_own(settings, listener, classes) if own_files else sample()

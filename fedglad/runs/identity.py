@@ -14,6 +14,7 @@ from fedglad.core.errors import InputError
 from fedglad.data.dataset import Dataset, Split
 from fedglad.events import Listener, Notice
 from fedglad.runs.folder import RunFolder
+from stylegan_xl.catalogue import generator_digest
 
 ROUNDING = {"device", "jobs", "memory", "sg_batch", "max_physical_batch_size"}
 """These change a result by rounding at most."""
@@ -32,14 +33,6 @@ def fingerprints(dataset: Dataset, settings: DistillSettings) -> dict[str, str]:
     for name, value in (("list of classes", dataset.classes), ("division among clients", division)):
         found[name] = hashlib.sha256(repr(value).encode()).hexdigest()
     return found | {"generator": generator_digest(settings.generator)}
-
-
-def generator_digest(source: str | None) -> str:
-    """That of its file, or else its name."""
-    if source is None or not (Path(source).is_absolute() and Path(source).is_file()):
-        return source or ""
-    with Path(source).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def split_digest(split: Split) -> str:

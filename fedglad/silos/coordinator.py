@@ -11,7 +11,7 @@ from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError, RunError
 from fedglad.core.files import read_json, write_json
 from fedglad.data.loading import load_test_data
-from fedglad.data.readers.python import TorchDatasets
+from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener, Notice
 from fedglad.federation import private
 from fedglad.federation.engines.base import Engine
@@ -22,13 +22,13 @@ from fedglad.runs.distill.launch import Announce
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
 from fedglad.runs.distill.run import Result, Run
 from fedglad.runs.folder import FORMAT
-from fedglad.runs.identity import generator_digest
 from fedglad.silos.engine import RECONNECT_SECONDS, FlowerEngine, read_reply
 from fedglad.silos.hub import Hub, open_hub
 from fedglad.silos.keys import ServerKeys
 from fedglad.silos.processes import require_flower
 from fedglad.silos.protocol import SHARED_SETTINGS, Size, Terms, printable
 from fedglad.silos.proxy import find_nginx
+from stylegan_xl.catalogue import generator_digest
 
 INVITATION_SECONDS = 3600.0
 ROSTER = "silos.json"
@@ -44,7 +44,7 @@ class Roster(BaseModel):
 
 
 def run_with_silos(
-    settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None, announce: Announce
+    settings: DistillSettings, listener: Listener, datasets: PythonData | None, announce: Announce
 ) -> Result:
     if settings.client_dirs or datasets is not None:
         raise InputError("With --engine flower, silos hold the training data. Give only --data-path TEST.")

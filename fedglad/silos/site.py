@@ -25,10 +25,9 @@ from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.ledger import Account, BudgetExhausted
 from fedglad.runs import hardware
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
-from fedglad.runs.identity import generator_digest
 from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Reply, Terms, printable
 from fedglad.silos.state import SiteState
-from stylegan_xl.catalogue import fresh_layout
+from stylegan_xl.catalogue import fresh_layout, generator_digest
 
 MOST_KEPT_EXCHANGES = 100
 """In a round. Each leaves a file on the silo's disk."""

@@ -140,7 +140,7 @@ def test_the_documented_method_scales_fedavgs_step(outside, tmp_path):
 
     def step(folder, **given):
         settings = DistillSettings.resolve(toy.options(**given), plugins=["mine:ServerRate"])
-        plan = make_plan(settings, ignore, toy.datasets())
+        plan = make_plan(settings, ignore, toy.PythonData(toy.datasets()))
         [outcome] = toy.rounds(plan, tmp_path / folder)
         return {name: outcome.state.weights[name] - old for name, old in plan.method.start().weights.items()}
 

@@ -11,6 +11,7 @@ from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.core.meter import Meter
 from fedglad.data.loading import load_dataset
+from fedglad.data.readers.python import PythonData
 from fedglad.events import ignore
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.engines.local import LocalEngine
@@ -64,7 +65,7 @@ def options(**overrides):
 
 
 def plan(**overrides):
-    return make_plan(DistillSettings.resolve(options(**overrides)), ignore, datasets())
+    return make_plan(DistillSettings.resolve(options(**overrides)), ignore, PythonData(datasets()))
 
 
 def rounds(plan, folder):

@@ -1,7 +1,8 @@
-"""torch Datasets given from Python."""
+"""Data given from Python: torch Datasets, or images and labels as tensors or arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -12,24 +13,29 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 
 from fedglad.core.errors import InputError
 from fedglad.data.readers.image_files import pixels_of
-from fedglad.data.readers.values import as_array, channels_last, labelled_part
+from fedglad.data.readers.values import array_part, as_array, channels_last, labelled_part
 from fedglad.data.source import Part, Role, Source, held_out
 from fedglad.events import Listener, Progress
 
-Splits = Dataset | tuple[Dataset, ...]
+Array = torch.Tensor | np.ndarray
+Labelled = Dataset | tuple[Array, Array | Sequence[int] | Sequence[str]]
+"""A Dataset of (image, label) pairs, or (images, labels)."""
+Splits = Labelled | tuple[Labelled, ...]
 """Training data alone, (train, test) or (train, validation, test)."""
+Clients = Sequence[Splits] | Mapping[str, Splits]
 
 
 @dataclass(frozen=True)
-class TorchClients:
-    clients: Sequence[Splits]
-    test: Splits | None
+class PythonData:
+    dataset: Splits | None = None
+    """With `clients`, the test data."""
+    clients: Clients | None = None
+    classes: Sequence[str] | None = None
+    """The names of labels that are numbers."""
 
-
-TorchDatasets = Splits | TorchClients
 
 _ROLES = {1: (Role.TRAIN,), 2: (Role.TRAIN, Role.TEST), 3: tuple(Role)}
-_LAYOUT = "torch Datasets"
+_LAYOUT = "data from Python"
 
 
 @dataclass(frozen=True)
@@ -56,45 +62,59 @@ class _Items:
         """Code can return anything next time."""
 
 
-def read_torch_datasets(datasets: TorchDatasets, listener: Listener) -> Source:
-    if not isinstance(datasets, TorchClients):
-        return Source(_kind(datasets), _parts(datasets, "", listener), layout=_LAYOUT)
-    if not isinstance(datasets.clients, list | tuple) or not datasets.clients:
-        raise InputError("clients= takes a list with a torch Dataset for each site.")
-    if any(isinstance(client, str | PathLike) for client in datasets.clients):
-        raise InputError("clients= takes torch Datasets. Give paths as client_dirs=[...].")
-    tests = held_out(_parts(datasets.test, "test data's ", listener)) if datasets.test is not None else []
-    clients = tuple(f"clients[{number}]" for number in range(len(datasets.clients)))
+def read_python_data(data: PythonData, listener: Listener) -> Source:
+    if isinstance(data.classes, str | Mapping | set):
+        raise InputError("classes= takes a list of names, in the order of the labels.")
+    parts_of = partial(_parts, classes=data.classes, listener=listener)
+    if data.clients is None:
+        return Source(_kind(data.dataset), parts_of(data.dataset, ""), layout=_LAYOUT)
+    clients = _by_name(data.clients)
+    tests = [] if data.dataset is None else held_out(parts_of(data.dataset, "test data's "))
     parts = [
-        replace(part, clients=np.full(len(part.labels), client, object))
-        for client, own in zip(clients, datasets.clients, strict=True)
-        for part in _parts(own, f"{client}.", listener)
+        replace(part, clients=np.full(len(part.labels), name, object))
+        for name, own in clients.items()
+        for part in parts_of(own, f"{name}.")
         if all(part.role != test.role for test in tests)
     ]
-    return Source(_kind(datasets.clients[0]), parts + tests, layout=_LAYOUT, clients=clients)
+    return Source(_kind(next(iter(clients.values()))), parts + tests, layout=_LAYOUT, clients=tuple(clients))
 
 
-def _parts(splits: Any, owner: str, listener: Listener) -> list[Part]:
-    given = list(splits) if isinstance(splits, tuple | list) else [splits]
-    if isinstance(splits, list) and len(given) > 1 and all(map(_has_items, given)):
+def _by_name(clients: Any) -> dict[str, Any]:
+    if isinstance(clients, list | tuple) and not _is_arrays(clients):
+        clients = {f"clients[{number}]": own for number, own in enumerate(clients)}
+    if not isinstance(clients, Mapping) or not clients:
+        raise InputError('clients= takes the data of each site: {"north": a, "south": b}, or a list.')
+    if any(isinstance(own, str | PathLike) for own in clients.values()):
+        raise InputError("clients= takes Datasets or (images, labels). Give paths as client_dirs=[...].")
+    return {str(name): own for name, own in clients.items()}
+
+
+def _parts(splits: Any, owner: str, classes: Sequence[str] | None, listener: Listener) -> list[Part]:
+    given = list(splits) if isinstance(splits, tuple | list) and not _is_arrays(splits) else [splits]
+    usable = all(_is_arrays(one) or _has_items(one) for one in given)
+    if isinstance(splits, list) and len(given) > 1 and usable:
         raise InputError(
             f"A list of {len(given)} Datasets could be clients or splits. Give sites as clients=[a, b, c], "
             "or splits as a tuple: dataset=(train, test) or dataset=(train, validation, test)."
         )
-    if len(given) not in _ROLES or not all(map(_has_items, given)):
+    if len(given) not in _ROLES or not usable:
         raise InputError(
-            "Give one torch Dataset, (train, test) or (train, validation, test), and sites as clients=[...]. "
-            "Each needs __getitem__ and __len__, and at least one item."
+            "Give one torch Dataset or (images, labels), or a tuple of those: (train, test) or (train, "
+            "validation, test). A Dataset needs __getitem__ and __len__, and at least one item."
         )
-    roles = _ROLES[len(given)]
-    return [_part(x, one, owner + x.name.lower(), listener) for x, one in zip(roles, given, strict=True)]
+    return [
+        _part(role, one, owner + role.name.lower(), classes, listener)
+        for role, one in zip(_ROLES[len(given)], given, strict=True)
+    ]
+
+
+def _is_arrays(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[0], Array)
 
 
 def _has_items(dataset: Any) -> bool:
     indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
-    return (
-        indexed and not isinstance(dataset, IterableDataset | torch.Tensor | dict | str) and len(dataset) > 0
-    )
+    return indexed and not isinstance(dataset, IterableDataset | Array | dict | str) and len(dataset) > 0
 
 
 def _whole(dataset: Any) -> Any:
@@ -102,14 +122,19 @@ def _whole(dataset: Any) -> Any:
 
 
 def _kind(splits: Any) -> str:
-    return type(_whole(splits[0] if isinstance(splits, tuple | list) and splits else splits)).__name__
+    if isinstance(splits, tuple | list) and splits:
+        return "arrays" if _is_arrays(splits) else _kind(splits[0])
+    return type(_whole(splits)).__name__
 
 
-def _part(role: Role, dataset: Any, title: str, listener: Listener) -> Part:
+def _part(role: Role, dataset: Any, title: str, classes: Sequence[str] | None, listener: Listener) -> Part:
+    if _is_arrays(dataset):
+        return array_part(role, dataset[0], dataset[1], classes, title)
     items, labels = _Items(title, dataset), []
     for index in range(len(dataset)):
         labels.append(as_array(items.pair(index)[1]).tolist())
         if len(labels) % 1000 == 0 or len(labels) == len(dataset):
             listener(Progress(f"Reading {title} labels", len(labels), len(dataset), "image"))
-    names = getattr(_whole(dataset), "classes", None)
-    return labelled_part(role, items, labels, names if isinstance(names, list | tuple) else None, title)
+    if classes is None and isinstance(own := getattr(_whole(dataset), "classes", None), list | tuple):
+        classes = own
+    return labelled_part(role, items, labels, classes, title)

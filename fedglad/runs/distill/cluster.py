@@ -15,7 +15,7 @@ import torch.distributed as dist
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
 from fedglad.core.records import Record
-from fedglad.data.readers.python import TorchDatasets
+from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.link import Closed, Link
@@ -33,7 +33,7 @@ LONGEST_SILENCE = timedelta(days=365)
 
 
 def run_on_cluster(
-    settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None, announce: Announce
+    settings: DistillSettings, listener: Listener, datasets: PythonData | None, announce: Announce
 ) -> Result:
     """Every rank returns the same result."""
     with _links() as links:
@@ -104,7 +104,7 @@ def _start_engine(links: list[Link], plan: Plan, books: Books) -> AbstractContex
     )
 
 
-def _follow(link: Link, datasets: TorchDatasets | None) -> Result:
+def _follow(link: Link, datasets: PythonData | None) -> Result:
     try:
         told = link.receive(CONTROL).values
         try:

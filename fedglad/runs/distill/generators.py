@@ -1,6 +1,5 @@
 """Which generator a run uses, where it is cut, and how labels map to its classes."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,9 @@ from fedglad.core.seeds import Seed
 from fedglad.data.dataset import Dataset
 from fedglad.events import Listener
 from stylegan_xl import Architecture, Generator
-from stylegan_xl.catalogue import LAYOUTS, OFFICIAL_NAMES, fresh_layout
+from stylegan_xl.catalogue import LAYOUTS, OFFICIAL_NAMES, fresh_layout, takes_classes
 from stylegan_xl.provenance import Provenance
+from stylegan_xl.remodel import namesakes
 
 PUBLISHED_CUTS = {"cifar10": 5, "imagenet128": 12}
 SMALLEST_SPECIAL_GAN = 256
@@ -58,11 +58,6 @@ def load_generator(
     )
 
 
-def takes_classes(source: str) -> bool:
-    """False for a fresh generator whose layout is unconditional, whatever the data."""
-    return LAYOUTS.get(fresh_layout(source) or "", {}).get("classes") != 0
-
-
 def has_stand_in(source: str) -> bool:
     return source in OFFICIAL_NAMES and source in LAYOUTS
 
@@ -98,11 +93,3 @@ def class_ids(generator: Generator, source: str, dataset: Dataset) -> Tensor | N
     named = namesakes(generator, dataset.classes)
     left = iter(sorted(set(range(generator.c_dim)).difference(named)))
     return torch.tensor([next(left) if index is None else index for index in named])
-
-
-def namesakes(generator: Generator, classes: Sequence[str]) -> list[int | None]:
-    """The generator's class of each name. Letter case counts only if it tells classes apart."""
-    known = generator.provenance.classes[: generator.c_dim]
-    cased = any(len(set(map(str.casefold, names))) < len(names) for names in (known, classes))
-    ids = {name if cased else name.casefold(): index for index, name in enumerate(known)}
-    return [ids.get(name if cased else name.casefold()) for name in classes]

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError, RunError
-from fedglad.data.readers.python import TorchDatasets
+from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener
 from fedglad.runs.distill.plan import Plan, make_plan
 from fedglad.runs.distill.run import Result, Run
@@ -29,7 +29,7 @@ class RankZeroFailed(RunError):
 def launch(
     settings: DistillSettings,
     listener: Listener,
-    datasets: TorchDatasets | None = None,
+    datasets: PythonData | None = None,
     announce: Announce = lambda plan: None,
 ) -> Result:
     """Start the run, or continue it. `announce` is shown the plan before any long work."""
@@ -38,7 +38,7 @@ def launch(
 
 
 def run_locally(
-    settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None, announce: Announce
+    settings: DistillSettings, listener: Listener, datasets: PythonData | None, announce: Announce
 ) -> Result:
     announce(plan := make_plan(settings, listener, datasets))
     return Run(plan.with_real_generator(listener), listener).execute()

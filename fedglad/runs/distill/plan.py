@@ -17,7 +17,7 @@ from fedglad.core.errors import InputError
 from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import class_counts, partition
-from fedglad.data.readers.python import TorchDatasets
+from fedglad.data.readers.python import PythonData
 from fedglad.distillation.allocation import SMALLEST_CLASS
 from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.distillation.spaces.generator import GeneratorSpace
@@ -97,7 +97,7 @@ class Plan:
         return replace(self, method=method, evaluator=replace(self.evaluator, settings=context.settings))
 
 
-def make_plan(settings: DistillSettings, listener: Listener, datasets: TorchDatasets | None = None) -> Plan:
+def make_plan(settings: DistillSettings, listener: Listener, datasets: PythonData | None = None) -> Plan:
     check_settings(settings, listener)
     dataset = load_dataset(settings, listener, datasets, private=settings.epsilon is not None)
     if settings.epsilon is not None:

@@ -50,10 +50,10 @@ def run_training(
     That error says how to resume, with `command`.
     """
     earlier = _earlier_run(settings)
-    plan = make_plan(settings, listener, earlier)
+    plan = replace(make_plan(settings, listener), earlier=earlier and earlier.path)
     if earlier:
         continuation.check_settings(earlier, plan.settings)
-        continuation.check_data(earlier, plan.fingerprint())
+        continuation.check_data(earlier, plan.fingerprint)
         if earlier.summary.is_file():
             listener(Notice(f"{earlier.path} has finished already."))
             return Trained(earlier.path, earlier.read_full_summary())
@@ -90,11 +90,11 @@ class _Run:
         if self.plan.private:
             folder.make_outside()
         self.withholds_scores = self.plan.private and is_scored_on_own_data(self.plan.dataset)
-        task.enter(folder)
+        task.enter(folder.path)
         self.phases = (*PHASES, SAMPLING) if isinstance(task, GenerativeTask) else PHASES
         self.checkpoints = StepCheckpoints(folder.checkpoints)
         self.checkpoint_every = self.settings.checkpoint_every or self.plan.evaluate_every
-        self.fingerprint = self.plan.fingerprint()
+        self.fingerprint = self.plan.fingerprint
         self.step = 0
         self.figures: dict[str, Any] | None = None
         """Those of the present weights, if they were measured."""
@@ -115,7 +115,7 @@ class _Run:
         return True
 
     def finish(self) -> dict[str, Any]:
-        own = self.task.finish(self.folder, self.figures or self._measure())
+        own = self.task.finish(self.folder.path, self.figures or self._measure())
         summary = full = self._summary() | own
         if self.plan.private:
             summary = full | dict.fromkeys(("seconds", "backward_seconds"))
@@ -210,6 +210,6 @@ class _Run:
             "backward_seconds": self.stopwatch.seconds["backward"],
             "seconds": self._seconds(),
             "privacy": None,
-            "synthetic_set": plan.synthetic and {"privacy": plan.synthetic.manifest.get("privacy")},
+            "synthetic_set": plan.synthetic,
             "data": plan.describe_data(),
         }

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor
@@ -11,9 +12,8 @@ from fedglad.config.train import GenerativeSettings
 from fedglad.core.records import Record
 from fedglad.core.seeds import Seed
 from fedglad.events import Listener
-from fedglad.runs.folder import RunFolder
-from fedglad.runs.train.plan import TaskSettings, TrainingPlan
 from fedglad.training.stopwatch import Stopwatch
+from fedglad.training.tasks.plan import TaskSettings, TrainingPlan
 
 GRID_SAMPLES = 64
 GRIDS = 5
@@ -53,10 +53,10 @@ class Task(ABC, Generic[TaskSettings]):
         """Take back what `state` gave."""
 
     @abstractmethod
-    def finish(self, folder: RunFolder, figures: dict[str, Any]) -> dict[str, Any]:
+    def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:
         """Write `file`, and return the task's own keys of the summary. `figures` are the last measured."""
 
-    def enter(self, folder: RunFolder) -> None:
+    def enter(self, folder: Path) -> None:
         """Called once the folder is claimed, before anything else is written there."""
 
     def continue_from(self, step: int) -> int:

@@ -13,8 +13,7 @@ from fedglad.config.classify import ClassifySettings
 from fedglad.core.errors import InputError
 from fedglad.privacy.ledger import Account, Ceiling, Ledger
 from fedglad.privacy.mechanism import Mechanism
-from fedglad.runs.folder import RunFolder
-from fedglad.runs.train.plan import TrainingPlan
+from fedglad.training.tasks.plan import TrainingPlan
 
 WEIGHTS = "weights"
 
@@ -37,13 +36,13 @@ class Budget:
         )
 
     @staticmethod
-    def reopen(plan: TrainingPlan[ClassifySettings], folder: RunFolder) -> "Budget":
+    def reopen(plan: TrainingPlan[ClassifySettings], folder: Path) -> "Budget":
         ledger = _own_ledger(folder)
         own = ledger.account(next(reversed(ledger.history()), ""))
         blocks = {block: one.account(own.run) for block, one in _block_ledgers(plan).items()}
         return Budget(own.run, own.declared()[WEIGHTS], blocks)
 
-    def accounts(self, folder: RunFolder) -> "Accounts":
+    def accounts(self, folder: Path) -> "Accounts":
         return Accounts(_own_ledger(folder).declare(self.run, {WEIGHTS: self.mechanism}), self.blocks)
 
 
@@ -81,8 +80,8 @@ class Accounts:
         return [*self.blocks.values(), self.own]
 
 
-def _own_ledger(folder: RunFolder) -> Ledger:
-    return Ledger(folder.ledgers / "run.json")
+def _own_ledger(folder: Path) -> Ledger:
+    return Ledger(folder / "ledgers" / "run.json")
 
 
 def _block_ledgers(plan: TrainingPlan[ClassifySettings]) -> dict[int, Ledger]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import torch.nn.functional as F
@@ -16,13 +17,12 @@ from fedglad.models.build import build_model
 from fedglad.models.network import Network
 from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.layers import repair
-from fedglad.runs.folder import RunFolder
-from fedglad.runs.train.plan import TrainingPlan
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Examples
 from fedglad.training.inference import predict
 from fedglad.training.multilabel import attribute_accuracies, majority_accuracies, sigmoid_loss
 from fedglad.training.tasks.base import Task
+from fedglad.training.tasks.plan import TrainingPlan
 from fedglad.training.tasks.private import PrivateTraining
 from fedglad.training.tasks.state import RunningMeans, optimizer_state, restore_optimizer, save_weights
 from fedglad.training.trainer import Recipe, Trainer
@@ -76,7 +76,7 @@ class Classification(Task[ClassifySettings]):
         )
         self._means = RunningMeans()
 
-    def enter(self, folder: RunFolder) -> None:
+    def enter(self, folder: Path) -> None:
         if self._private:
             self._private.enter(folder)
 
@@ -116,8 +116,8 @@ class Classification(Task[ClassifySettings]):
         if self._private:
             self._private.restore(record)
 
-    def finish(self, folder: RunFolder, figures: dict[str, Any]) -> dict[str, Any]:
-        save_weights(self.network, folder.path / self.file, {"model": self.label})
+    def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:
+        save_weights(self.network, folder / self.file, {"model": self.label})
         summary = {
             "accuracy": figures["test"]["accuracy"],
             "validation_accuracy": figures.get("validation", {}).get("accuracy"),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,14 +13,12 @@ from fedglad.config.ddpm import SAMPLING_STEPS, DdpmSettings
 from fedglad.core.errors import InputError, RunError
 from fedglad.core.records import Record
 from fedglad.events import Listener
-from fedglad.runs.folder import RunFolder
-from fedglad.runs.train.plan import TrainingPlan
 from fedglad.training.diffusion import noise_from
 from fedglad.training.examples import Normalisation, RealExamples
 from fedglad.training.tasks.base import GRID_SAMPLES, GenerativeTask
 from fedglad.training.tasks.batches import FIXED, some_of
-from fedglad.training.tasks.ddpm_model import FILE, Design, DiffusionModel
-from fedglad.training.tasks.sampling import draw, spread_classes
+from fedglad.training.tasks.ddpm_model import FILE, Design, DiffusionModel, draw, spread_classes
+from fedglad.training.tasks.plan import TrainingPlan
 from fedglad.training.tasks.state import RunningMeans, optimizer_state, restore_optimizer
 from fedglad.training.trainer import Recipe, Trainer
 
@@ -116,8 +115,8 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
         restore_optimizer(self._trainer.optimizer, record)
         self._means.restore(record)
 
-    def finish(self, folder: RunFolder, figures: dict[str, Any]) -> dict[str, Any]:
-        self.model.save(folder.path / self.file)
+    def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:
+        self.model.save(folder / self.file)
         return {
             "conditional": bool(self.model.design.classes),
             "test_loss": figures["test"]["loss"],

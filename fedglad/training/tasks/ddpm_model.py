@@ -17,11 +17,11 @@ from fedglad.core.errors import InputError
 from fedglad.core.files import check_format
 from fedglad.core.interrupts import interrupts_deferred
 from fedglad.core.seeds import Seed
+from fedglad.events import Listener, Progress, ignore
 from fedglad.models.streams import DrawFrom
 from fedglad.models.unet import UNet
-from fedglad.runs.folder import FORMAT
 from fedglad.training.diffusion import Diffusion, noise_from
-from fedglad.training.tasks.state import save_weights
+from fedglad.training.tasks.state import FORMAT, save_weights
 
 FILE = "ddpm.safetensors"
 
@@ -94,3 +94,26 @@ class DiffusionModel:
 
 def _network(design: Design) -> UNet:
     return UNet(design.channels, design.side, design.width, len(design.classes))
+
+
+def spread_classes(classes: Sequence[int], count: int) -> Tensor | None:
+    """A class for each of `count` images, in even runs. None if there are no classes."""
+    return torch.tensor(classes)[torch.arange(count) * len(classes) // count] if classes else None
+
+
+def draw(
+    model: DiffusionModel,
+    count: int,
+    class_ids: Tensor | None,
+    seed: Seed,
+    steps: int,
+    batch_size: int,
+    listener: Listener = ignore,
+) -> Tensor:
+    images = torch.empty(count, *model.design.shape)
+    for places in torch.arange(count).split(batch_size):
+        listener(Progress("Sampling", int(places[0]), count, "image"))
+        seeds = [seed.at("sample", place) for place in places.tolist()]
+        images[places] = model.sample(seeds, None if class_ids is None else class_ids[places], steps)
+    listener(Progress("Sampling", count, count, "image"))
+    return images

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,17 +17,16 @@ from fedglad.core.records import Record
 from fedglad.events import Listener
 from fedglad.models.discriminator import Discriminator
 from fedglad.models.streams import DrawFrom
-from fedglad.runs.folder import RunFolder
-from fedglad.runs.identity import generator_digest
-from fedglad.runs.train.plan import TrainingPlan
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.codes import principal_codes
 from fedglad.training.examples import Examples, Normalisation
 from fedglad.training.tasks.base import GRID_SAMPLES, GenerativeTask
 from fedglad.training.tasks.gan_start import record_after, starting_generator
+from fedglad.training.tasks.plan import TrainingPlan
 from fedglad.training.tasks.state import RunningMeans, optimizer_state, restore_optimizer
 from fedglad.training.trainer import Recipe, Trainer
 from stylegan_xl import Generator
+from stylegan_xl.catalogue import generator_digest
 from stylegan_xl.statistics import input_magnitudes, update_w_avg
 
 NARROW_RATE, NARROW_CHANNELS = 0.02, 32
@@ -94,7 +94,7 @@ class GanTraining(GenerativeTask[GanSettings]):
             self._codes = principal_codes(plan.training, plan.batches.members, self._labels, length)
         self._class_ids: Tensor | None = None
         self._z = self._generated = torch.empty(0)
-        self._folder: RunFolder | None = None
+        self._folder: Path | None = None
         self._stepped = False
 
     def step(self, step: int) -> None:
@@ -133,7 +133,7 @@ class GanTraining(GenerativeTask[GanSettings]):
         labels = torch.arange(GRID_SAMPLES) * self.generator.c_dim // GRID_SAMPLES
         return (self._draw(self.average, z, labels) + 1) / 2
 
-    def enter(self, folder: RunFolder) -> None:
+    def enter(self, folder: Path) -> None:
         self._folder = folder
 
     def state(self) -> Record:
@@ -157,7 +157,7 @@ class GanTraining(GenerativeTask[GanSettings]):
         restore_optimizer(self.d_trainer.optimizer, record, "d_optimizer")
         self.means.restore(record)
 
-    def finish(self, folder: RunFolder, figures: dict[str, Any]) -> dict[str, Any]:
+    def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:
         self._write(folder)
         return {"conditional": self.generator.c_dim > 0, "trained_on": self.provenance.describe()}
 
@@ -209,11 +209,11 @@ class GanTraining(GenerativeTask[GanSettings]):
         for trainer in (self.trainer, self.d_trainer):
             trainer.check_finite("--lr or --d-lr")
 
-    def _write(self, folder: RunFolder) -> None:
+    def _write(self, folder: Path) -> None:
         result = copy.deepcopy(self.average)
         update_w_avg(result, self.seed.at("w_avg").generator())
         result.provenance = self.provenance
-        stylegan_xl.save(result, folder.path / self.file)
+        stylegan_xl.save(result, folder / self.file)
 
     def _as_generated(self, images: Tensor) -> Tensor:
         return self.normalisation.undo(images) * 2 - 1

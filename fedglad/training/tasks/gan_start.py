@@ -9,12 +9,11 @@ from fedglad.core.download import DownloadBar
 from fedglad.core.errors import InputError
 from fedglad.core.seeds import Seed
 from fedglad.events import Listener, Notice
-from fedglad.runs.distill.generators import namesakes, takes_classes
-from fedglad.runs.train.plan import TrainingPlan
+from fedglad.training.tasks.plan import TrainingPlan
 from stylegan_xl import Generator
-from stylegan_xl.catalogue import fresh_layout
+from stylegan_xl.catalogue import fresh_layout, takes_classes
 from stylegan_xl.provenance import Provenance
-from stylegan_xl.remodel import remodel
+from stylegan_xl.remodel import namesakes, remodel
 
 COMPACT_MAPPING_RATE = 0.15
 """At the published 0.01, the mapping hardly moves in a training that a CPU can afford."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -14,9 +15,8 @@ from fedglad.privacy.accounting import Demand, calibrate, epsilon_of
 from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.layers import check_apart
 from fedglad.privacy.sgd import DpSgd
-from fedglad.runs.folder import RunFolder
-from fedglad.runs.train.plan import TrainingPlan
 from fedglad.training.tasks.budget import WEIGHTS, Accounts, Budget
+from fedglad.training.tasks.plan import TrainingPlan
 
 
 class PrivateTraining:
@@ -37,7 +37,7 @@ class PrivateTraining:
         demand = Demand(plan.batches.rate, plan.steps)
         mechanism = calibrate({WEIGHTS: demand}, epsilon, settings.delta)[WEIGHTS]
         self._budget = None
-        if not settings.no_guarantee:
+        if not (settings.no_guarantee or plan.dry_run):
             self._budget = (
                 Budget.reopen(plan, plan.earlier) if plan.earlier else Budget.declare(plan, mechanism)
             )
@@ -52,7 +52,7 @@ class PrivateTraining:
         self._accounts: Accounts | None = None
         self._steps = self._lost_steps = self._newly_lost = 0
 
-    def enter(self, folder: RunFolder) -> None:
+    def enter(self, folder: Path) -> None:
         self._accounts = self._budget.accounts(folder) if self._budget else None
 
     def continue_from(self, step: int) -> int:

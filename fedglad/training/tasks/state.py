@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from fedglad.core.files import atomic_path
 from fedglad.core.records import Record
-from fedglad.runs.folder import FORMAT
+
+FORMAT = 1
+"""Of the files that `save_weights` writes."""
 
 
 class RunningMeans:

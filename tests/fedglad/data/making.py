@@ -11,12 +11,15 @@ from PIL import Image
 
 from fedglad.config.data import DataSettings
 from fedglad.data.loading import load_dataset
+from fedglad.data.readers.python import PythonData
 from fedglad.events import Notice
 
 
 def load(path=None, datasets=None, needs="classes", private=False, summary=False, **options):
     """The dataset, and its notices as one text. The `summary` of the data is left out unless asked for."""
     events = []
+    if datasets is not None and not isinstance(datasets, PythonData):
+        datasets = PythonData(datasets)
     dataset = load_dataset(
         DataSettings.resolve({"data_path": path, **options}), events.append, datasets, needs, private
     )

@@ -14,6 +14,7 @@ from torch.utils.data import Subset, TensorDataset
 from fedglad.core.errors import InputError
 from fedglad.data import decoding
 from fedglad.data.readers import arrays
+from fedglad.data.readers.python import PythonData
 from tests.fedglad.data.making import (
     cifar10_files,
     encode,
@@ -242,9 +243,25 @@ def test_torch_datasets_of_tensors_or_pictures():
 
 
 @pytest.mark.parametrize(
+    "images", [IMAGES, CHANNELS_LAST, torch.tensor(IMAGES) / 255], ids=["bytes", "channels last", "floats"]
+)
+def test_images_and_labels_as_arrays_or_tensors(images):
+    splits = (images[:50], torch.tensor(LABELS[:50])), (images[50:], LABELS[50:].tolist())
+    assert_holds_the_images(load(datasets=splits)[0])
+    for data in ((images, LABELS), Pictures()):
+        named, _ = load(datasets=PythonData(data, classes=list("qrstuvwxyz")))
+        assert (named.classes, len(named.test)) == (tuple("qrstuvwxyz"), 10)
+
+
+@pytest.mark.parametrize(
     ("datasets", "options", "message"),
     [
-        ((torch.tensor(IMAGES), torch.tensor(LABELS)), {}, "Give one torch Dataset"),
+        (torch.tensor(IMAGES), {}, "Give one torch Dataset"),
+        (IMAGES, {}, "Give one torch Dataset"),
+        ((IMAGES, LABELS[:7]), {}, "60 images and 7 labels"),
+        (PythonData((IMAGES, LABELS), classes=["a", "b"]), {}, "there are 2 class names"),
+        (PythonData((IMAGES, LABELS), classes="abcdefghij"), {}, "a list of names"),
+        (PythonData(clients=(IMAGES, LABELS)), {}, "the data of each site"),
         (TensorDataset(torch.tensor(IMAGES)), {}, "pairs"),
         (Pictures(), {"dataset": "MNIST"}, "not both"),
     ],

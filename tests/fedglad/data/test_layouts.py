@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 from fedglad.core.errors import InputError
-from fedglad.data.readers.python import TorchClients
+from fedglad.data.readers.python import PythonData
 from tests.fedglad.data.making import (
     class_files,
     encode,
@@ -252,9 +252,9 @@ def test_test_data_takes_the_place_of_the_clients_own_even_if_it_is_one_of_them(
 
 def test_torch_datasets_are_clients_only_when_called_so():
     a, b, c = (TensorDataset(torch.tensor(IMAGES[n : n + 2]), torch.arange(2)) for n in (2, 4, 6))
-    dataset, _ = load(datasets=TorchClients([a, b], c))
+    dataset, _ = load(datasets=PythonData(c, [a, b]))
     assert (held(dataset), levels(dataset.test)) == ([[2, 3], [4, 5]], [6, 7])
-    assert held(load(datasets=TorchClients([(a, c), b], None))[0]) == [[2, 3], [4, 5]]
+    assert held(load(datasets=PythonData(clients={"z": (a, c), "y": b.tensors}))[0]) == [[2, 3], [4, 5]]
     for sites in ([a, b], [a, b, c], [a, b, c, a]):
         with pytest.raises(InputError, match=r"clients=\[a, b, c\]"):
             load(datasets=sites)

@@ -97,7 +97,7 @@ def test_a_ruinous_rate_leaves_the_set_as_it_started(tmp_path):
 def test_without_validation_data_clients_judge_on_examples_that_were_not_fitted(tmp_path, monkeypatch):
     train, _, test = toy.datasets()
     settings = DistillSettings.resolve(toy.options(**RIDGE, space="p", nworkers=1))
-    plan = toy.make_plan(settings, toy.ignore, (train, test))
+    plan = toy.make_plan(settings, toy.ignore, toy.PythonData((train, test)))
     seen = turns(plan, monkeypatch)
     toy.rounds(plan, tmp_path)
     counts = {

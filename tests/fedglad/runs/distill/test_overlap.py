@@ -82,7 +82,11 @@ def test_files_in_an_archive_are_recognised_and_blank_or_broken_ones_are_not(ima
 def test_a_run_warns_and_a_private_run_refuses_whoever_vouches(images, tmp_path):
     generator = saved(record_of(stored(tmp_path, images[50:52])), tmp_path / "g.safetensors")
     events = []
-    make_plan(DistillSettings.resolve(toy.options(generator=generator)), events.append, toy.datasets())
+    make_plan(
+        DistillSettings.resolve(toy.options(generator=generator)),
+        events.append,
+        toy.PythonData(toy.datasets()),
+    )
     assert any("2 of the clients' 120 images" in e.text for e in events if isinstance(e, Notice))
     with pytest.raises(InputError, match="2 of the clients' 120 images"):
         toy.plan(generator=generator, generator_is_public=True, **PRIVATE)

@@ -46,7 +46,11 @@ def steps(monkeypatch):
 
 def test_a_run_says_when_its_model_has_no_convolutions():
     events = []
-    make_plan(DistillSettings.resolve(toy.options(model="FF", keep=0.5)), events.append, toy.datasets())
+    make_plan(
+        DistillSettings.resolve(toy.options(model="FF", keep=0.5)),
+        events.append,
+        toy.PythonData(toy.datasets()),
+    )
     assert any("has no convolutions" in event.text for event in events if isinstance(event, Notice))
 
 

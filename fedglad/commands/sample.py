@@ -1,11 +1,8 @@
-"""Drawing images from a diffusion model, during its training or from the finished run."""
+"""Draw images from a trained diffusion model."""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
-
-import torch
-from torch import Tensor
 
 from fedglad.config.ddpm import DdpmSettings, SampleSettings, check_sampling_steps
 from fedglad.config.train import task_of
@@ -14,13 +11,12 @@ from fedglad.core.errors import InputError
 from fedglad.core.files import check_destination
 from fedglad.core.seeds import Seed
 from fedglad.data.source import some
-from fedglad.events import Listener, Progress, ignore
-from fedglad.runs.folder import RunFolder
+from fedglad.events import Listener, ignore
 from fedglad.runs.grids import SMALLEST_CELL
 from fedglad.runs.hardware import choose_device
 from fedglad.runs.samples import KIND, save_samples
 from fedglad.runs.tensors import FILE_FORMATS, save_tensors
-from fedglad.training.tasks.ddpm_model import FILE, DiffusionModel
+from fedglad.training.tasks.ddpm_model import FILE, DiffusionModel, draw, spread_classes
 
 MAX_GRID_PIXELS = 1 << 26
 MAX_SET_BYTES = 2 << 30
@@ -59,7 +55,7 @@ def _model_file(run: Path) -> Path:
         raise InputError(f"{run} does not exist. Give a run of `fedglad train --task ddpm`.")
     if run.is_file() or (run / FILE).is_file():
         return run if run.is_file() else run / FILE
-    summary = RunFolder(run).read_summary()
+    summary = Path(run).read_summary()
     if task_of(summary) == DdpmSettings.task_name:
         raise InputError(f"{run} has lost its {FILE}. Delete its summary.json, and finish it with --resume.")
     raise InputError(
@@ -82,26 +78,3 @@ def _class_ids(wanted: Sequence[str], classes: Sequence[str]) -> list[int]:
             f"{len(classes) - 1}, or names, with spaces between them: {some(list(map(repr, classes)))}."
         )
     return chosen or list(range(len(classes)))
-
-
-def spread_classes(classes: Sequence[int], count: int) -> Tensor | None:
-    """A class for each of `count` images, in even runs. None if there are no classes."""
-    return torch.tensor(classes)[torch.arange(count) * len(classes) // count] if classes else None
-
-
-def draw(
-    model: DiffusionModel,
-    count: int,
-    class_ids: Tensor | None,
-    seed: Seed,
-    steps: int,
-    batch_size: int,
-    listener: Listener = ignore,
-) -> Tensor:
-    images = torch.empty(count, *model.design.shape)
-    for places in torch.arange(count).split(batch_size):
-        listener(Progress("Sampling", int(places[0]), count, "image"))
-        seeds = [seed.at("sample", place) for place in places.tolist()]
-        images[places] = model.sample(seeds, None if class_ids is None else class_ids[places], steps)
-    listener(Progress("Sampling", count, count, "image"))
-    return images
