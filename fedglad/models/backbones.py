@@ -1,19 +1,18 @@
 """A frozen pretrained network, as a function from images to features."""
 
-import copy
 import functools
 import hashlib
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedglad.core.errors import InputError
 from fedglad.models.backbone_files import CONFIG, WEIGHTS, find, read_config
+from fedglad.models.backbone_folding import folded, placed
 from fedglad.models.backbone_trunks import Trunk, read_trunk
 from fedglad.models.streams import DrawFrom
 
@@ -34,13 +33,13 @@ class Backbone:
         """All that decides its features."""
         self.module = trunk.module.eval().requires_grad_(False)
         self._trunk = trunk
-        self._placed: dict[tuple[torch.device, bool], Callable[[Tensor], Tensor]] = {}
+        self._placed: dict[tuple[torch.device, bool], nn.Module] = {}
         self._any_side = True
         try:
-            self.width = self._probe()
+            _, self.width = self.module(self._sample()).shape
         except (AssertionError, RuntimeError, ValueError):
             self._any_side = False
-            self.width = self._probe()
+            _, self.width = self.module(self._sample()).shape
 
     def __call__(self, images: Tensor, *, exact: bool = False) -> Tensor:
         """N×`width` float32 features of N×C×S×S images from 0 to 1, on their device. C is 1 or 3.
@@ -50,7 +49,9 @@ class Backbone:
         """
         half = not exact and has_bfloat16(images.device)
         with torch.autocast(images.device.type, enabled=False):
-            return self._on(images.device, half)(self.prepare(images)).float()
+            module, prepared = self._on(images.device, half), self.prepare(images)
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
+            return module(prepared).float()
 
     def side(self, side: int) -> int:
         """The side at which it sees images of this side."""
@@ -70,21 +71,15 @@ class Backbone:
     def __deepcopy__(self, memo: object) -> "Backbone":
         return self
 
-    @torch.no_grad()
-    def _probe(self) -> int:
-        _, width = self.module(self.prepare(torch.zeros(1, 3, SMALLEST_SIDE, SMALLEST_SIDE))).shape
-        return width
+    def _sample(self) -> Tensor:
+        shape = 1, 3, SMALLEST_SIDE, SMALLEST_SIDE
+        return self.prepare(torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu"))
 
-    def _on(self, device: torch.device, half: bool) -> Callable[[Tensor], Tensor]:
-        with _loading:
+    def _on(self, device: torch.device, half: bool) -> nn.Module:
+        with _loading, torch.inference_mode(False):
             if (device, half) not in self._placed:
-                module = copy.deepcopy(self.module).to(device, memory_format=torch.channels_last)
-
-                def run(x: Tensor) -> Tensor:
-                    with torch.autocast(device.type, torch.bfloat16, enabled=half):
-                        return module(x)
-
-                self._placed[device, half] = run
+                module = folded(self.module, self._sample())
+                self._placed[device, half] = placed(module, device, torch.bfloat16 if half else torch.float32)
             return self._placed[device, half]
 
 
