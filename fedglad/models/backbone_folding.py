@@ -71,7 +71,9 @@ class _Packed:
         x, side = x.contiguous(memory_format=torch.channels_last), x.shape[-1]
         if side not in self.layouts:
             size = [16, *x.shape[1:]]
-            self.layouts[side] = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *self.geometry, size)
+            self.layouts[side] = torch.ops.mkldnn._reorder_convolution_weight(
+                self.weight, *self.geometry, size
+            )
         weight = self.layouts[side]
         return torch.ops.mkldnn._convolution_pointwise(x, weight, self.bias, *self.geometry, "none", [], "")
 
