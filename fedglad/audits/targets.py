@@ -38,7 +38,7 @@ from fedglad.training.examples import Examples, ImageSet, RealExamples
 from fedglad.training.tasks.budget import WEIGHTS
 from fedglad.training.tasks.classifier import MODEL, starting_network
 
-_OF_A_DISTILLATION = {*DataSettings.model_fields, "model", "width", "depth", "norm", "model_options"}
+_OF_A_DISTILLATION = {*DataSettings.fields(), "model", "width", "depth", "norm", "model_options"}
 _OF_A_DISTILLATION |= {"batch_train", "lot_size", "max_grad_norm"}
 
 
@@ -77,7 +77,7 @@ def open_subject(
         return _stored_set(path, settings, listener)
     if run != path:  # one of the run's tensors, which names a round
         number = read_synthetic(path, settings.round).manifest["provenance"]["round"]
-        settings = settings.model_copy(update={"round": number})
+        settings = settings.but(round=number)
     folder = RunFolder(run)
     summary = folder.read_summary()
     opened = _training if summary.get("kind") == KIND else _distillation
@@ -100,7 +100,7 @@ def _training(
         )
     if audit.round is not None or audit.client:
         raise InputError(f"{folder.path} is a training: it has no --round or --client. Use --checkpoints.")
-    given = given_source(audit) | {"device": audit.device, "tensorboard": False}
+    given = given_source(audit.data) | {"device": audit.device, "tensorboard": False}
     plan = make_plan(ClassifySettings.resolve(read_config(folder.config), given, plugins=plugins), listener)
     check_data(folder, plan.fingerprint)
     checkpoints, privacy = StepCheckpoints(folder.checkpoints), summary["privacy"]
@@ -113,7 +113,7 @@ def _training(
         rows=plan.batches.members,
         batch_size=plan.settings.batch_size,
         nominal_size=len(plan.batches.rows),
-        max_grad_norm=plan.settings.max_grad_norm,
+        max_grad_norm=plan.settings.privacy.max_grad_norm,
         noise_multiplier=privacy and privacy["mechanism"]["noise_multiplier"],
     )
     real = real_examples(plan.dataset, plan.dataset.train, plan.compute.device)
@@ -147,10 +147,10 @@ def _distillation(
             "fedglad audit SET --data-path DATA."
         )
     kept = {name: value for name, value in recorded.items() if name in _OF_A_DISTILLATION}
-    settings = DistillSettings.resolve(kept, given_source(audit), plugins=plugins)
-    dataset = load_dataset(settings, listener)
+    settings = DistillSettings.resolve(kept, given_source(audit.data), plugins=plugins)
+    dataset = load_dataset(settings.data, listener)
     _check_fingerprint(folder, dataset, private=summary["privacy"] is not None)
-    clients = partition(dataset, settings)
+    clients = partition(dataset, settings.data)
     if audit.client >= len(clients):
         raise InputError(f"{folder.path} has no client {audit.client}. Choose from 0 to {len(clients) - 1}.")
     members, privacy = real_examples(dataset, dataset.train, device), summary["privacy"]
@@ -169,7 +169,7 @@ def _distillation(
 
     _, channels, side, _ = dataset.train.images.shape
     network = build_model(
-        settings.model_spec(side), (channels, side, side), len(dataset.classes), torch.Generator()
+        settings.network.spec(side), (channels, side, side), len(dataset.classes), torch.Generator()
     )
     spent = privacy and privacy["clients"][audit.client]["mechanisms"].get(WEIGHTS)
     numbers = (path.stem.removeprefix("server_round_") for path in folder.checkpoints.glob("server_round_*"))
@@ -180,9 +180,9 @@ def _distillation(
         network=network.to(device),
         examples=members,
         rows=torch.from_numpy(clients[audit.client]),
-        batch_size=settings.lot_size if privacy else settings.batch_train,
+        batch_size=settings.privacy.lot_size if privacy else settings.training.batch_train,
         nominal_size=len(clients[audit.client]),
-        max_grad_norm=settings.max_grad_norm,
+        max_grad_norm=settings.privacy.max_grad_norm,
         noise_multiplier=spent and spent["noise_multiplier"],
     )
     return AuditTarget(
@@ -214,12 +214,12 @@ def _with_uploads(stored: StoredSet, listener: Listener) -> StoredSet:
 
 def _stored_set(path: Path, audit: AuditSettings, listener: Listener) -> AuditTarget:
     stored, device = read_synthetic(path, audit.round), choose_device(audit.device)
-    source = data_of(stored, audit)
-    if not stored.manifest and not (source.dataset or source.data_path):
+    source = data_of(stored, audit.data)
+    if not stored.manifest and not (source.data.dataset or source.data.data_path):
         listener(
             Notice("No --dataset or --data-path was given, so the set is compared with the bundled sample.")
         )
-    dataset = load_dataset(source.undivided(), listener)
+    dataset = load_dataset(source.data.undivided(), listener)
     if stored.manifest and (origin := stored.manifest["provenance"]["data"]) != dataset.name:
         listener(Notice(f"The set was made from {origin}. It is compared with {dataset.name}, as you asked."))
     out = RunFolder(path.parent).outside / f"audit-{path.name}"

@@ -41,7 +41,7 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
             click.echo(output.slow_start(estimate(plan)))
 
     with Console() as console, explaining_memory(), stopping_gently():
-        if dry_run and settings.engine == "flower":
+        if dry_run and settings.transport.engine == "flower":
             raise InputError("--dry-run times steps on training data, and silos keep theirs. Leave one out.")
         if is_worker(settings):
             with suppress(
@@ -51,7 +51,7 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
                     launch(settings, console)
         elif dry_run:
             click.echo(output.introduction(plan := make_plan(settings, console)))
-            click.echo("\n" + tomli_w.dumps(plan.settings.model_dump(mode="json", exclude_none=True)))
+            click.echo("\n" + tomli_w.dumps(plan.settings.flat(exclude_none=True)))
             click.echo(output.costs(estimate(plan)))
         else:
             result = launch(settings, listener, announce=announce)

@@ -19,7 +19,7 @@ from fedglad.evaluation.tables import detail_lines, evaluation_lines, printable,
 
 def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
     for name in reversed(FLAGS):
-        setting_flag(name, DistillSettings.model_fields[name])(command)
+        setting_flag(name, DistillSettings.fields()[name])(command)
     return command
 
 

@@ -89,7 +89,7 @@ def settings_options(
         def with_settings(
             config: Path | None, preset: str | None = None, plugins: tuple[str, ...] = (), **arguments: Any
         ) -> None:
-            flags = {name: arguments.pop(name) for name in settings_class.model_fields}
+            flags = {name: arguments.pop(name) for name in settings_class.fields()}
             plugins += tuple(named_code(flags))
             settings = settings_class.resolve(
                 *stored_layers(
@@ -100,9 +100,9 @@ def settings_options(
             )
             command(settings=settings, **arguments, **({"plugins": plugins} if wants_plugins else {}))
 
-        if wants_plugins or not settings_class.model_fields.keys().isdisjoint(NAMING_CODE):
+        if wants_plugins or not settings_class.fields().keys().isdisjoint(NAMING_CODE):
             plugin_option(with_settings)
-        for name, field in reversed(settings_class.model_fields.items()):
+        for name, field in reversed(settings_class.fields().items()):
             setting_flag(name, field)(with_settings)
         return config_option(with_settings)
 

@@ -20,7 +20,7 @@ def introduction(plan: "Plan") -> str:
     settings, context, dataset = plan.settings, plan.context, plan.dataset
     size = f"{sum(context.client_sizes):,} training images, {context.classes} classes, {context.shape[1]} px"
     data = f"{dataset.name}: {size}"
-    federation = f"clients: {len(context.client_sizes)}, rounds: {settings.rounds}"
+    federation = f"clients: {len(context.client_sizes)}, rounds: {settings.federation.rounds}"
     if not plan.clients:
         data = f"silos that state {size}; test data: {dataset.name}"
     if plan.bundled:
@@ -28,27 +28,31 @@ def introduction(plan: "Plan") -> str:
     lines = {
         "Privacy": _promise(settings),
         "Data": data,
-        "Method": f"{settings.method} with {context.model.label}; {federation}",
+        "Method": f"{settings.federation.method} with {context.model.label}; {federation}",
     }
     if plan.method.distils:
-        origin = "random weights" if fresh_layout(settings.generator) else "trained"
-        cut = "w only" if settings.layer == -1 else f"cut at layer {settings.layer}"
-        origin += ", learned with the set" * settings.learns_generator
+        origin = "random weights" if fresh_layout(settings.prior.generator) else "trained"
+        cut = "w only" if settings.prior.layer == -1 else f"cut at layer {settings.layer}"
+        origin += ", learned with the set" * settings.prior.learns_generator
         generates = context.renderer and context.renderer.space.uses_generator
-        lines["Generator"] = f"{settings.generator} ({origin}), {cut}" if generates else "none"
-        lines["Judged on"] = ", ".join(spec.label for spec in settings.pool_specs(context.model)) or "none"
-        if settings.eval_mode == "narrow":
+        lines["Generator"] = f"{settings.prior.generator} ({origin}), {cut}" if generates else "none"
+        lines["Judged on"] = (
+            ", ".join(spec.label for spec in settings.evaluation.pool_specs(context.model)) or "none"
+        )
+        if settings.evaluation.eval_mode == "narrow":
             lines["Judged on"] += "\nThese are narrowed; --eval-mode M has the published sizes."
     lines["Device"] = (
-        f"{settings.device}, {backend_name(context.compute.device)} back end, {settings.precision}"
+        f"{settings.compute.device}, {backend_name(context.compute.device)} back end, "
+        f"{settings.compute.precision}"
     )
     return "\n".join(f"{name:<11}" + text.replace("\n", "\n" + " " * 11) for name, text in lines.items())
 
 
 def _promise(settings: "DistillSettings") -> str:
-    if settings.epsilon is None:
+    if settings.privacy.epsilon is None:
         return "nothing is protected, and no guarantee holds: images and weights can reveal training examples"
-    return f"all that each client sends is private to ε = {settings.epsilon:g} at δ = {settings.delta:g}"
+    privacy = settings.privacy
+    return f"all that each client sends is private to ε = {privacy.epsilon:g} at δ = {privacy.delta:g}"
 
 
 def costs(estimate: "Estimate") -> str:

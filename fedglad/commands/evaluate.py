@@ -81,7 +81,7 @@ def reassess(
             return Candidate(replace(images, soft_labels=None), number)
         if images.soft_labels is None or not one.teacher or tuple(one.manifest["classes"]) != dataset.classes:
             return Candidate(images, number)
-        spec = names.evaluation_settings(recorded, {}, plugins).model_spec(evaluator.shape[1])
+        spec = names.evaluation_settings(recorded, {}, plugins).network.spec(evaluator.shape[1])
         (teacher := evaluator.network(spec, evaluator.seed)).load_state_dict(one.teacher)
         return Candidate(images, number, teacher)
 
@@ -143,7 +143,7 @@ def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, liste
     check_models(settings, image_format, len(dataset.classes))
     check_figure(settings.best_by, dataset.classes)
     compute = Compute(device, settings.precision, hardware.choose_jobs(settings, device, 0.0))
-    settings = settings.model_copy(update={"device": str(device), "jobs": compute.jobs})
+    settings = settings.but(device=str(device), jobs=compute.jobs)
     renderer = None
     if settings.initial_control:
         space = make_space(settings, dataset, image_format, compute, listener)
@@ -221,7 +221,7 @@ def _record(
         "kind": KIND,
         "versions": versions(),
         "threads": torch.get_num_threads(),
-        "settings": shareable(settings.model_dump(mode="json", include=set(names.FLAGS), exclude_none=True)),
+        "settings": shareable(settings.flat(include=set(names.FLAGS), exclude_none=True)),
         "data": {
             "name": dataset.name,
             "classes": list(dataset.classes),

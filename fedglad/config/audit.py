@@ -5,13 +5,15 @@ from typing import Literal
 
 from pydantic import NonNegativeInt
 
-from fedglad.config.base import option
+from fedglad.config.base import Settings, option, section
 from fedglad.config.data import SourceSettings
 
 _GRADIENTS = "Gradients"
 
 
-class AuditSettings(SourceSettings):
+class AuditSettings(Settings):
+    data: SourceSettings = section()
+
     checkpoints: tuple[NonNegativeInt, ...] = option(
         (),
         "Steps of a training, or rounds of a distillation.  [default: the first, middle and last kept]",

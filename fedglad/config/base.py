@@ -1,8 +1,10 @@
 """Settings declared once, and read alike from flags, files and Python."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+from functools import cache
+from inspect import isclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -14,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from fedglad.config.plugins import checked_options, parse_options
 from fedglad.core import trust
@@ -61,6 +64,11 @@ def option(
     return field
 
 
+def section() -> Any:
+    """Declare a section: settings of their own class, which are given and stored beside the others."""
+    return Field()
+
+
 def plugin_options(registry: Registry, *, group: str) -> Any:
     """Declare the setting `KIND_options`, which holds the options of the plug-in that `KIND` names."""
     help = f"Options of a --{registry.kind} that is a plug-in, package.module:name."
@@ -92,12 +100,70 @@ def leaf_types(annotation: Any) -> list[Any]:
 
 
 class Settings(BaseModel):
-    """Base of every settings class. Validators raise InputError or ValueError with a whole message."""
+    """A command's settings, or one section of them. Flags, files and keywords know no sections.
+
+    Validators raise InputError or ValueError with a whole message.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
 
     rivals: ClassVar[Rivals] = ()
     """Groups of settings that exclude each other. One given in a later layer displaces the others."""
+
+    @classmethod
+    @cache
+    def sections(cls) -> dict[str, type["Settings"]]:
+        kinds = {name: field.annotation for name, field in cls.model_fields.items()}
+        return {name: kind for name, kind in kinds.items() if isclass(kind) and issubclass(kind, Settings)}
+
+    @classmethod
+    @cache
+    def fields(cls) -> dict[str, FieldInfo]:
+        """Every setting, whichever section holds it."""
+        found: dict[str, FieldInfo] = {}
+        for name, field in cls.model_fields.items():
+            found |= cls.sections()[name].fields() if name in cls.sections() else {name: field}
+        return found
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """As `flat` would give them, before any that depend on other settings."""
+        return {
+            name: to_jsonable_python(field.default)
+            for name, field in cls.fields().items()
+            if not field.exclude
+        }
+
+    def flat(self, include: Collection[str] | None = None, *, exclude_none: bool = False) -> dict[str, Any]:
+        """The values as JSON, without sections, as they are stored and sent."""
+        values: dict[str, Any] = {}
+        for name, value in self.model_dump(mode="json", exclude_none=exclude_none).items():
+            values |= value if name in self.sections() else {name: value}
+        return {name: value for name, value in values.items() if include is None or name in include}
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some settings changed, unchecked."""
+        update = self._by_section(changes)
+        return self.model_copy(
+            update=update | {name: getattr(self, name).but(**update[name]) for name in self.sections()}
+        )
+
+    if not TYPE_CHECKING:  # so that our own code must name the section
+
+        def __getattr__(self, name: str) -> Any:
+            """A setting by its flag's name alone, which is how plug-ins read them."""
+            for key, kind in self.sections().items():
+                if name in kind.fields() or (name[0] != "_" and hasattr(kind, name)):
+                    return getattr(getattr(self, key), name)
+            return super().__getattr__(name)
+
+    @classmethod
+    def _by_section(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        rest = dict(values)
+        return {
+            key: {name: rest.pop(name) for name in kind.fields() if name in rest}
+            for key, kind in cls.sections().items()
+        } | rest
 
     @classmethod
     def resolve(cls, *layers: Mapping[str, Any], plugins: Iterable[str] = ()) -> Self:
@@ -110,7 +176,7 @@ class Settings(BaseModel):
         try:
             return cls(**{name: value for name, value in merged.items() if not cls._unsets(name, value)})
         except ValidationError as error:
-            raise InputError(_explain(error)) from None
+            raise InputError(_explain(error, cls.fields())) from None
 
     @classmethod
     def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -140,7 +206,7 @@ class Settings(BaseModel):
         """From each name and alias, in lower case, to its setting."""
         return {
             spelling.lower(): name
-            for name, field in cls.model_fields.items()
+            for name, field in cls.fields().items()
             for spelling in (name, *Flag.of(field).aliases)
         }
 
@@ -166,7 +232,7 @@ class Settings(BaseModel):
         """The settings that hold plug-ins' options, and the kind of plug-in of each."""
         return {
             name: mark.registry
-            for name, field in cls.model_fields.items()
+            for name, field in cls.fields().items()
             for mark in field.metadata
             if isinstance(mark, OptionsOf)
         }
@@ -174,7 +240,7 @@ class Settings(BaseModel):
     @classmethod
     def _unsets(cls, name: str, value: Any) -> bool:
         """`--epsilon none` undoes an earlier layer, as neither a flag nor TOML can otherwise."""
-        field = cls.model_fields[name]
+        field = cls.fields()[name]
         is_text = not {str, "none"}.isdisjoint(leaf_types(field.annotation))
         return (
             isinstance(value, str)
@@ -185,12 +251,14 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_options(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _arrange(cls, values: dict[str, Any]) -> dict[str, Any]:
         for name, registry in cls.option_tables().items():
+            if name not in cls.model_fields:
+                continue
             chosen = str(values.get(registry.kind, cls.model_fields[registry.kind].default))
             given = parse_options(values.get(name, {}), flag_name(name))
             values = values | {name: checked_options(registry, chosen, given)}
-        return values
+        return cls._by_section(values)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -204,12 +272,13 @@ class Settings(BaseModel):
         return value
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, names: Collection[str]) -> str:
     """One sentence about the first setting that is wrong."""
     first = error.errors()[0]
     if first["type"] == "value_error":
         return str(first["ctx"]["error"])
     # A union fails once per member, and each failure names something that would have done.
-    failures = [failure for failure in error.errors() if failure["loc"][:1] == first["loc"][:1]]
+    name = next(str(part) for part in first["loc"] if part in names)
+    failures = [failure for failure in error.errors() if name in failure["loc"]]
     wanted = dict.fromkeys(failure["msg"].split(", unable")[0].removeprefix("Input ") for failure in failures)
-    return f"{flag_name(str(first['loc'][0]))} cannot be {first['input']!r}: it {', or it '.join(wanted)}."
+    return f"{flag_name(name)} cannot be {first['input']!r}: it {', or it '.join(wanted)}."

@@ -1,18 +1,16 @@
 """The settings of `--task classify`, its presets, and the combinations that are refused."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from fedglad.config.base import Rivals, option, plugin_options
+from fedglad.config.base import Rivals, option, section
 from fedglad.config.data import absolute
-from fedglad.config.federation import FederationSettings
+from fedglad.config.network import NetworkSettings, Norm
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON, PrivacySettings
 from fedglad.config.sparsity import SparsitySettings
 from fedglad.config.train import TrainSettings
-from fedglad.models.names import MODELS, ModelSpec
 
 ADAM_DEFAULTS: dict[str, Any] = {"lr": 1e-3}
 PRIVATE_DEFAULTS: dict[str, Any] = {"batch_size": 512, "lr": 0.6, "weight_decay": 0.0}
@@ -47,7 +45,13 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-class ClassifySettings(PrivacySettings, SparsitySettings, TrainSettings):
+class ClassifierSettings(NetworkSettings):
+    norm: Literal["auto", Norm] = option(  # type: ignore[assignment]
+        "auto", "Normalisation. auto is group in ResNet20, and instance elsewhere.", group="Model"
+    )
+
+
+class ClassifySettings(TrainSettings):
     """Train one classifier on real data or a synthetic set, with or without differential privacy."""
 
     task_name: ClassVar[str] = "classify"
@@ -56,17 +60,9 @@ class ClassifySettings(PrivacySettings, SparsitySettings, TrainSettings):
     rivals: ClassVar[Rivals] = (*TrainSettings.rivals, ("anneal", "milestones"))
     free: ClassVar[set[str]] = TrainSettings.free | {"max_physical_batch_size", "ledgers"}
 
-    model: str = option(
-        "ConvNet", f"One of {', '.join(MODELS.entries)}, or a torchvision classifier.", group="Model"
-    )
-    width: int | None = option(
-        None, "Its width.  [default: 32 for ConvNet, else as published]", group="Model"
-    )
-    depth: int | None = option(None, "Its depth.  [default: 3 for ConvNet at 32 px]", group="Model")
-    norm: Literal["auto", "instance", "batch", "layer", "group", "none"] = option(
-        "auto", "auto is group in ResNet20, and instance elsewhere.", group="Model"
-    )
-    model_options: dict[str, Any] = plugin_options(MODELS, group="Plug-ins")
+    network: ClassifierSettings = section()
+    privacy: PrivacySettings = section()
+    sparse: SparsitySettings = section()
 
     batch_size: int = option(
         128,
@@ -120,18 +116,14 @@ class ClassifySettings(PrivacySettings, SparsitySettings, TrainSettings):
         le=MAX_EPSILON,
     )
 
-    def model_spec(self, side: int) -> ModelSpec:
-        """Sized as `fedglad distill` sizes its model."""
-        sized = FederationSettings.model_construct(model=self.model, width=self.width, depth=self.depth)
-        return replace(sized.model_spec(side), norm=self.norm, options=self.model_options)
-
     @property
     def memory_advice(self) -> str:
-        return f"Lower {'--max-physical-batch-size' if self.epsilon else '--batch-size'}, or --batch-test."
+        flag = "--max-physical-batch-size" if self.privacy.epsilon else "--batch-size"
+        return f"Lower {flag}, or --batch-test."
 
     @property
     def poisson(self) -> bool:
-        return self.batches == "poisson" or (self.batches == "auto" and self.epsilon is not None)
+        return self.batches == "poisson" or (self.batches == "auto" and self.privacy.epsilon is not None)
 
     @property
     def removed_rows(self) -> tuple[int, ...]:
@@ -139,12 +131,12 @@ class ClassifySettings(PrivacySettings, SparsitySettings, TrainSettings):
 
     @property
     def seeded_batches(self) -> bool:
-        return self.epsilon is None or self.batches != "auto" or bool(self.remove_points)
+        return self.privacy.epsilon is None or self.batches != "auto" or bool(self.remove_points)
 
     @property
     def no_guarantee(self) -> str | None:
         """Why the run is not differentially private, if it is not."""
-        if self.epsilon is None:
+        if self.privacy.epsilon is None:
             return "there is no --epsilon"
         if self.reduction == "mean":
             return "--reduction mean divides by the lot's actual size"
@@ -164,13 +156,12 @@ class ClassifySettings(PrivacySettings, SparsitySettings, TrainSettings):
 
     @model_validator(mode="after")
     def _check_training(self) -> Self:
-        self.model_spec(32)
         if self.anneal and self.milestones:
             raise ValueError("--anneal and --milestones are two ways to lower the rate. Give only one.")
-        if self.epsilon is None and self.reduction == "mean":
+        if self.privacy.epsilon is None and self.reduction == "mean":
             raise ValueError("--reduction is about clipped gradients. Give --epsilon too, or leave it out.")
-        if self.epsilon is not None:
-            self.sparsity.check_private()
+        if self.privacy.epsilon is not None:
+            self.sparse.sparsity.check_private()
         if self.ceiling is not None and self.no_guarantee:
             raise ValueError(
                 f"--ceiling cannot hold for this run, because {self.no_guarantee}. Leave it out."

@@ -127,7 +127,7 @@ class SourceSettings(Settings):
 
     def undivided(self) -> "DataSettings":
         """The same data, for a command that has no clients."""
-        return DataSettings(**{name: getattr(self, name) for name in SourceSettings.model_fields})
+        return DataSettings(**{name: getattr(self, name) for name in SourceSettings.fields()})
 
 
 class DataSettings(SourceSettings):

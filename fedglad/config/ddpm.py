@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 
 from pydantic import field_validator, model_validator
 
-from fedglad.config.base import option
+from fedglad.config.base import option, section
 from fedglad.config.compute import DeviceSettings
 from fedglad.config.sparsity import SparsitySettings
-from fedglad.config.train import GenerativeSettings
+from fedglad.config.train import GenerativeSettings, TrainingDataSettings
 from fedglad.core.errors import InputError
 
 MAX_WIDTH = 1024
@@ -16,16 +16,21 @@ MAX_TIMESTEPS = 100_000
 SAMPLING_STEPS = 50
 
 
-class DdpmSettings(SparsitySettings, GenerativeSettings):
+class DdpmDataSettings(TrainingDataSettings):
+    flip: bool | None = option(None, "Also train on mirrored images.", group="Data")
+    test_size: int | None = option(
+        256, "Measure the loss on this many test images, and as many for validation.", group="Data", ge=1
+    )
+
+
+class DdpmSettings(GenerativeSettings):
     """Train a small diffusion model, and draw samples from it. `fedglad sample RUN` draws more."""
 
     task_name: ClassVar[str] = "ddpm"
     runner: ClassVar[str] = "fedglad.training.tasks.ddpm:DiffusionTraining"
 
-    flip: bool | None = option(None, "Also train on mirrored images.", group="Data")
-    test_size: int | None = option(
-        256, "Measure the loss on this many test images, and as many for validation.", group="Data", ge=1
-    )
+    data: DdpmDataSettings = section()
+    sparse: SparsitySettings = section()
 
     width: int = option(
         32,

@@ -1,56 +1,52 @@
 """Every setting of `fedglad distill`, and the combinations that are refused."""
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import model_validator
 
 from fedglad.config import migration
-from fedglad.config.base import option, plugin_options
+from fedglad.config.base import Settings, flag_name, section
 from fedglad.config.compute import ComputeSettings
 from fedglad.config.data import DataSettings
-from fedglad.config.engine import EngineSettings
 from fedglad.config.evaluation import EvaluationSettings
 from fedglad.config.federation import FederationSettings
 from fedglad.config.files import read_config
-from fedglad.config.names import CLIENT_FIT_DEFAULTS, DEFAULT_OBJECTIVE, METHOD_DEFAULTS, METHODS, OBJECTIVES
+from fedglad.config.names import CLIENT_FIT_DEFAULTS, DEFAULT_OBJECTIVE, METHOD_DEFAULTS
+from fedglad.config.network import NetworkSettings
+from fedglad.config.output import OutputSettings
 from fedglad.config.private_run import PRIVATE_DEFAULTS, PrivateRunSettings
 from fedglad.config.sparsity import FederatedSparsitySettings
-from fedglad.config.synthesis import DEFAULT_BUDGET, DEFAULT_IPC, SIZES, SynthesisSettings
-from fedglad.config.tensorboard import TensorBoardSettings
-from fedglad.models.names import MODELS, ModelSpec
-
-
-class DistillSettings(
-    EngineSettings,
-    TensorBoardSettings,
-    ComputeSettings,
-    FederatedSparsitySettings,
-    PrivateRunSettings,
-    EvaluationSettings,
+from fedglad.config.synthesis import (
+    DEFAULT_BUDGET,
+    DEFAULT_IPC,
+    SIZES,
+    FittingSettings,
+    PriorSettings,
     SynthesisSettings,
-    FederationSettings,
-    DataSettings,
-):
-    rivals = DataSettings.rivals + SynthesisSettings.rivals
+)
+from fedglad.config.training import TrainingSettings
+from fedglad.config.transport import TransportSettings
 
-    model_options: dict[str, Any] = plugin_options(MODELS, group="Plug-ins")
-    objective_options: dict[str, Any] = plugin_options(OBJECTIVES, group="Plug-ins")
-    method_options: dict[str, Any] = plugin_options(METHODS, group="Plug-ins")
 
-    out: Path | None = option(
-        None,
-        "The run's folder, new or empty.  [default: a new one in --logdir]",
-        group="Output",
-        metavar="DIR",
-        exclude=True,  # so that --config on a run's config.toml repeats the run elsewhere
-    )
-    logdir: Path = option(
-        Path("runs"), "Where runs without --out go.", group="Output", aliases=("save_path",), metavar="DIR"
-    )
-    force_save: bool = option(False, "Keep every round's checkpoint, not only the last two.", group="Output")
+class DistillSettings(Settings):
+    data: DataSettings = section()
+    federation: FederationSettings = section()
+    network: NetworkSettings = section()
+    training: TrainingSettings = section()
+    synthesis: SynthesisSettings = section()
+    prior: PriorSettings = section()
+    fitting: FittingSettings = section()
+    evaluation: EvaluationSettings = section()
+    privacy: PrivateRunSettings = section()
+    sparse: FederatedSparsitySettings = section()
+    compute: ComputeSettings = section()
+    transport: TransportSettings = section()
+    output: OutputSettings = section()
+
+    rivals = DataSettings.rivals + SynthesisSettings.rivals + PriorSettings.rivals
 
     @classmethod
     def resolve(cls, *layers: Mapping[str, Any], plugins: Iterable[str] = ()) -> Self:
@@ -65,8 +61,18 @@ class DistillSettings(
     def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
         return migration.migrated(values)
 
-    def model_spec(self, side: int) -> ModelSpec:
-        return replace(super().model_spec(side), options=self.model_options)
+    def distils_in(self, number: int) -> bool:
+        left = self.federation.planned_rounds - number
+        return left % self.synthesis.distil_every == 0 if self.synthesis.distil_every else left <= 0
+
+    @property
+    def distilling_rounds(self) -> list[int]:
+        return [number for number in range(1, self.federation.rounds + 1) if self.distils_in(number)]
+
+    def rate_scale(self, number: int) -> float:
+        progress = min((number - 1) / max(self.federation.planned_rounds - 1, 1), 1)
+        final = self.training.final_rate
+        return final + (1 - final) * (1 + math.cos(math.pi * progress)) / 2
 
     @model_validator(mode="before")
     @classmethod
@@ -80,9 +86,12 @@ class DistillSettings(
 
     @model_validator(mode="after")
     def _check_rounds(self) -> Self:
-        if self.soft_labels and self.learn_labels:
+        for group in (*SynthesisSettings.rivals, *PriorSettings.rivals):
+            if len(given := [flag_name(name) for name in group if getattr(self, name)]) > 1:
+                raise ValueError(f"{' and '.join(given)} exclude each other. Give only one.")
+        if self.evaluation.soft_labels and self.synthesis.learn_labels:
             raise ValueError("--soft-labels and --learn-labels are two ways to label the set. Give only one.")
-        if self.keep_latents and self.pool == "all":
+        if self.synthesis.keep_latents and self.federation.pool == "all":
             raise ValueError(
                 "--keep-latents improves one set, so --pool all would hold copies. Use --pool last."
             )
@@ -90,6 +99,6 @@ class DistillSettings(
 
     @model_validator(mode="after")
     def _check_private_sparsity(self) -> Self:
-        if self.epsilon is not None:  # the other stages see only what has been released
-            self.sparsity_in("clients").check_private()
+        if self.privacy.epsilon is not None:  # the other stages see only what has been released
+            self.sparse.sparsity_in("clients").check_private()
         return self

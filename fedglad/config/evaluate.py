@@ -54,8 +54,6 @@ def evaluation_settings(
     if "keep" in given:
         dropped.update(sparsity.NAMES)
     kept = {name: value for name, value in relevant(recorded).items() if name not in dropped}
-    settings = DistillSettings.resolve(kept, given, plugins=plugins).model_copy(
-        update={"sparse_in": ("evaluation",)}
-    )
-    settings.check_sparse_epochs({"evaluation": settings.evaluation_epochs})
+    settings = DistillSettings.resolve(kept, given, plugins=plugins).but(sparse_in=("evaluation",))
+    settings.sparse.check_sparse_epochs({"evaluation": settings.evaluation.evaluation_epochs})
     return settings

@@ -77,7 +77,7 @@ def pop_preset(values: dict[str, Any]) -> Any:
 
 
 def write_config(path: Path, settings: Settings) -> None:
-    values = settings.model_dump(mode="json", exclude_none=True)
+    values = settings.flat(exclude_none=True)
     write_values(path, {name: value for name, value in values.items() if value != {}})
 
 

@@ -5,10 +5,10 @@ from typing import ClassVar, Self
 
 from pydantic import field_validator, model_validator
 
-from fedglad.config.base import flag_name, option
+from fedglad.config.base import flag_name, option, section
 from fedglad.config.data import absolute
 from fedglad.config.sparsity import DiscriminatorSparsitySettings, SparsitySettings
-from fedglad.config.train import GenerativeSettings
+from fedglad.config.train import GenerativeSettings, TrainingDataSettings
 from stylegan_xl.catalogue import OFFICIAL_NAMES, fresh_layout
 
 HEAD_LAYERS = 4
@@ -19,14 +19,20 @@ SHAPING = ("channels", "layers", "kernel")
 _GENERATOR, _TRAINING = "Generator", "Training"
 
 
-class GanSettings(DiscriminatorSparsitySettings, SparsitySettings, GenerativeSettings):
+class GanDataSettings(TrainingDataSettings):
+    flip: bool | None = option(None, "Add mirroring to the augmentation.", group="Data")
+
+
+class GanSettings(GenerativeSettings):
     """Train a StyleGAN-XL generator, to serve as a prior. Use public images: it has no privacy."""
 
     task_name: ClassVar[str] = "gan"
     runner: ClassVar[str] = "fedglad.training.tasks.gan:GanTraining"
     free: ClassVar[set[str]] = GenerativeSettings.free | {"generator"}
 
-    flip: bool | None = option(None, "Add mirroring to the augmentation.", group="Data")
+    data: GanDataSettings = section()
+    sparse: SparsitySettings = section()
+    d_sparse: DiscriminatorSparsitySettings = section()
 
     generator: str = option(
         "compact",
@@ -100,7 +106,7 @@ class GanSettings(DiscriminatorSparsitySettings, SparsitySettings, GenerativeSet
         if self.dsa_strategy is not None:
             return self.dsa_strategy
         families = [SCARCE_AUGMENTATION] if images < SCARCE_IMAGES or epochs > MANY_EPOCHS else []
-        return "_".join(families + ["flip"] * bool(self.flip)) or "none"
+        return "_".join(families + ["flip"] * bool(self.data.flip)) or "none"
 
     @field_validator("generator")
     @classmethod

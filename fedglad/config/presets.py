@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fedglad.config.synthesis import DSA
+from fedglad.config.training import DSA
 from fedglad.core.errors import InputError, suggestion
 
 # The published methods use SGD on unscaled losses, a new network at each step and unbounded pixels.

@@ -6,12 +6,12 @@ from typing import Any, Literal, Self
 import platformdirs
 from pydantic import PositiveInt, field_validator, model_validator
 
-from fedglad.config.base import Settings, option
+from fedglad.config.base import Settings, option, section
 from fedglad.config.compute import ComputeSettings
 from fedglad.config.data import DataSettings, Fit
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
 from fedglad.config.private_run import PrivateRunSettings
-from fedglad.config.synthesis import SynthesisSettings
+from fedglad.config.synthesis import PriorSettings
 from fedglad.core.errors import InputError
 from stylegan_xl.catalogue import OFFICIAL_NAMES
 
@@ -22,6 +22,35 @@ RUN_SETTINGS = {"device", "memory", "sg_batch", "generator", "generator_is_publi
 
 def _like(settings: type[Settings], name: str) -> Any:
     return settings.model_fields[name]
+
+
+class SiteDataSettings(Settings):
+    data_path: Path | None = option(None, "The site's images, in any form that distill reads.", group="Data")
+    layout: str | None = _like(DataSettings, "layout")
+    label_file: Path | None = _like(DataSettings, "label_file")
+    label_column: str | None = _like(DataSettings, "label_column")
+    attribute: str | None = _like(DataSettings, "attribute")
+    res: int | None = _like(DataSettings, "res")
+    fit: Fit = _like(DataSettings, "fit")
+    window: tuple[float, float] | None = _like(DataSettings, "window")
+
+
+class SiteComputeSettings(Settings):
+    generator: str | None = option(
+        None, "The trained generator that runs may use: an official name or a file.", group="Compute"
+    )
+    device: str = _like(ComputeSettings, "device")
+    memory: float | None = _like(ComputeSettings, "memory")
+    sg_batch: PositiveInt | Literal["auto"] = _like(PriorSettings, "sg_batch")
+
+    @field_validator("generator")
+    @classmethod
+    def _find_generator(cls, source: str | None) -> str | None:
+        if source is None or source.lower() in OFFICIAL_NAMES:
+            return source and source.lower()
+        if not (path := Path(source).expanduser().absolute()).is_file():
+            raise ValueError(f"--generator {source} is neither a file nor an official name.")
+        return str(path)
 
 
 class SiloSettings(Settings):
@@ -36,14 +65,8 @@ class SiloSettings(Settings):
         metavar="DIR",
     )
 
-    data_path: Path | None = option(None, "The site's images, in any form that distill reads.", group="Data")
-    layout: str | None = _like(DataSettings, "layout")
-    label_file: Path | None = _like(DataSettings, "label_file")
-    label_column: str | None = _like(DataSettings, "label_column")
-    attribute: str | None = _like(DataSettings, "attribute")
-    res: int | None = _like(DataSettings, "res")
-    fit: Fit = _like(DataSettings, "fit")
-    window: tuple[float, float] | None = _like(DataSettings, "window")
+    data: SiteDataSettings = section()
+    compute: SiteComputeSettings = section()
 
     epsilon: float | None = option(
         None,
@@ -68,13 +91,6 @@ class SiloSettings(Settings):
     )
     generator_is_public: bool = _like(PrivateRunSettings, "generator_is_public")
 
-    generator: str | None = option(
-        None, "The trained generator that runs may use: an official name or a file.", group="Compute"
-    )
-    device: str = _like(ComputeSettings, "device")
-    memory: float | None = _like(ComputeSettings, "memory")
-    sg_batch: PositiveInt | Literal["auto"] = _like(SynthesisSettings, "sg_batch")
-
     @property
     def state_folder(self) -> Path:
         """It does not follow the keys or the data's path, so that changing those renews no budget."""
@@ -92,15 +108,6 @@ class SiloSettings(Settings):
                 "A silo must state its privacy. Give --epsilon E, the ceiling on all runs together, or "
                 "--no-privacy to serve runs that can reveal its images."
             )
-
-    @field_validator("generator")
-    @classmethod
-    def _find_generator(cls, source: str | None) -> str | None:
-        if source is None or source.lower() in OFFICIAL_NAMES:
-            return source and source.lower()
-        if not (path := Path(source).expanduser().absolute()).is_file():
-            raise ValueError(f"--generator {source} is neither a file nor an official name.")
-        return str(path)
 
     @model_validator(mode="after")
     def _check_declared(self) -> Self:

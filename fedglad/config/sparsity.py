@@ -152,7 +152,7 @@ class FederatedSparsitySettings(SparsitySettings):
 
 
 def _for_discriminator(name: str) -> Any:
-    field = copy(SparsitySettings.model_fields[name])
+    field = copy(SparsitySettings.fields()[name])
     field.description = f"As {flag_name(name)}, for the discriminator."
     return field
 

@@ -1,16 +1,14 @@
 """How many synthetic images there are, what parameterises them, and what they are fitted to."""
 
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
-from pydantic import PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import PositiveInt, ValidationInfo, field_validator
 
-from fedglad.config.base import Rivals, flag_name, option
-from fedglad.config.federation import FederationSettings
+from fedglad.config.base import Rivals, Settings, option, plugin_options
 from fedglad.config.names import CLIENT_FIT_DEFAULTS, DEFAULT_OBJECTIVE, FEATURES, OBJECTIVES, SPACES
 
 DEFAULT_IPC, DEFAULT_BUDGET = 10, 300
 SIZES = ("ipc", "budget", "storage")
-DSA = "color_crop_cutout_flip_scale_rotate"
 GENERATOR_CHOICES = ("generator", "special_gan", "rand_gan_con", "rand_gan_un")
 
 _SET, _SPACE, _FITTING = "Synthetic set", "Space", "Fitting"
@@ -21,8 +19,8 @@ def _otherwise(name: str) -> str:
     return f" Other objectives start from {' '.join(map(str, value)) if isinstance(value, tuple) else value}."
 
 
-class SynthesisSettings(FederationSettings):
-    rivals: ClassVar[Rivals] = (SIZES, GENERATOR_CHOICES)
+class SynthesisSettings(Settings):
+    rivals: ClassVar[Rivals] = (SIZES,)
 
     ipc: int | None = option(
         None,
@@ -57,6 +55,17 @@ class SynthesisSettings(FederationSettings):
         None, "FedDG distils this many images a class from the clients' average step.", group=_SET, ge=1
     )
     keep_latents: bool = option(False, "Clients carry their latents from round to round.", group=_SET)
+
+    @field_validator("tiles")
+    @classmethod
+    def _square(cls, tiles: int) -> int:
+        if tiles not in (1, 4, 16):
+            raise ValueError(f"--tiles cannot be {tiles}. Choose 1, 4 or 16.")
+        return tiles
+
+
+class PriorSettings(Settings):
+    rivals: ClassVar[Rivals] = (GENERATOR_CHOICES,)
 
     space: str = option("wp", "wp for a generator's latents, or p for pixels.", group=_SPACE)
     generator: str | None = option(
@@ -100,6 +109,17 @@ class SynthesisSettings(FederationSettings):
         False, "As --learn-g, but clients send latents for the averaged generator to render.", group=_SPACE
     )
 
+    @property
+    def learns_generator(self) -> bool:
+        return self.learn_g or self.learn_g_after
+
+    @field_validator("space")
+    @classmethod
+    def _known_space(cls, name: str) -> str:
+        return SPACES.canonical(name)
+
+
+class FittingSettings(Settings):
     objective: str = option(DEFAULT_OBJECTIVE, f"One of {', '.join(OBJECTIVES.entries)}.", group=_FITTING)
     iterations: int = option(
         288,
@@ -132,11 +152,6 @@ class SynthesisSettings(FederationSettings):
     match_logits: bool = option(False, "Match mean logits as well as embeddings.", group=_FITTING)
     logit_weight: float = option(0.001, "FedAF's weight on all clients' mean logits.", group=_FITTING, ge=0)
     augment_matching: bool = option(False, "Augment real and synthetic images alike.", group=_FITTING)
-    dsa_strategy: str = option(
-        "auto",
-        f"Any part of {DSA}_shift, or none. With auto, evaluation chooses on validation data.",
-        group=_FITTING,
-    )
     batch_real: int = option(
         256,
         "Real examples in a measurement: in all for ridge, else of each class or group.",
@@ -159,37 +174,16 @@ class SynthesisSettings(FederationSettings):
     )
     lr_w: float = option(0.003, "Rate of w beside f.", group=_FITTING, ge=0)
     lr_g: float = option(3e-4, "Rate of the generator." + _otherwise("lr_g"), group=_FITTING, gt=0)
+    objective_options: dict[str, Any] = plugin_options(OBJECTIVES, group="Plug-ins")
 
-    def distils_in(self, number: int) -> bool:
-        left = self.planned_rounds - number
-        return left % self.distil_every == 0 if self.distil_every else left <= 0
-
-    @property
-    def distilling_rounds(self) -> list[int]:
-        return [number for number in range(1, self.rounds + 1) if self.distils_in(number)]
-
-    @property
-    def learns_generator(self) -> bool:
-        return self.learn_g or self.learn_g_after
-
-    @property
-    def augmentation(self) -> str:
-        """The families of --dsa-strategy, wherever nothing chooses."""
-        return DSA if self.dsa_strategy.strip().lower() == "auto" else self.dsa_strategy
-
-    @field_validator("space", "features", "objective")
+    @field_validator("features", "objective")
     @classmethod
     def _known_part(cls, name: str, info: ValidationInfo) -> str:
-        registries = {"space": SPACES, "features": FEATURES, "objective": OBJECTIVES}
-        return registries[str(info.field_name)].canonical(name)
+        return (FEATURES if info.field_name == "features" else OBJECTIVES).canonical(name)
 
-    @model_validator(mode="after")
-    def _check_synthesis(self) -> Self:
-        for group in SynthesisSettings.rivals:
-            if len(given := [flag_name(name) for name in group if getattr(self, name)]) > 1:
-                raise ValueError(f"{' and '.join(given)} exclude each other. Give only one.")
-        if self.tiles not in (1, 4, 16):
-            raise ValueError(f"--tiles cannot be {self.tiles}. Choose 1, 4 or 16.")
-        if not 0 <= self.blend[0] <= self.blend[1] <= 1:
+    @field_validator("blend")
+    @classmethod
+    def _shares(cls, blend: tuple[float, float]) -> tuple[float, float]:
+        if not 0 <= blend[0] <= blend[1] <= 1:
             raise ValueError("--blend takes two shares from 0 to 1, the smaller first.")
-        return self
+        return blend

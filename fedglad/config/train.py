@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Self
 
 from pydantic import NonNegativeInt, field_validator, model_validator
 
-from fedglad.config.base import Rivals, option, plain_key
+from fedglad.config.base import Rivals, Settings, option, plain_key, section
 from fedglad.config.compute import DeviceSettings
 from fedglad.config.data import READING, SourceSettings, absolute
 from fedglad.config.files import read_config
-from fedglad.config.tensorboard import TensorBoardSettings
+from fedglad.config.output import OutputSettings
 from fedglad.core.errors import InputError, suggestion
 from fedglad.core.registry import Registry
 
@@ -85,7 +85,7 @@ class TrainingDataSettings(SourceSettings):
         return sorted(self.use_blocks or range(self.blocks or 1))
 
 
-class TrainSettings(TensorBoardSettings, DeviceSettings, TrainingDataSettings):
+class TrainSettings(Settings):
     """A task derives from this class, and declares again any setting whose default it changes."""
 
     rivals: ClassVar[Rivals] = (LENGTHS,)
@@ -105,9 +105,10 @@ class TrainSettings(TensorBoardSettings, DeviceSettings, TrainingDataSettings):
         f"[default: {DEFAULT_TASK}]",
         group="Options",
     )
-    seed: int = option(
-        0, "Seed of the weights, the batches and other draws.", group="Compute", ge=0, lt=2**63
-    )
+    data: TrainingDataSettings = section()
+    compute: DeviceSettings = section()
+    output: OutputSettings = section()
+
     epochs: int | None = option(10, "Passes over the data.", group="Training", ge=1, le=100_000)
     steps: int | None = option(
         None, "In place of --epochs: batches in all.", group="Training", ge=1, le=10**9
@@ -115,15 +116,6 @@ class TrainSettings(TensorBoardSettings, DeviceSettings, TrainingDataSettings):
     batch_size: int = option(128, "Examples in a step.", group="Training", aliases=("batch_train",), ge=1)
     batch_test: int = option(256, "Batch size of testing.", group="Training", ge=1)
 
-    out: Path | None = option(
-        None,
-        "The run's folder.  [default: a new one in --logdir]",
-        group="Output",
-        metavar="DIR",
-        exclude=True,
-    )
-    logdir: Path = option(Path("runs"), "Where runs without --out go.", group="Output", metavar="DIR")
-    resume: bool = option(False, "Continue the run in --out, or start it.", group="Output", exclude=True)
     evaluate_every: int | None = option(
         None,
         "Steps between logged figures.  [default: 1/20 of the run; at least an epoch, or 50 of --steps]",
@@ -133,7 +125,6 @@ class TrainSettings(TensorBoardSettings, DeviceSettings, TrainingDataSettings):
     checkpoint_every: int | None = option(
         None, "Steps between checkpoints.  [default: as --evaluate-every]", group="Output", ge=1
     )
-    force_save: bool = option(False, "Keep every checkpoint, not ten and the last two.", group="Output")
 
     @classmethod
     def resolve(cls, *layers: Mapping[str, Any], plugins: Iterable[str] = ()) -> Self:
@@ -198,7 +189,7 @@ class TrainSettings(TensorBoardSettings, DeviceSettings, TrainingDataSettings):
 
     @model_validator(mode="after")
     def _check_run(self) -> Self:
-        if self.resume and self.out is None:
+        if self.output.resume and self.output.out is None:
             raise ValueError("--resume continues the run in --out. Give that folder.")
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("--epochs and --steps are two ways to say how long to train. Give one.")

@@ -87,7 +87,7 @@ def load_test_data(
 ) -> Dataset:
     """The mirror of `load_training_data`, for a site that only tests. It keeps any validation split."""
     if settings.data_path is not None:
-        settings = settings.model_copy(update={"client_dirs": ()})
+        settings = settings.but(client_dirs=())
     source = _find_source(settings, listener, None, classes)
     return _load_one_side(
         replace(source, parts=held_out(source.parts)), Role.TEST, classes, settings, listener, False

@@ -67,9 +67,7 @@ def save_partition(
             "kind": kind,
             "dataset": dataset.name,
             "classes": dataset.classes,
-            "settings": settings.model_dump(
-                mode="json", include=set(DataSettings.model_fields), exclude_none=True
-            ),
+            "settings": settings.flat(include=set(DataSettings.fields()), exclude_none=True),
             "class_counts": counts.tolist(),
             "clients": [indices.tolist() for indices in clients],
         },

@@ -30,8 +30,8 @@ def by_share(counts: Sequence[int], quota: int, tiles: int) -> dict[int, int]:
 
 def round_budget(settings: DistillSettings, budget: int) -> int:
     """A round's part of --budget, which bounds each round's images, or all rounds' with --pool all."""
-    rounds = sum(map(settings.distils_in, range(1, settings.planned_rounds + 1)))
-    return budget // rounds if settings.pool == "all" else budget
+    rounds = sum(map(settings.distils_in, range(1, settings.federation.planned_rounds + 1)))
+    return budget // rounds if settings.federation.pool == "all" else budget
 
 
 def spread(pictures: int, groups: int) -> list[int]:

@@ -32,22 +32,22 @@ def random_latents(renderer: Renderer, labels: Tensor, seed: Seed) -> Latents:
 def start_latents(problem: Problem, renderer: Renderer, meter: Meter = UNWATCHED) -> Latents:
     """The latents before the objective's first step, as `--pix-init` asks."""
     settings, seed, space = problem.settings, problem.seed.at("start"), renderer.space
-    if settings.pix_init == "noise":
+    if settings.prior.pix_init == "noise":
         return random_latents(renderer, problem.image_labels, seed)
-    if settings.pix_init == "real":
+    if settings.prior.pix_init == "real":
         pictures = problem.data.reveal(problem.pictures_per_class, seed)
     else:
         pairing = problem.by_group
-        pictures = problem.data.mean_images(pairing.cells, settings.start_members, seed.at("members"))
+        pictures = problem.data.mean_images(pairing.cells, settings.prior.start_members, seed.at("members"))
         pictures = pictures[pairing.owners]
-    if (latents := space.encode(images := pack_tiles(pictures, settings.tiles))) is not None:
+    if (latents := space.encode(images := pack_tiles(pictures, settings.synthesis.tiles))) is not None:
         return latents
     latents = random_latents(renderer, problem.image_labels, seed)
     encoder, rates = space.encoder()
     optimizer = LatentOptimizer(latents, rates, "adam")
-    tick, target = meter.ticker(settings.start_steps), Copies(images)
-    for step in range(settings.start_steps):
-        optimizer.begin_step(min(1, 2 * (1 - step / settings.start_steps)))
+    tick, target = meter.ticker(settings.prior.start_steps), Copies(images)
+    for step in range(settings.prior.start_steps):
+        optimizer.begin_step(min(1, 2 * (1 - step / settings.prior.start_steps)))
         replace(renderer, space=encoder, tiles=1).backward(
             latents, target, lambda rows, gradients: optimizer.update(rows, space.precondition(gradients))
         )
@@ -68,8 +68,12 @@ class Fit:
     ) -> None:
         self.problem, self.renderer, self.latents, self._amend = problem, renderer, latents, amend
         settings = problem.settings
-        self.objective: Objective = OBJECTIVES.load(settings.objective)(problem, **settings.objective_options)
-        self._optimizer = LatentOptimizer(latents, renderer.space.rates(settings), settings.latent_optimizer)
+        self.objective: Objective = OBJECTIVES.load(settings.fitting.objective)(
+            problem, **settings.fitting.objective_options
+        )
+        self._optimizer = LatentOptimizer(
+            latents, renderer.space.rates(settings), settings.fitting.latent_optimizer
+        )
         self._decoder_optimizer = self._for_decoder()
 
     def run(self, meter: Meter = UNWATCHED) -> None:
@@ -79,8 +83,8 @@ class Fit:
     def steps(self, meter: Meter = UNWATCHED) -> Iterator[int]:
         """Take the steps, and yield how many are done after each."""
         problem, settings, objective = self.problem, self.problem.settings, self.objective
-        steps, tick = settings.iterations, meter.ticker(settings.iterations)
-        distinct = steps if objective.federated else min(settings.targets or steps, steps)
+        steps, tick = settings.fitting.iterations, meter.ticker(settings.iterations)
+        distinct = steps if objective.federated else min(settings.fitting.targets or steps, steps)
 
         @functools.lru_cache(maxsize=distinct if distinct < steps else 0)
         def target(index: int) -> Target:
@@ -89,16 +93,16 @@ class Fit:
         if objective.federated:
             objective.see(self.renderer.pictures(self.latents))
         for step in range(steps):
-            rate_scale = 1 if settings.latent_optimizer == "sgd" else 1 - step / steps
+            rate_scale = 1 if settings.fitting.latent_optimizer == "sgd" else 1 - step / steps
             self._optimizer.begin_step(rate_scale)
             watched = _Watched(target(step % distinct))
             loss = self.renderer.backward(self.latents, watched, self._update)
             objective.after_step()
             objective.see(pictures := torch.cat(watched.seen))
-            labels = problem.image_labels.repeat_interleave(settings.tiles)
+            labels = problem.image_labels.repeat_interleave(settings.synthesis.tiles)
             problem.networks.learn(ImageSet(pictures, labels), problem.seed.at("lesson", step))
             if self._decoder_optimizer:
-                self._decoder_optimizer.param_groups[0]["lr"] = settings.lr_g * rate_scale
+                self._decoder_optimizer.param_groups[0]["lr"] = settings.fitting.lr_g * rate_scale
                 self._decoder_optimizer.step()
                 self._decoder_optimizer.zero_grad()
             if step % CHECK_EVERY == CHECK_EVERY - 1 or step == steps - 1:
@@ -118,9 +122,9 @@ class Fit:
             return None
         for weight in weights:
             weight.grad = None  # left by fitting the start
-        if settings.latent_optimizer == "novograd":
-            return torch.optim.Adam(weights, settings.lr_g, fused=True)
-        return torch.optim.SGD(weights, settings.lr_g, MOMENTUM)
+        if settings.fitting.latent_optimizer == "novograd":
+            return torch.optim.Adam(weights, settings.fitting.lr_g, fused=True)
+        return torch.optim.SGD(weights, settings.fitting.lr_g, MOMENTUM)
 
 
 def require_finite(values: Tensor, problem: Problem) -> None:
@@ -128,9 +132,9 @@ def require_finite(values: Tensor, problem: Problem) -> None:
         return
     settings = problem.settings
     flags = ["--lr-img"]
-    flags += ["--lr-w"] * (settings.layer is not None and settings.layer >= 0)
-    flags += ["--lr-g"] * settings.learns_generator
-    flags += OBJECTIVES.load(settings.objective).rate_flags
+    flags += ["--lr-w"] * (settings.prior.layer is not None and settings.layer >= 0)
+    flags += ["--lr-g"] * settings.prior.learns_generator
+    flags += OBJECTIVES.load(settings.fitting.objective).rate_flags
     raise RunError(f"Distillation diverged: the loss is no longer finite. Lower {' or '.join(flags)}.")
 
 

@@ -74,7 +74,7 @@ class Evaluator:
 
     @property
     def pool(self) -> list[ModelSpec]:
-        return self.settings.pool_specs(self.settings.model_spec(self.shape[1]))
+        return self.settings.pool_specs(self.settings.network.spec(self.shape[1]))
 
     @property
     def figure(self) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from fedglad.config.synthesis import DSA
+from fedglad.config.training import DSA
 from fedglad.evaluation.evaluator import Evaluator
 from fedglad.evaluation.tables import BALANCED
 from fedglad.models.network import Network

@@ -31,13 +31,13 @@ class ClientHalf:
 
     def __init__(self, method: Method, may_put_off: bool = False) -> None:
         self.method, self.context, self._inspector = method, method.context, UploadValidator(method)
-        self._patience = Patience(self.context.settings.deadline, NEARBY_SECONDS, may_put_off)
+        self._patience = Patience(self.context.settings.transport.deadline, NEARBY_SECONDS, may_put_off)
 
     def take_turn(
         self, request: Request, client: int, data: Holding, meter: Meter, state: Record
     ) -> tuple[Record, Record]:
         """The upload and the new state, or LeftOut."""
-        if self.context.settings.epsilon is not None and not request.exchange.kept:
+        if self.context.settings.privacy.epsilon is not None and not request.exchange.kept:
             raise InputError(f"The exchange {request.exchange.name!r} is not kept, so it cannot be private.")
         own = data.in_turn(request) if isinstance(data, PrivateData) else data
         turn = Turn(request, client, own, state, self.context.seed.at("client", request.round, client), meter)

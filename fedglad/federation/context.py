@@ -29,11 +29,11 @@ class Context:
 
     @property
     def seed(self) -> Seed:
-        return Seed(self.settings.seed)
+        return Seed(self.settings.compute.seed)
 
     @property
     def model(self) -> ModelSpec:
-        return self.settings.model_spec(self.shape[1])
+        return self.settings.network.spec(self.shape[1])
 
     def fresh_network(self, seed: Seed, spec: ModelSpec | None = None) -> Network:
         network = build_model(spec or self.model, self.shape, self.classes, seed.generator())
@@ -49,14 +49,26 @@ class Context:
         """A client's training in round `number`."""
         settings = self.settings
         recipe = self._recipe(
-            "clients", number, settings.local_epochs, settings.lr_net, settings.local_augmentation
+            "clients",
+            number,
+            settings.training.local_epochs,
+            settings.training.lr_net,
+            settings.training.local_augmentation,
         )
-        return recipe if settings.epsilon is None else replace(recipe, batch_size=settings.lot_size)
+        return (
+            recipe
+            if settings.privacy.epsilon is None
+            else replace(recipe, batch_size=settings.privacy.lot_size)
+        )
 
     def server_recipe(self, number: int) -> Recipe:
         settings = self.settings
         return self._recipe(
-            "server", number, settings.server_epochs, settings.lr_server, settings.augmentation
+            "server",
+            number,
+            settings.training.server_epochs,
+            settings.training.lr_server,
+            settings.training.augmentation,
         )
 
     def kept(self, number: int, clients: Sequence[int], pooled: int) -> dict[Stage, float]:
@@ -68,19 +80,19 @@ class Context:
         return {
             stage: fmean(map(recipe.mean_kept, sizes))
             for stage, (recipe, sizes) in trainings.items()
-            if stage in self.settings.sparse_stages and recipe.epochs and sizes
+            if stage in self.settings.sparse.sparse_stages and recipe.epochs and sizes
         }
 
     def _recipe(self, stage: Stage, number: int, epochs: int, lr: float, augmentation: str) -> Recipe:
         return Recipe(
             epochs=epochs,
-            batch_size=self.settings.batch_train,
+            batch_size=self.settings.training.batch_train,
             lr=lr * self.settings.rate_scale(number),
-            momentum=self.settings.momentum,
-            weight_decay=self.settings.reg,
+            momentum=self.settings.training.momentum,
+            weight_decay=self.settings.training.reg,
             augmentation=augmentation,
             flip=self.flip,
-            sparsity=self.settings.sparsity_in(stage),
+            sparsity=self.settings.sparse.sparsity_in(stage),
             earlier_epochs=(number - 1) * epochs,
-            planned_epochs=self.settings.planned_rounds * epochs,
+            planned_epochs=self.settings.federation.planned_rounds * epochs,
         )

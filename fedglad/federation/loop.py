@@ -57,7 +57,10 @@ class Outcome:
 
     @staticmethod
     def of(record: Record, context: Context) -> "Outcome":
-        values, state = record.values, ServerState.of(record, context.settings.tiles, context.compute.device)
+        values, state = (
+            record.values,
+            ServerState.of(record, context.settings.synthesis.tiles, context.compute.device),
+        )
         sent, total = values["upload_bytes"]
         absences = [Absence(**absence) for absence in values["absences"]]
         return Outcome(values["round"], state, values["clients"], sent, total, absences)
@@ -79,7 +82,9 @@ def run_rounds(
         asked = sample_clients(
             len(context.client_sizes), method.fraction(number), context.seed.at("sample", number)
         )
-        line = _Line(engine, validator, listener, number, asked, quorum(context.settings.quorum, len(asked)))
+        line = _Line(
+            engine, validator, listener, number, asked, quorum(context.settings.transport.quorum, len(asked))
+        )
         this = Round(number, line.ask, context.seed.at("server", number), meter, validation)
         try:
             state = method.server(last.state, this)

@@ -39,19 +39,28 @@ PRIORS_PER_WEIGHTS = 0.05
 
 def check(settings: DistillSettings) -> None:
     """Refuse what cannot be made private. It needs no data."""
-    if settings.epsilon is None:
+    if settings.privacy.epsilon is None:
         return
-    outside = [name for name in (settings.method, settings.objective) if names_code(name)]
-    measures = not outside and METHODS.load(settings.method).clients_distil
-    tested_on_clients = settings.client_dirs and (settings.holdout or settings.data_path is None)
+    outside = [name for name in (settings.federation.method, settings.fitting.objective) if names_code(name)]
+    measures = not outside and METHODS.load(settings.federation.method).clients_distil
+    tested_on_clients = settings.data.client_dirs and (
+        settings.data.holdout or settings.data.data_path is None
+    )
     for refused, reason in (
         (outside, f"the queries of {' and '.join(outside)} cannot be counted in advance. Use a built-in one"),
-        (settings.method == "fedaf", "FedAF's class-mean logits have no share of it. Use --method feddm"),
-        (settings.norm == "batch", "batch normalisation mixes examples. Use --norm instance or group"),
-        (measures and settings.pix_init == "real", "real images would be sent. Use --pix-init groups"),
         (
-            measures and OBJECTIVES.load(settings.objective).federated,
-            f"the gradients of --objective {settings.objective} have no share of it. Use --objective groups",
+            settings.federation.method == "fedaf",
+            "FedAF's class-mean logits have no share of it. Use --method feddm",
+        ),
+        (
+            settings.network.norm == "batch",
+            "batch normalisation mixes examples. Use --norm instance or group",
+        ),
+        (measures and settings.prior.pix_init == "real", "real images would be sent. Use --pix-init groups"),
+        (
+            measures and OBJECTIVES.load(settings.fitting.objective).federated,
+            f"the gradients of --objective {settings.fitting.objective} have no share of it. "
+            "Use --objective groups",
         ),
         (
             tested_on_clients,
@@ -65,44 +74,50 @@ def check(settings: DistillSettings) -> None:
 
 def check_delta(settings: DistillSettings, examples: int) -> None:
     """A run that has begun keeps the δ that it has."""
-    begun = settings.resume and settings.out is not None and (settings.out / "config.toml").is_file()
-    if settings.epsilon is not None and not begun:
-        check_delta_for(examples, settings.delta)
+    begun = (
+        settings.output.resume
+        and settings.output.out is not None
+        and (settings.out / "config.toml").is_file()
+    )
+    if settings.privacy.epsilon is not None and not begun:
+        check_delta_for(examples, settings.privacy.delta)
 
 
 def check_model(context: Context) -> None:
     """torchvision's models and plug-ins ignore --norm, so the network itself is examined."""
-    if context.settings.epsilon is not None:
+    if context.settings.privacy.epsilon is not None:
         check_apart(context.fresh_network(context.seed), context.shape)
 
 
 def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:
     """Everything that a client may release in the run, should it be asked in every round."""
     settings, size = context.settings, context.client_sizes[client]
-    assert settings.epsilon is not None
-    method = METHODS.load(settings.method)
-    sets = sum(map(settings.distils_in, range(1, settings.rounds + 1))) * method.clients_distil
-    trainings = settings.rounds * method.trains_locally * bool(settings.local_epochs)
-    measurements = min(settings.targets or settings.iterations, settings.iterations)
-    measurements *= settings.objective != "mtt"
-    by_group = settings.pix_init == "groups" or (settings.objective == "groups" and measurements > 0)
-    by_class = settings.objective in ("dm", "dc") and measurements > 0
+    assert settings.privacy.epsilon is not None
+    method = METHODS.load(settings.federation.method)
+    sets = sum(map(settings.distils_in, range(1, settings.federation.rounds + 1))) * method.clients_distil
+    trainings = settings.federation.rounds * method.trains_locally * bool(settings.training.local_epochs)
+    measurements = min(settings.fitting.targets or settings.fitting.iterations, settings.iterations)
+    measurements *= settings.fitting.objective != "mtt"
+    by_group = settings.prior.pix_init == "groups" or (
+        settings.fitting.objective == "groups" and measurements > 0
+    )
+    by_class = settings.fitting.objective in ("dm", "dc") and measurements > 0
     queries = {
         COUNTS: sets,
         CENTRES: sets * (by_group * (1 + LLOYD_STEPS) + by_class),
         IMAGES: sets * (by_group + by_class),
         TARGETS: sets * measurements,
     }
-    rates = {TARGETS: min(1.0, settings.batch_real * context.classes / size)}
+    rates = {TARGETS: min(1.0, settings.fitting.batch_real * context.classes / size)}
     demands = {
-        name: Demand(rates.get(name, 1.0), count, SHARES[name] * (1 - settings.weight_share))
+        name: Demand(rates.get(name, 1.0), count, SHARES[name] * (1 - settings.privacy.weight_share))
         for name, count in queries.items()
     }
-    epochs = trainings * settings.local_epochs
-    demands[WEIGHTS] = Demand.epochs(epochs, settings.lot_size, size, settings.weight_share)
-    shifts = trainings * bool(settings.prior_shift)
-    demands[PRIORS] = Demand(1.0, shifts, PRIORS_PER_WEIGHTS * settings.weight_share)
-    return calibrate(demands, settings.epsilon, settings.delta)
+    epochs = trainings * settings.training.local_epochs
+    demands[WEIGHTS] = Demand.epochs(epochs, settings.privacy.lot_size, size, settings.privacy.weight_share)
+    shifts = trainings * bool(settings.training.prior_shift)
+    demands[PRIORS] = Demand(1.0, shifts, PRIORS_PER_WEIGHTS * settings.privacy.weight_share)
+    return calibrate(demands, settings.privacy.epsilon, settings.privacy.delta)
 
 
 @dataclass(frozen=True)
@@ -122,10 +137,11 @@ class PrivateData:
             context.shape,
             context.classes,
             context.compute,
-            settings,
+            settings.privacy,
             TurnReleases(self.journal, request.record().digest()),
             Secret(),
-            makes_set=METHODS.load(settings.method).clients_distil and settings.distils_in(request.round),
+            makes_set=METHODS.load(settings.federation.method).clients_distil
+            and settings.distils_in(request.round),
         )
 
 
@@ -134,7 +150,7 @@ Holding = ClientData | PrivateData
 
 
 def client_source(context: Context, examples: Examples, client: int, journal: Journal | None) -> Holding:
-    if context.settings.epsilon is None:
+    if context.settings.privacy.epsilon is None:
         return Source(examples, context.classes, context.compute)
     assert journal is not None
     return PrivateData(context, examples, client, journal)
@@ -145,9 +161,13 @@ def privacy_summary(settings: DistillSettings, accounts: Sequence[Account]) -> d
     clients: list[dict[str, Any]] = [
         {
             "client": client,
-            "epsilon": account.epsilon(settings.delta),
+            "epsilon": account.epsilon(settings.privacy.delta),
             "mechanisms": {name: asdict(spent) for name, spent in account.spent().items() if spent.count},
         }
         for client, account in enumerate(accounts)
     ]
-    return {"epsilon": max(one["epsilon"] for one in clients), "delta": settings.delta, "clients": clients}
+    return {
+        "epsilon": max(one["epsilon"] for one in clients),
+        "delta": settings.privacy.delta,
+        "clients": clients,
+    }

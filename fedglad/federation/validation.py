@@ -32,7 +32,9 @@ class UploadValidator:
     def check(self, request: Request, upload: Record) -> None:
         """Raise LeftOut unless the upload is what the exchange asks for."""
         exchange = request.exchange
-        check_size(upload.nbytes + len(_strict_json(upload.values)), self.context.settings.max_upload)
+        check_size(
+            upload.nbytes + len(_strict_json(upload.values)), self.context.settings.transport.max_upload
+        )
         if undeclared := upload.parts.keys() - exchange.uploads:
             names = ascii(", ".join(sorted(undeclared))[:60])[1:-1]
             raise LeftOut(f"it sent {names}, which the exchange {exchange.name!r} does not declare")
@@ -71,7 +73,7 @@ class UploadValidator:
             kind = torch.uint8 if sent is not None and sent.dtype == torch.uint8 else torch.float32
             expected["images"] = {"images": (kind, (len(labels), *context.shape))}
         if "generator" in upload.parts:
-            if not (settings.learns_generator and (decoder := context.renderer.space.decoder)):
+            if not (settings.prior.learns_generator and (decoder := context.renderer.space.decoder)):
                 raise LeftOut("it sent a generator, and this run learns none")
             expected["generator"] = forms(decoder.state_dict())
         return expected

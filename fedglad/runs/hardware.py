@@ -55,8 +55,8 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def memory_budget(settings: DistillSettings, device: torch.device) -> float:
     """In bytes. It follows the machine's size and not its load, so that a command repeats exactly."""
-    if settings.memory is not None:
-        return settings.memory * GB
+    if settings.compute.memory is not None:
+        return settings.compute.memory * GB
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory / 2
     total = psutil.virtual_memory().total
@@ -85,21 +85,22 @@ def bytes_per_image(architecture: Architecture, layer: int, device: torch.device
 
 
 def choose_jobs(settings: DistillSettings, device: torch.device, image_bytes: float) -> int:
-    if settings.jobs is not None or device.type != "cpu":
-        return settings.jobs or 1
-    chunk = 1 if settings.sg_batch == "auto" else settings.sg_batch
+    if settings.compute.jobs is not None or device.type != "cpu":
+        return settings.compute.jobs or 1
+    chunk = 1 if settings.prior.sg_batch == "auto" else settings.sg_batch
     affordable = memory_budget(settings, device) // (SMALLEST_JOB_BYTES + chunk * image_bytes)
     return max(min(torch.get_num_threads(), int(affordable)), 1)
 
 
 def choose_chunk(settings: DistillSettings, device: torch.device, image_bytes: float, jobs: int) -> int:
-    if settings.sg_batch != "auto":
-        return settings.sg_batch
+    if settings.prior.sg_batch != "auto":
+        return settings.prior.sg_batch
     wanted: float = LARGEST_CHUNK
     # A chunk that holds a whole term of the loss, which is a class or the set, saves the first rendering.
-    if device.type == "cpu" and not OBJECTIVES.load(settings.objective).federated:
+    if device.type == "cpu" and not OBJECTIVES.load(settings.fitting.objective).federated:
         wanted = max(
-            CPU_CHUNK_BYTES / image_bytes, 1 if settings.objective == "groups" else settings.ipc or 1
+            CPU_CHUNK_BYTES / image_bytes,
+            1 if settings.fitting.objective == "groups" else settings.synthesis.ipc or 1,
         )
     # Half of the budget is left to the latents, the networks and the data.
     return max(int(min(wanted, LARGEST_CHUNK, memory_budget(settings, device) / 2 / jobs / image_bytes)), 1)

@@ -53,13 +53,13 @@ def with_first_schedule(settings: DistillSettings) -> DistillSettings:
         return settings
     first = read_config(config).get("rounds")
     moved = isinstance(first, int) and first != settings.rounds
-    return settings.model_copy(update={"schedule_rounds": first}) if moved else settings
+    return settings.but(schedule_rounds=first) if moved else settings
 
 
 def check_continuation(config: Path, settings: DistillSettings, listener: Listener) -> int:
     """Refuse settings that would make the run another experiment. Returns the --rounds that it had."""
-    now = settings.model_dump(mode="json")
-    defaults = DistillSettings.model_construct().model_dump(mode="json")  # for settings newer than the run
+    now = settings.flat()
+    defaults = DistillSettings.defaults()  # for settings newer than the run
     stored = DistillSettings.respell(DistillSettings.migrated(read_config(config)))
     then: dict[str, Any] = {
         name: None if now[name] is None else value for name, value in defaults.items()

@@ -41,7 +41,7 @@ def describe_run(summary: dict[str, Any], settings: dict[str, Any]) -> dict[str,
 
 def shareable(settings: dict[str, Any]) -> dict[str, Any]:
     """A run's settings, without the paths of the machine that ran it."""
-    fields = DistillSettings.model_fields
+    fields = DistillSettings.fields()
     paths = {name for name, field in fields.items() if Path in leaf_types(field.annotation)}
     kept = {name: value for name, value in settings.items() if name not in paths}
     return kept | ({"generator": Path(kept["generator"]).name} if "generator" in kept else {})

@@ -16,17 +16,17 @@ def data_of(stored: StoredSet, settings: Sourced) -> Sourced:
     """`settings`, with the set's own account of its data in every place that they leave open."""
     recorded = read_config(RunFolder(stored.path).config) if stored.origins else stored.settings
     given = given_source(settings)
-    kept = {name: recorded[name] for name in SourceSettings.model_fields if name in recorded}
+    kept = {name: recorded[name] for name in SourceSettings.fields() if name in recorded}
     if "dataset" in given and given["dataset"] != kept.get("dataset"):
         kept = {name: value for name, value in kept.items() if name in ("res", "fit")}
     source = SourceSettings.resolve(kept, given)
     made_from = stored.manifest["provenance"]["data"] if stored.manifest else None
     if not (source.dataset or source.data_path) and made_from not in (None, sample().name):
         raise InputError(f"{stored.path} was made from {made_from}. Say where that is, with --data-path.")
-    return settings.model_copy(update=dict(source))
+    return settings.but(**dict(source))
 
 
 def given_source(settings: SourceSettings) -> dict[str, Any]:
     """The data options that are not at their defaults."""
-    fields = SourceSettings.model_fields.items()
+    fields = SourceSettings.fields().items()
     return {name: value for name, field in fields if (value := getattr(settings, name)) != field.default}

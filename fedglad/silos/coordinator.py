@@ -46,20 +46,20 @@ class Roster(BaseModel):
 def run_with_silos(
     settings: DistillSettings, listener: Listener, datasets: PythonData | None, announce: Announce
 ) -> Result:
-    if settings.client_dirs or datasets is not None:
+    if settings.data.client_dirs or datasets is not None:
         raise InputError("With --engine flower, silos hold the training data. Give only --data-path TEST.")
     require_flower()
-    keys = ServerKeys.read(settings.keys)
+    keys = ServerKeys.read(settings.transport.keys)
     check_settings(settings, listener)
     find_nginx()
-    dataset = load_test_data(settings, listener)
+    dataset = load_test_data(settings.data, listener)
     if len(dataset.classes) < 2:
         raise InputError("The server's test data names the run's classes, and has only one. Add the others.")
-    settings = settings.model_copy(update={"keys": keys.folder})
+    settings = settings.but(keys=keys.folder)
     plan = plan_for(settings, dataset, [], [], listener).with_real_generator(listener)
 
     with ExitStack() as stack:
-        hub, roster = None, _stored_roster(settings.out)
+        hub, roster = None, _stored_roster(settings.output.out)
         if roster is None:
             hub = stack.enter_context(open_hub(keys))
             listener(Notice(f"Listening on {keys.listen}. Waiting for {', '.join(keys.silos)}."))
@@ -86,8 +86,8 @@ def terms_of(plan: Plan, run: str) -> Terms:
     dataset, generates = plan.dataset, plan.context.renderer and plan.context.renderer.space.uses_generator
     return Terms(
         run=run,
-        settings=plan.settings.model_dump(mode="json", include=set(SHARED_SETTINGS)),
-        generator=generator_digest(plan.settings.generator) if generates else "compact",
+        settings=plan.settings.flat(include=set(SHARED_SETTINGS)),
+        generator=generator_digest(plan.settings.prior.generator) if generates else "compact",
         data=dataset.name,
         classes=list(dataset.classes),
         side=plan.context.shape[1],
@@ -102,11 +102,11 @@ def terms_of(plan: Plan, run: str) -> Terms:
 def invite(hub: Hub, plan: Plan, silos: list[str], listener: Listener) -> Roster:
     """Each silo weighs the terms and states its size. No privacy is spent."""
     settings, terms = plan.settings, terms_of(plan, secrets.token_hex(16))
-    sizes, absent, seconds = {}, {}, settings.deadline or INVITATION_SECONDS
+    sizes, absent, seconds = {}, {}, settings.transport.deadline or INVITATION_SECONDS
     invitations = dict.fromkeys(silos, terms.record().encode())
     for silo, message in hub.ask(invitations, seconds, seconds, lambda silo: None):
         try:
-            reply, _ = read_reply(message, settings.max_upload)
+            reply, _ = read_reply(message, settings.transport.max_upload)
             if reply.absence is not None or reply.examples is None:
                 raise LeftOut(printable(reply.absence or "it stated no size"))
         except LeftOut as reason:
@@ -115,7 +115,7 @@ def invite(hub: Hub, plan: Plan, silos: list[str], listener: Listener) -> Roster
         else:
             sizes[silo] = reply.examples
             listener(Notice(f"Silo {silo} joins with {reply.examples:,} examples."))
-    if len(sizes) < (needed := quorum(settings.quorum, len(silos))):
+    if len(sizes) < (needed := quorum(settings.transport.quorum, len(silos))):
         named = "".join(f"\n  silo {silo}: {reason}" for silo, reason in absent.items())
         raise RunError(
             f"The run did not start: {len(sizes)} silos joined, and --quorum needs {needed}.{named}"

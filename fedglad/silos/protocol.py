@@ -16,9 +16,9 @@ LONGEST_TEXT = 400
 
 SHARED_SETTINGS = frozenset(
     name
-    for name, field in DistillSettings.model_fields.items()
+    for name, field in DistillSettings.fields().items()
     if Path not in leaf_types(field.annotation) and not field.exclude
-) - {*DataSettings.model_fields, *RUN_SETTINGS, "engine", "jobs", "tensorboard", "force_save", "eval_mode"}
+) - {*DataSettings.fields(), *RUN_SETTINGS, "engine", "jobs", "tensorboard", "force_save", "eval_mode"}
 """The server decides these. None names a file or a device."""
 
 Size = Annotated[int, Field(ge=1, le=MOST_EXAMPLES)]

@@ -53,7 +53,7 @@ class _Session:
 class Site:
     def __init__(self, settings: SiloSettings, listener: Listener, plugins: Sequence[str] = ()) -> None:
         self.settings, self.listener, self.plugins = settings, listener, plugins
-        hardware.choose_device(settings.device)
+        hardware.choose_device(settings.compute.device)
         self.dataset = _read_data(settings, listener)
         self.size = settings.examples or len(self.dataset.train)
         if settings.epsilon is not None and not (settings.state_folder / "ledger.json").exists():
@@ -96,9 +96,11 @@ class Site:
             account = self._declare(terms, plan)
             journal = self.state.journal(account) if account else None
             self._session = _Session(terms, plan, account, journal, ClientHalf(plan.method))
-            privacy = "no privacy" if settings.epsilon is None else f"ε = {settings.epsilon:g}"
+            privacy = "no privacy" if settings.privacy.epsilon is None else f"ε = {settings.epsilon:g}"
             if not terms.sizes:
-                self.listener(Notice(f"Joined run {terms.run[:8]}: {settings.method}, with {privacy}."))
+                self.listener(
+                    Notice(f"Joined run {terms.run[:8]}: {settings.federation.method}, with {privacy}.")
+                )
         return self._session
 
     def _run_settings(self, terms: Terms) -> DistillSettings:
@@ -107,17 +109,17 @@ class Site:
             raise Refusal("settings that it does not know: install the same fedglad everywhere")
         if not set(named_code(given)) <= set(self.plugins):
             raise Refusal("plug-ins that its operator has not allowed with --plugin")
-        local = own.model_dump(include=RUN_SETTINGS) | {"generator": self._generator(terms.generator)}
+        local = own.flat(RUN_SETTINGS) | {"generator": self._generator(terms.generator)}
         # A silo evaluates nothing, but the settings that need an evaluation must still hold.
         local |= {"jobs": 1, "eval_mode": "S"}
         settings = DistillSettings.resolve(given, local, plugins=self.plugins)
-        if settings.pix_init == "real":
+        if settings.prior.pix_init == "real":
             raise Refusal("to start from real images")
-        if settings.epsilon is None and own.privacy:
+        if settings.privacy.epsilon is None and own.privacy:
             raise Refusal("runs without --epsilon")
-        if settings.epsilon is not None and own.undeclared:
+        if settings.privacy.epsilon is not None and own.undeclared:
             raise Refusal(f"private runs until its operator declares {own.undeclared}")
-        if settings.epsilon is not None and settings.delta * self.size >= 1:
+        if settings.privacy.epsilon is not None and settings.privacy.delta * self.size >= 1:
             raise Refusal(f"a --delta of 1 / {self.size:,} or more, which would let whole examples leak")
         check_settings(settings, self.listener)
         return settings
@@ -126,9 +128,9 @@ class Site:
         """The server can name a layout to build, but no file to read or to fetch."""
         if fresh_layout(wanted):
             return wanted
-        if self.settings.generator is None or generator_digest(self.settings.generator) != wanted:
+        if self.settings.compute.generator is None or generator_digest(self.settings.generator) != wanted:
             raise Refusal("a trained generator that its operator has not given with --generator")
-        return self.settings.generator
+        return self.settings.compute.generator
 
     def _as_run_sees_it(self, terms: Terms) -> Dataset:
         images = self.dataset.train.images
@@ -164,7 +166,7 @@ class Site:
 
     def _declare(self, terms: Terms, plan: Plan) -> Account | None:
         """The silo sets the noise itself."""
-        if plan.settings.epsilon is None:
+        if plan.settings.privacy.epsilon is None:
             return None
         try:
             return self.state.ledger.declare(terms.run, private.client_mechanisms(plan.context, terms.client))
@@ -176,7 +178,7 @@ class Site:
         plan, client = session.plan, session.terms.client
         request = Request.of(asked.to(plan.context.compute.device))
         too_many = request.exchange.kept and not 1 <= request.turn <= MOST_KEPT_EXCHANGES
-        if too_many or not 1 <= request.round <= plan.settings.rounds:
+        if too_many or not 1 <= request.round <= plan.settings.federation.rounds:
             raise Refusal("a round that the run does not have")
         data = private.client_source(plan.context, plan.training_data, client, session.journal)
         work = partial(session.half.take_turn, request, client, data, UNWATCHED)
@@ -189,14 +191,14 @@ class Site:
 
 
 def _read_data(settings: SiloSettings, listener: Listener) -> Dataset:
-    if settings.data_path is None:
+    if settings.data.data_path is None:
         raise InputError("A silo needs its data. Give --data-path PATH.")
-    reading = DataSettings.resolve(settings.model_dump(include=set(DataSettings.model_fields)))
+    reading = DataSettings.resolve(settings.data.flat())
     joins_private_runs = not settings.undeclared
     dataset = load_training_data(reading, listener, settings.classes, private=joins_private_runs)
     if joins_private_runs:
         check_whole(dataset)
-        check_window(dataset, settings.window)
+        check_window(dataset, settings.data.window)
     size = len(dataset.train)
     if settings.examples and not size / SIZE_FACTOR <= settings.examples <= size * SIZE_FACTOR:
         raise InputError(

@@ -26,7 +26,7 @@ UNSET = "none"
 
 _CIRCUMSTANCES = ROUNDING | {"engine", "logdir", "tensorboard"}
 """These may change, so that a cell that ran out of memory can be retried without repeating the others."""
-_DECIDING_DATA = DataSettings.model_fields.keys() - {"nworkers", "beta", "bias"} | {"generator"}
+_DECIDING_DATA = DataSettings.fields().keys() - {"nworkers", "beta", "bias"} | {"generator"}
 _MOST_FAULTS = 5
 
 
@@ -94,11 +94,11 @@ class _Inspector:
 
     def cell(self, point: Point, axes: list[str]) -> Cell:
         settings = point.settings()
-        if settings.engine not in ("auto", "local"):
+        if settings.transport.engine not in ("auto", "local"):
             raise InputError(
-                f"A sweep runs on this machine, not on --engine {settings.engine}. Leave it out."
+                f"A sweep runs on this machine, not on --engine {settings.transport.engine}. Leave it out."
             )
-        values = settings.model_dump(mode="json")
+        values = settings.flat()
         for name in set(named_code(values)) - self._sources.keys():
             self._sources[name] = source_digest(name)
         sources = {name: self._sources[name] for name in named_code(values)}
@@ -109,11 +109,11 @@ class _Inspector:
         return Cell(resolved, coordinates, sources, hashlib.sha256(identity.encode()).hexdigest()[:12])
 
     def _plan(self, settings: DistillSettings) -> dict[str, str]:
-        experiment = settings.model_dump_json(exclude={"seed"})
+        experiment = json.dumps(settings.flat() | {"seed": None})
         if experiment not in self._planned:
             # On the CPU, or this process would hold memory on a GPU throughout.
-            plan = make_plan(settings.model_copy(update={"device": "cpu", "precision": "fp32"}), self._say)
-            data = plan.settings.model_dump_json(include=_DECIDING_DATA)
+            plan = make_plan(settings.but(device="cpu", precision="fp32"), self._say)
+            data = json.dumps(plan.settings.flat(_DECIDING_DATA))
             if data not in self._data:
                 self._data[data] = fingerprints(plan.dataset, plan.settings)
             self._planned[experiment] = self._data[data]

@@ -16,7 +16,7 @@ from fedglad.core import trust
 from fedglad.core.errors import InputError
 
 MAX_CELLS = 10_000
-FIELDS = {name: field for name, field in DistillSettings.model_fields.items() if not field.exclude}
+FIELDS = {name: field for name, field in DistillSettings.fields().items() if not field.exclude}
 """The settings that a sweep takes."""
 
 _COMMAND_LINE_ONLY = {"out", "parallel", "plugin", "dry_run"}

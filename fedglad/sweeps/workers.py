@@ -129,7 +129,7 @@ def _occupy(slot: Slot, cell: Cell, out: Path) -> DistillSettings:
     device, memory = torch.device(slot.device), None
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
-    if slot.sharers > 1 and (alone := cell.point.settings()).memory is None:
+    if slot.sharers > 1 and (alone := cell.point.settings()).compute.memory is None:
         memory = memory_budget(alone, device) / GB / slot.sharers
     return cell.point.settings(out=out, resume=True, device=slot.device, engine="local", memory=memory)
 

@@ -28,7 +28,7 @@ class Blended(Fresh):
         return network
 
     def mix(self, fresh: list[Tensor], trained: list[Tensor], seed: Seed, position: float) -> None:
-        low, high = self.settings.blend
+        low, high = self.settings.fitting.blend
         for own, other in zip(fresh, trained, strict=True):
             own.lerp_(other, low + (high - low) * position)
 

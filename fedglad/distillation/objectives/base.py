@@ -64,7 +64,9 @@ class Problem:
 
     @property
     def pictures_per_class(self) -> dict[int, int]:
-        return {label: count * self.settings.tiles for label, count in self.images_per_class.items()}
+        return {
+            label: count * self.settings.synthesis.tiles for label, count in self.images_per_class.items()
+        }
 
     @cached_property
     def image_labels(self) -> Tensor:
@@ -73,7 +75,7 @@ class Problem:
 
     @cached_property
     def picture_labels(self) -> Tensor:
-        return self.image_labels.repeat_interleave(self.settings.tiles).to(self.compute.device)
+        return self.image_labels.repeat_interleave(self.settings.synthesis.tiles).to(self.compute.device)
 
     @cached_property
     def by_class(self) -> Pairing:

@@ -25,7 +25,7 @@ class GradientMatching(Objective):
         network = problem.networks.draw(seed.at("network"), position).requires_grad_(True)
         draw = problem.augmentation.draw(len(cells.labels), seed.at("augmentation").generator())
         real = problem.data.gradients(
-            cells, network, draw.apply, problem.settings.batch_real, seed.at("batch")
+            cells, network, draw.apply, problem.settings.fitting.batch_real, seed.at("batch")
         )
         return ClassGradients(problem, network, draw, real)
 
@@ -50,7 +50,7 @@ class ClassGradients:
             cells, batches, self.problem.picture_labels[rows].split(sizes), strict=True
         ):
             synthetic = self._mean_gradient(batch, labels)
-            loss = loss + distance(self.real[cell], synthetic, self.problem.settings.dis_metric)
+            loss = loss + distance(self.real[cell], synthetic, self.problem.settings.fitting.dis_metric)
         return loss
 
     def _mean_gradient(self, pictures: Tensor, labels: Tensor) -> Sequence[Tensor]:

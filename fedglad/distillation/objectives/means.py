@@ -32,7 +32,9 @@ class MeanMatching(Objective):
         network = problem.networks.draw(seed.at("network"), position)
         draw = problem.augmentation.draw(len(pairing.pictures), seed.at("augmentation").generator())
         features = partial(self._statistic, network, draw)
-        means = problem.data.means(pairing.cells, features, problem.settings.batch_real, seed.at("batch"))
+        means = problem.data.means(
+            pairing.cells, features, problem.settings.fitting.batch_real, seed.at("batch")
+        )
         return MeanEmbeddings(self, network, draw, means, problem.data.clipping(pairing.cells, features))
 
     def embed(self, network: Network, images: Tensor) -> Tensor:
@@ -95,7 +97,7 @@ class MeanEmbeddings:
         averaging = averaging_matrix(owners - first).to(pictures.device)
         errors = averaging @ self.clipping(features, owners) - self.means[first : last + 1]
         loss, classifier = errors.square().sum(), self.network.classifier
-        if problem.settings.match_logits:
+        if problem.settings.fitting.match_logits:
             loss = loss + F.linear(errors[:, : classifier.in_features], classifier.weight).square().sum()
         return loss if penalties is None else loss + (averaging @ penalties).sum()
 

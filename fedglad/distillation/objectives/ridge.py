@@ -63,7 +63,7 @@ class Ridge(Objective):
 
     def measure(self, seed: Seed, position: float) -> Target:
         if not self._measured:
-            count = min(HEADS_AT_ONCE, max(self.problem.settings.iterations - self._asked, 1))
+            count = min(HEADS_AT_ONCE, max(self.problem.settings.fitting.iterations - self._asked, 1))
             self._asked += count
             seeds, pictures = [seed.at(k) for k in range(count)], self._pictures
             augmentation = self.problem.augmentation
@@ -74,7 +74,7 @@ class Ridge(Objective):
                     Head(network, self.head(self.embed(network, draw.apply(pictures))), self.classes)
                     for network, draw in zip(networks, draws, strict=True)
                 ]
-            statistics = self.clients.head_statistics(heads, self.problem.settings.batch_real, seed)
+            statistics = self.clients.head_statistics(heads, self.problem.settings.fitting.batch_real, seed)
             self._measured.extend(map(HeadStatistics, [self] * count, networks, draws, statistics))
         return self._measured.popleft()
 
@@ -96,14 +96,14 @@ class Ridge(Objective):
 
     @property
     def soft_labels(self) -> Tensor | None:
-        if not self.problem.settings.learn_labels:
+        if not self.problem.settings.synthesis.learn_labels:
             return None
         columns = F.one_hot(self.classes, self._class_count).to(self.one_hot)
         return self._targets.detach() @ columns
 
     @property
     def _targets(self) -> Tensor:
-        return self.label_logits.softmax(1) if self.problem.settings.learn_labels else self.one_hot
+        return self.label_logits.softmax(1) if self.problem.settings.synthesis.learn_labels else self.one_hot
 
 
 @dataclass(frozen=True)

@@ -34,9 +34,9 @@ class TrajectoryMatching(Objective):
         assert problem.trajectory is not None
         self.start = problem.trajectory.start
         self.real_step = _flat(problem.trajectory.end) - _flat(self.start)
-        self.step_size = torch.tensor(problem.settings.lr_teacher, device=problem.compute.device)
+        self.step_size = torch.tensor(problem.settings.fitting.lr_teacher, device=problem.compute.device)
         self.step_size.requires_grad_()
-        self._optimizer = torch.optim.SGD([self.step_size], problem.settings.lr_lr, MOMENTUM)
+        self._optimizer = torch.optim.SGD([self.step_size], problem.settings.fitting.lr_lr, MOMENTUM)
 
     def measure(self, seed: Seed, position: float) -> Target:
         return Unrolling(self, seed)
@@ -77,8 +77,10 @@ class Unrolling:
         problem = self.objective.problem
         student = copy.deepcopy(self.objective.start).train().requires_grad_(True)
         weights, draws = list(student.parameters()), self.seed.at("draws").generator()
-        batches = shuffled_batches(len(pictures), problem.settings.batch_syn or len(pictures), self.seed)
-        for _ in range(problem.settings.syn_steps):
+        batches = shuffled_batches(
+            len(pictures), problem.settings.fitting.batch_syn or len(pictures), self.seed
+        )
+        for _ in range(problem.settings.fitting.syn_steps):
             rows = next(batches).to(pictures.device)
             with problem.compute.autocast():
                 logits = student(problem.augmentation(pictures[rows], draws), fused=not differentiable)

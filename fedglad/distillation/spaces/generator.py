@@ -54,8 +54,11 @@ class GeneratorSpace(Space):
         return self.image_format.finish(self._unclamped(latents), RANGE_PULL * self._small)
 
     def rates(self, settings: DistillSettings) -> dict[str, float]:
-        rate = settings.lr_img or (WIDE_F_RATES if self._wide else pixels.RATES)[settings.latent_optimizer]
-        return {"w": rate} if self.layer < 0 else {"f": rate, "w": settings.lr_w}
+        rate = (
+            settings.fitting.lr_img
+            or (WIDE_F_RATES if self._wide else pixels.RATES)[settings.fitting.latent_optimizer]
+        )
+        return {"w": rate} if self.layer < 0 else {"f": rate, "w": settings.fitting.lr_w}
 
     def encoder(self) -> tuple[Self, dict[str, float]]:
         if self._small:

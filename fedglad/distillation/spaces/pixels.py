@@ -17,7 +17,7 @@ class PixelSpace(Space):
         return self.image_format.finish(latents["pixels"])
 
     def rates(self, settings: DistillSettings) -> dict[str, float]:
-        return {"pixels": settings.lr_img or RATES[settings.latent_optimizer]}
+        return {"pixels": settings.fitting.lr_img or RATES[settings.fitting.latent_optimizer]}
 
     def encode(self, images: Tensor) -> Latents:
         return {"pixels": images}

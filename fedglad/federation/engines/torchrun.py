@@ -51,7 +51,7 @@ class TorchrunEngine(LocalEngine):
         super().__init__(method, sources, checkpoints, confide)
         self.processes = 1 + len(links)
         self._journals, self._links = journals, {link.rank: link for link in links}
-        self._patience = Patience(self.context.settings.deadline, DISTANT_SECONDS)
+        self._patience = Patience(self.context.settings.transport.deadline, DISTANT_SECONDS)
         self._channels = itertools.count(_SILENT + 1)
         self._free: queue.PriorityQueue[tuple[int, int]] = queue.PriorityQueue()
         for place in itertools.product(range(self.context.compute.jobs), range(self.processes)):

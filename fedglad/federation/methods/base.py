@@ -65,12 +65,12 @@ class Method(ABC):
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
         """Raise InputError for settings that the method cannot follow."""
-        rounds = max(settings.rounds, settings.planned_rounds)
-        settings.check_sparse_epochs(
+        rounds = max(settings.federation.rounds, settings.federation.planned_rounds)
+        settings.sparse.check_sparse_epochs(
             {
-                "clients": rounds * settings.local_epochs * cls.trains_locally,
-                "server": rounds * settings.server_epochs * cls.distils,
-                "evaluation": settings.evaluation_epochs if cls.distils else 0,
+                "clients": rounds * settings.training.local_epochs * cls.trains_locally,
+                "server": rounds * settings.training.server_epochs * cls.distils,
+                "evaluation": settings.evaluation.evaluation_epochs if cls.distils else 0,
             }
         )
 
@@ -81,7 +81,7 @@ class Method(ABC):
 
     def fraction(self, number: int) -> float:
         """Of the clients that a round asks."""
-        return self.settings.frac
+        return self.settings.federation.frac
 
     def start(self) -> ServerState:
         network = self.context.fresh_network(self.context.seed.at("global model"))
@@ -103,7 +103,7 @@ class Method(ABC):
         context, network = self.context, self.context.network(turn.request.content.parts["weights"])
         recipe, seed = context.local_recipe(turn.request.round), turn.seed.at("train")
         if recipe.epochs:
-            with _expecting(network, turn.data, self.settings.prior_shift):
+            with _expecting(network, turn.data, self.settings.training.prior_shift):
                 turn.data.train(network, recipe, seed, penalty, meter)
         return network
 
@@ -112,7 +112,7 @@ class Method(ABC):
 
     def step_to(self, state: ServerState, weights: Tensors) -> ServerState:
         """Move to the clients' average and, with --server-momentum, beyond it (Hsu et al., 2019)."""
-        if not (momentum := self.settings.server_momentum):
+        if not (momentum := self.settings.federation.server_momentum):
             return self.with_weights(state, weights)
         names = [name for name, _ in self.context.network(weights).named_parameters()]
         if last := state.extra.parts.get(LAST_STEP):

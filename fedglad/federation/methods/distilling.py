@@ -42,55 +42,63 @@ class DistillingMethod(Method):
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
         super().check(settings)
-        objective, name = OBJECTIVES.load(settings.objective), f"--objective {settings.objective}"
-        if objective.needs_trajectory and not (cls.trains_locally and settings.local_epochs):
+        objective, name = OBJECTIVES.load(settings.fitting.objective), f"--objective {settings.objective}"
+        if objective.needs_trajectory and not (cls.trains_locally and settings.training.local_epochs):
             raise InputError(
                 f"{name} matches a client's local training, and there is none. "
                 "Use --method fedglad or feddg with --local-epochs of 1 or more, or choose another objective."
             )
         if objective.federated and not cls.can_share_set:
             raise InputError(f"{name} fits one set for all clients. Use --method fedglad, or --objective dm.")
-        if FEATURES.load(settings.features).learns and not objective.federated:
+        if FEATURES.load(settings.fitting.features).learns and not objective.federated:
             raise InputError(f"{name} needs networks that stay as they were measured. Use --features blend.")
         for flag in CLIENTS_OWN if objective.federated else ():
-            if getattr(settings, flag) != DistillSettings.model_fields[flag].default:
+            if getattr(settings, flag) != DistillSettings.fields()[flag].default:
                 raise InputError(
                     f"{flag_name(flag)} is for sets that clients fit, and with {name} the server fits one. "
                     "Leave it out, or use --objective groups."
                 )
-        if settings.learn_labels and not objective.federated:
+        if settings.synthesis.learn_labels and not objective.federated:
             raise InputError(f"{name} cannot learn labels. Use --objective ridge, or --soft-labels.")
-        if settings.server_ipc and cls.clients_distil:
+        if settings.synthesis.server_ipc and cls.clients_distil:
             raise InputError(
                 "--server-ipc is FedDG's. For one set of that size, give --ipc to --method fedglad."
             )
-        if settings.learn_g_after and objective.federated:
+        if settings.prior.learn_g_after and objective.federated:
             raise InputError(f"With {name}, only the server trains the generator. Use --learn-g.")
-        if settings.learns_generator and not SPACES.load(settings.space).uses_generator:
+        if settings.prior.learns_generator and not SPACES.load(settings.prior.space).uses_generator:
             raise InputError(
-                f"--space {settings.space} has no generator to learn. Use --space wp, or drop --learn-g."
+                f"--space {settings.prior.space} has no generator to learn. "
+                "Use --space wp, or drop --learn-g."
             )
 
     @cached_property
     def budget(self) -> int:
         """--budget, or the images that --storage holds."""
-        if self.settings.storage is None:
-            return self.settings.budget or 0
+        if self.settings.synthesis.storage is None:
+            return self.settings.synthesis.budget or 0
         fixed, one = (self.stored_bytes(images) for images in (0, 1))
-        if (images := int(self.settings.storage * 1e6 - fixed) // (one - fixed)) < self.context.classes:
+        if (
+            images := int(self.settings.synthesis.storage * 1e6 - fixed) // (one - fixed)
+        ) < self.context.classes:
             least = self.stored_bytes(self.context.classes) / 1e6
             raise InputError(f"--storage holds less than an image a class. Give at least {least + 5e-4:.3f}.")
         return images
 
     @property
     def most_images(self) -> int:
-        return self.budget or (self.settings.ipc or 0) * self.context.classes
+        return self.budget or (self.settings.synthesis.ipc or 0) * self.context.classes
 
     def stored_bytes(self, images: int) -> int:
         """Of a set's parameters and any soft labels, which are all float32."""
         settings = self.settings
-        labels = 4 * settings.tiles * self.context.classes * (settings.soft_labels or settings.learn_labels)
-        return self.renderer().space.stored_bytes(images, settings.learns_generator) + images * labels
+        labels = (
+            4
+            * settings.synthesis.tiles
+            * self.context.classes
+            * (settings.evaluation.soft_labels or settings.synthesis.learn_labels)
+        )
+        return self.renderer().space.stored_bytes(images, settings.prior.learns_generator) + images * labels
 
     def request(self, state: ServerState) -> Record:
         return Record(
@@ -110,8 +118,10 @@ class DistillingMethod(Method):
         problem = self._local_problem(turn, trained)
         if not problem.images_per_class:
             return Record(), Record()
-        renderer = self.renderer(turn.request.content.parts.get("generator"), self.settings.learns_generator)
-        kept = turn.state.parts.get("latents") if self.settings.keep_latents else None
+        renderer = self.renderer(
+            turn.request.content.parts.get("generator"), self.settings.prior.learns_generator
+        )
+        kept = turn.state.parts.get("latents") if self.settings.synthesis.keep_latents else None
         latents = self.distil(problem, renderer, meter, kept, lambda target: amend(problem, target))
         return self.upload(turn, problem, renderer, latents)
 
@@ -123,8 +133,10 @@ class DistillingMethod(Method):
         kept: Latents | None = None,
         amend: Callable[[Target], Target] = lambda target: target,
     ) -> Latents:
-        starting = self.settings.start_steps * (kept is None and self.settings.pix_init == "groups")
-        start, fit = meter.split([starting * renderer.space.uses_generator, self.settings.iterations])
+        starting = self.settings.prior.start_steps * (
+            kept is None and self.settings.prior.pix_init == "groups"
+        )
+        start, fit = meter.split([starting * renderer.space.uses_generator, self.settings.fitting.iterations])
         if kept is None:
             latents = start_latents(problem, renderer, start)
         else:
@@ -135,11 +147,11 @@ class DistillingMethod(Method):
 
     def problem(self, images_per_class: dict[int, int], reference: Network | None, seed: Seed) -> Problem:
         context, settings = self.context, self.settings
-        strategy = settings.augmentation if settings.augment_matching else "none"
-        strategy = OBJECTIVES.load(settings.objective).augmentation or strategy
+        strategy = settings.training.augmentation if settings.fitting.augment_matching else "none"
+        strategy = OBJECTIVES.load(settings.fitting.objective).augmentation or strategy
         if reference is not None:
             reference.requires_grad_(False)
-        networks = FEATURES.load(settings.features)(
+        networks = FEATURES.load(settings.fitting.features)(
             settings, context.compute, context.fresh_network, reference
         )
         augmentation = Augmentation.parse(strategy, flip=context.flip)
@@ -168,9 +180,9 @@ class DistillingMethod(Method):
         images, labels, tiles = (
             self.finished(problem, renderer, latents).images,
             problem.image_labels,
-            problem.settings.tiles,
+            problem.settings.synthesis.tiles,
         )
-        if problem.settings.pix_init != "real":
+        if problem.settings.prior.pix_init != "real":
             sent = ~turn.data.copies(unpack_tiles(images, tiles)).view(-1, tiles).any(1)
             if not sent.any():
                 return Record(), Record()
@@ -199,7 +211,7 @@ class DistillingMethod(Method):
                 if images.dtype == torch.uint8:
                     images = renderer.space.image_format.normalisation.apply(images / 255)
                 labels = torch.tensor(upload.content.values["labels"])
-                sets[upload.client] = ImageSet(images, labels, self.settings.tiles)
+                sets[upload.client] = ImageSet(images, labels, self.settings.synthesis.tiles)
         return sets
 
     def pool_uploads(self, state: ServerState, uploads: list[Upload], this: Round) -> ServerState:
@@ -211,9 +223,11 @@ class DistillingMethod(Method):
 
     def pooled(self, state: ServerState, sets: dict[int, ImageSet], number: int) -> ServerState:
         def stays(origin: Origin) -> bool:
-            if self.settings.keep_latents:  # a client that sat this round out still stands by its set
+            if (
+                self.settings.synthesis.keep_latents
+            ):  # a client that sat this round out still stands by its set
                 return origin.client not in (*sets, SERVER)
-            return self.settings.pool == "all" and origin.client != SERVER
+            return self.settings.federation.pool == "all" and origin.client != SERVER
 
         older = {origin: images for origin, images in state.pool.items() if stays(origin)}
         latents = {origin: state.latents[origin] for origin in older if origin in state.latents}
@@ -223,27 +237,27 @@ class DistillingMethod(Method):
     def finished(self, problem: Problem, renderer: Renderer, latents: Latents) -> ImageSet:
         images = renderer.render(latents)
         require_finite(images, problem)
-        return ImageSet(images, problem.image_labels, self.settings.tiles)
+        return ImageSet(images, problem.image_labels, self.settings.synthesis.tiles)
 
     def sends_latents(self, latents: Latents, images: torch.Tensor) -> bool:
         """Whichever of images and latents is smaller travels, unless the choice of generator decides it."""
         smaller = sum(tensor.nbytes for tensor in latents.values()) < images.nbytes
-        return self.settings.learn_g_after or (smaller and not self.settings.learn_g)
+        return self.settings.prior.learn_g_after or (smaller and not self.settings.prior.learn_g)
 
     def _local_problem(self, turn: Turn, trained: Network | None) -> Problem:
         settings, number = self.settings, turn.request.round
         received = self.context.network(turn.request.content.parts["weights"])
         evaluator = received if number > 1 else None  # the first round's model is untrained
         class_totals = turn.data.class_totals()
-        counts = turn.data.class_counts() if settings.pix_init == "real" else class_totals.counts
-        if settings.keep_latents and "set" in turn.state.parts:
+        counts = turn.data.class_counts() if settings.prior.pix_init == "real" else class_totals.counts
+        if settings.synthesis.keep_latents and "set" in turn.state.parts:
             labels, images = turn.state.parts["set"]["labels"].unique(return_counts=True)
             sizes = dict(zip(labels.tolist(), images.tolist(), strict=True))
-        elif settings.ipc is not None:
-            sizes = allocation.per_class(counts, settings.ipc)
+        elif settings.synthesis.ipc is not None:
+            sizes = allocation.per_class(counts, settings.synthesis.ipc)
         else:
-            sizes = allocation.by_share(counts, self.quota(turn.client), settings.tiles)
-        reference = trained if settings.reference == "local" and trained else evaluator
+            sizes = allocation.by_share(counts, self.quota(turn.client), settings.synthesis.tiles)
+        reference = trained if settings.fitting.reference == "local" and trained else evaluator
         trajectory = Trajectory(received, trained) if trained else None
         problem = self.problem(sizes, reference, turn.seed.at("distil"))
         return replace(problem, source=turn.data, class_totals=class_totals, trajectory=trajectory)

@@ -50,7 +50,7 @@ class FedAF(DistillingMethod):
         uploads = this.ask(DISTIL, self.request(state) | Record({"targets": {"logits": logits}}), distilling)
 
         def agreement(network: Network, logits: Tensor, labels: Tensor) -> Tensor:
-            return self.settings.label_weight * label_divergence(logits, labels, soft_labels)
+            return self.settings.federation.label_weight * label_divergence(logits, labels, soft_labels)
 
         state = self.pool_uploads(state, uploads, this)
         return self.train_on_pool(state, this, training, agreement)
@@ -125,4 +125,4 @@ class _WithLogits:
             logits = self.network(pictures, fused=True).float()
         means = averaging_matrix(pairing.owners).to(logits.device) @ logits
         distance = sliced_wasserstein(means, self.logits[pairing.cells.labels], self.directions)
-        return self.target.score(pictures, rows) + settings.logit_weight * distance
+        return self.target.score(pictures, rows) + settings.fitting.logit_weight * distance

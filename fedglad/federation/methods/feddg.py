@@ -29,11 +29,11 @@ class FedDG(DistillingMethod):
     def check(cls, settings: DistillSettings) -> None:
         super().check(settings)
         for wrong, remedy in (
-            (settings.objective != "mtt", "--objective mtt"),
-            (settings.pix_init != "noise", "--pix-init noise"),
-            (settings.distil_every != 1, "--distil-every 1"),
-            (settings.keep_latents, "fresh latents each round, without --keep-latents"),
-            (settings.learns_generator, "a frozen generator, without --learn-g"),
+            (settings.fitting.objective != "mtt", "--objective mtt"),
+            (settings.prior.pix_init != "noise", "--pix-init noise"),
+            (settings.synthesis.distil_every != 1, "--distil-every 1"),
+            (settings.synthesis.keep_latents, "fresh latents each round, without --keep-latents"),
+            (settings.prior.learns_generator, "a frozen generator, without --learn-g"),
         ):
             if wrong:
                 raise InputError(f"FedDG's server distils from weights alone, so it needs {remedy}.")
@@ -41,7 +41,10 @@ class FedDG(DistillingMethod):
     @property
     def specs(self) -> list[ModelSpec]:
         small = self.context.model
-        return [small, *(spec for spec in self.settings.pool_specs(small) if spec.label != small.label)]
+        return [
+            small,
+            *(spec for spec in self.settings.evaluation.pool_specs(small) if spec.label != small.label),
+        ]
 
     def start(self) -> ServerState:
         seed = self.context.seed.at("global model")
@@ -56,7 +59,7 @@ class FedDG(DistillingMethod):
         clients, distilling, training = this.meter.split([1, 8, 2])
         uploads = this.ask(TRAIN, Record({"weights": state.weights}), clients)
         steps = {upload.client: upload.content.parts["weights"] for upload in uploads}
-        if self.settings.server_ipc is not None:
+        if self.settings.synthesis.server_ipc is not None:
             steps = {SERVER: average(uploads, "weights")}
         meters = distilling.split([1] * len(steps))
         tasks = [
@@ -77,7 +80,11 @@ class FedDG(DistillingMethod):
     ) -> tuple[ImageSet, Latents]:
         classes, settings = self.context.classes, self.settings
         # The server cannot know which classes a client holds.
-        ipc = settings.server_ipc if client == SERVER else settings.ipc or self.quota(client) // classes
+        ipc = (
+            settings.synthesis.server_ipc
+            if client == SERVER
+            else settings.synthesis.ipc or self.quota(client) // classes
+        )
         problem = self.problem(dict.fromkeys(range(classes), ipc or 1), None, this.seed.at("distil", client))
         problem = replace(problem, trajectory=Trajectory(*map(self.context.network, (state.weights, end))))
         latents = self.distil(problem, self.renderer(), meter)

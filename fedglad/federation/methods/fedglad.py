@@ -21,7 +21,7 @@ class FedGlad(DistillingMethod):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.shared = SharedSet(self) if OBJECTIVES.load(self.settings.objective).federated else None
+        self.shared = SharedSet(self) if OBJECTIVES.load(self.settings.fitting.objective).federated else None
 
     @property
     def most_images(self) -> int:

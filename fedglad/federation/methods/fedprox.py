@@ -15,6 +15,6 @@ class FedProx(FedAvg):
 
         def proximal(network: Network, logits: Tensor, targets: Tensor) -> Tensor:
             squares = [(weight - anchor[name]).square().sum() for name, weight in network.named_parameters()]
-            return self.settings.mu / 2 * torch.stack(squares).sum()
+            return self.settings.federation.mu / 2 * torch.stack(squares).sum()
 
         return Record({"weights": self.train_locally(turn, turn.meter, proximal).state_dict()}), Record()

@@ -52,7 +52,7 @@ class SharedSet:
 
     @property
     def ipc(self) -> int:
-        if not (ipc := self.settings.ipc or self.method.budget // self.context.classes):
+        if not (ipc := self.settings.synthesis.ipc or self.method.budget // self.context.classes):
             raise InputError(
                 f"--budget holds less than an image a class. Give at least {self.context.classes}."
             )
@@ -65,8 +65,8 @@ class SharedSet:
     def fits_in(self, number: int) -> bool:
         """Rounds that --resume adds fit once more, in the last of them."""
         settings = self.settings
-        planned = settings.distils_in(number) and number <= settings.planned_rounds
-        return planned or number == settings.rounds
+        planned = settings.distils_in(number) and number <= settings.federation.planned_rounds
+        return planned or number == settings.federation.rounds
 
     # A client's half
 
@@ -74,14 +74,16 @@ class SharedSet:
         """This client's part of the pool, unless the server has it."""
         if turn.client in turn.request.content.values["pooled"]:
             return Record()
-        method, real = self.method, self.settings.pix_init == "real"
+        method, real = self.method, self.settings.prior.pix_init == "real"
         data = turn.data if real else self._fitted(turn)
         counts = data.class_counts() if real else data.class_totals().counts
         quota = method.share(self.pool_size, turn.client)
-        sizes = allocation.per_class(counts, 1) | allocation.by_share(counts, quota, self.settings.tiles)
+        sizes = allocation.per_class(counts, 1) | allocation.by_share(
+            counts, quota, self.settings.synthesis.tiles
+        )
         if not sizes:
             return Record()
-        settings = self.settings if real else self.settings.model_copy(update={"pix_init": "groups"})
+        settings = self.settings if real else self.settings.but(pix_init="groups")
         problem = replace(method.problem(sizes, None, turn.seed.at("distil")), settings=settings, source=data)
         renderer = method.renderer()
         return method.upload(turn, problem, renderer, start_latents(problem, renderer, meter))[0]
@@ -154,7 +156,7 @@ class SharedSet:
         sizes = dict.fromkeys(pool.labels.unique().tolist(), self.ipc)
         # A pooled image is nobody's example, so one can stand for its group, and is sharper than their mean.
         problem = self.method.problem(sizes, None, this.seed.at("start"))
-        sharp = self.settings.model_copy(update={"start_members": 1})
+        sharp = self.settings.but(start_members=1)
         problem = replace(
             problem, settings=sharp, source=source, class_totals=ClassCounts(source.class_counts(), 1)
         )
@@ -165,11 +167,11 @@ class SharedSet:
         """Take the objective's steps, and keep the version of the set that does best on validation data."""
         if not (state.images and self.fits_in(this.number)):
             return state
-        method, clients, steps = self.method, _Clients(this), self.settings.iterations
+        method, clients, steps = self.method, _Clients(this), self.settings.fitting.iterations
         labels, counts = (column.tolist() for column in state.images.labels.unique(return_counts=True))
         sizes = dict(zip(labels, counts, strict=True))
         problem = method.problem(sizes, self.context.network(state.weights), this.seed.at("fit"))
-        renderer = method.renderer(state.generator, self.settings.learns_generator)
+        renderer = method.renderer(state.generator, self.settings.prior.learns_generator)
         (start,) = state.latents.values()
         latents = {name: tensor.to(renderer.device, copy=True) for name, tensor in start.items()}
         fit, decoder = Fit(replace(problem, clients=clients), renderer, latents), renderer.space.decoder
@@ -185,24 +187,28 @@ class SharedSet:
                     images = replace(images, soft_labels=soft_labels.unflatten(0, (-1, images.tiles)))
                 scores[step] = self._score(images, clients, this)
                 if scores[step] >= max(scores[0], max(scores.values()) - PROBE_NOISE):
-                    learned = decoder.state_dict() if decoder and self.settings.learns_generator else {}
+                    learned = decoder.state_dict() if decoder and self.settings.prior.learns_generator else {}
                     best, best_step = _Version(images, *deepcopy((latents, learned))), step
         record = {"steps": list(scores), "validation": list(scores.values()), "kept": best_step}
         return _with_set(_noting(state, fit=record), this, best)
 
     def calibrate(self, state: ServerState, this: Round) -> ServerState:
         """Fit the global model's last layer likewise. Skewed clients bias it most (Luo et al., 2021)."""
-        steps = min(CALIBRATION_STEPS, self.settings.iterations) * self.fits_in(this.number)
+        steps = min(CALIBRATION_STEPS, self.settings.fitting.iterations) * self.fits_in(this.number)
         network, clients = self.context.network(state.weights).requires_grad_(False), _Clients(this)
         if not steps or (layer := network.classifier).bias is None:
             return state
         counts = torch.tensor(clients.class_counts())
         classes, head = torch.arange(len(counts)), torch.cat([layer.weight.T, layer.bias[None]])
-        prior = F.pad(self.settings.prior_shift * counts.log1p()[None], (0, 0, layer.in_features, 0)).to(head)
+        prior = F.pad(
+            self.settings.training.prior_shift * counts.log1p()[None], (0, 0, layer.in_features, 0)
+        ).to(head)
         optimizer = torch.optim.Adam([head])
         for step in range(steps):
             heads = [Head(network, head + prior, classes)]
-            head.grad = clients.head_statistics(heads, 2 * self.settings.batch_real, this.seed)[0][:, :-2]
+            head.grad = clients.head_statistics(heads, 2 * self.settings.fitting.batch_real, this.seed)[0][
+                :, :-2
+            ]
             optimizer.param_groups[0]["lr"] = CALIBRATION_RATE * min((step + 1) / 8, 1 - step / steps)
             optimizer.step()
         layer.weight.copy_(head[:-1].T)
@@ -216,7 +222,7 @@ class SharedSet:
             epochs=1, batch_size=50, optimizer="adam", lr=0.005, momentum=0.9, weight_decay=0.05, warmup=0.1,
             cosine=True, augmentation="flip_shift", flip=context.flip,
         )  # fmt: skip
-        steps = min(PROBE_STEPS, 10 * self.settings.iterations)
+        steps = min(PROBE_STEPS, 10 * self.settings.fitting.iterations)
         recipe = replace(recipe, epochs=max(steps // recipe.steps(len(images)), 1))
         train(
             network := context.fresh_network(seed),

@@ -37,8 +37,8 @@ ACCOUNT = "run"
 class Books:
     def __init__(self, plan: Plan, folder: RunFolder, listener: Listener) -> None:
         self.plan, self.settings, self.folder, self.listener = plan, plan.settings, folder, listener
-        self.private = self.settings.epsilon is not None
-        self.checkpoints = Checkpoints(folder.checkpoints, self.settings.force_save, listener)
+        self.private = self.settings.privacy.epsilon is not None
+        self.checkpoints = Checkpoints(folder.checkpoints, self.settings.output.force_save, listener)
         self.restored: Outcome | None = None
         self.withholds_scores = self.private and is_scored_on_own_data(plan.dataset)
         if self.private:
@@ -65,17 +65,17 @@ class Books:
                     summary["rounds"],
                     *(summary["synthetic_set"] or {}).get("rounds", ()),
                 }
-        finished = self.settings.rounds == max(self._finished_rounds, default=0)
+        finished = self.settings.federation.rounds == max(self._finished_rounds, default=0)
         if self._fingerprints.is_file() or not finished:
             self._check_data(tell)
         if finished:
-            if self.settings.rounds != planned:  # an extension is called off
+            if self.settings.federation.rounds != planned:  # an extension is called off
                 write_config(self.folder.config, self.settings)
             tell(Notice(f"{self.folder.path} is finished already. These are its stored results."))
             return False
         self.accounts = [ledger.account(ACCOUNT) for ledger in self._ledgers()]
         if self.plan.method.distils and migration.is_old(read_config(self.folder.config)):
-            method = f"today's --objective {self.settings.objective}"
+            method = f"today's --objective {self.settings.fitting.objective}"
             self.listener(
                 Notice(f"This run began under release 0.1.0's method. Any further rounds use {method}.")
             )
@@ -96,7 +96,7 @@ class Books:
 
     def pin(self, latest: Outcome, best: list[Origin]) -> None:
         """Keep the checkpoints that hold the latents of the best set and the latest, if they are few."""
-        origins = best + latest.state.origins if self.settings.pool == "last" else best[-1:]
+        origins = best + latest.state.origins if self.settings.federation.pool == "last" else best[-1:]
         self.checkpoints.pinned = {origin.round for origin in origins} | self._finished_rounds
 
     def evaluation(self, job: Record, work: Callable[[], Record]) -> Record:
@@ -124,7 +124,7 @@ class Books:
         write_json(self._fingerprints, {"format": FORMAT} | found)
         if plan.clients:
             table = self.folder.place("partition.json", self.private)
-            save_partition(table, plan.dataset, plan.clients, self.settings)
+            save_partition(table, plan.dataset, plan.clients, self.settings.data)
         write_config(self.folder.config, self.settings)
 
     def _continue(self) -> None:
@@ -133,18 +133,21 @@ class Books:
         if (record := self.checkpoints.restore()) is not None:
             self.restored = restored_outcome(record, self.plan.method, self.folder.path)
         done = self.restored.number if self.restored else 0
-        if self.settings.rounds < (least := max([done, *self._finished_rounds])):
+        if self.settings.federation.rounds < (least := max([done, *self._finished_rounds])):
             back = (
                 f", or {max(self._finished_rounds)} for the finished result" if self._finished_rounds else ""
             )
             raise InputError(
-                f"{self.folder.path} has done {least} rounds, so --rounds cannot be {self.settings.rounds}. "
+                f"{self.folder.path} has done {least} rounds, so --rounds cannot be "
+                f"{self.settings.federation.rounds}. "
                 f"Give {least} or more{back}."
             )
         write_config(self.folder.config, self.settings)
         self.folder.rewind_log(done)
         self.listener(
-            Notice(f"Resuming {self.folder.path}: {done} of {self.settings.rounds} rounds are done.")
+            Notice(
+                f"Resuming {self.folder.path}: {done} of {self.settings.federation.rounds} rounds are done."
+            )
         )
 
     def _check_data(self, tell: Listener) -> None:

@@ -74,7 +74,7 @@ def _on_own_device(settings: DistillSettings) -> DistillSettings:
         return settings
     index = ((device.index or 0) + int(os.environ["LOCAL_RANK"])) % torch.cuda.device_count()
     torch.cuda.set_device(index)
-    return settings.model_copy(update={"device": f"cuda:{index}"})
+    return settings.but(**{"device": f"cuda:{index}"})
 
 
 def _identity(plan: Plan) -> dict[str, object]:
@@ -84,7 +84,7 @@ def _identity(plan: Plan) -> dict[str, object]:
 
 def _enlist(links: list[Link], plan: Plan) -> None:
     for link in links:
-        link.send(CONTROL, Record(values=plan.settings.model_dump(mode="json")))
+        link.send(CONTROL, Record(values=plan.settings.flat()))
     identity = _identity(plan)
     for link in links:
         theirs = link.receive(CONTROL).values

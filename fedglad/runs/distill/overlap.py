@@ -13,8 +13,8 @@ def check_overlap(
     record: Provenance, dataset: Dataset, settings: DistillSettings, listener: Listener
 ) -> None:
     """Warn of overlap. A private run refuses it, and also a record that cannot rule it out."""
-    source, seen = settings.generator, _seen(record, dataset, listener)
-    if settings.epsilon is None:
+    source, seen = settings.prior.generator, _seen(record, dataset, listener)
+    if settings.privacy.epsilon is None:
         if seen:
             listener(
                 Notice(
@@ -27,7 +27,7 @@ def check_overlap(
             f"--epsilon cannot give its guarantee: the generator {source} was trained on {seen}. "
             "Use one that was trained on other images, or --generator compact, which is random."
         )
-    elif (record.unknown or record.official or record.sampled) and not settings.generator_is_public:
+    elif (record.unknown or record.official or record.sampled) and not settings.privacy.generator_is_public:
         raise InputError(
             f"--epsilon cannot give its guarantee if the generator {source} was trained on the clients' "
             "images, and its file does not list all that it has seen. Add --generator-is-public if it was "

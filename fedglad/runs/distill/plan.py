@@ -89,7 +89,7 @@ class Plan:
 
     def with_sizes(self, sizes: list[int]) -> "Plan":
         """For clients whose sizes were not known when the plan was made."""
-        settings = self.settings.model_copy(update={"nworkers": len(sizes)})
+        settings = self.settings.but(nworkers=len(sizes))
         return self.within(replace(self.context, settings=settings, client_sizes=sizes))
 
     def within(self, context: Context) -> "Plan":
@@ -105,7 +105,7 @@ def make_plan(settings: DistillSettings, listener: Listener, datasets: PythonDat
         check_window(dataset, settings.window)
         private.check_delta(settings, len(dataset.train))
     clients = partition(dataset, settings, listener)
-    settings = settings.model_copy(update={"nworkers": len(clients)})  # the data may have come divided
+    settings = settings.but(nworkers=len(clients))  # the data may have come divided
     if METHODS.load(settings.method).distils and settings.epsilon is None:  # class counts are private
         _check_classes(dataset, clients)
     return plan_for(settings, dataset, clients, [len(indices) for indices in clients], listener)
@@ -147,7 +147,7 @@ def plan_for(
     )
     check_models(settings, image_format, len(dataset.classes))
     if {"clients", "server"} & set(settings.sparse_stages) and not (
-        spec := settings.model_spec(side)
+        spec := settings.network.spec(side)
     ).convolves:
         listener(Notice(NO_CONVOLUTIONS.format(spec.label)))
     check_figure(settings.best_by, dataset.classes)
@@ -157,8 +157,8 @@ def plan_for(
     image_bytes = 4.0 * PIXEL_COPIES * math.prod(image_format.shape)
     if method_class.distils and SPACES.load(settings.space).uses_generator:
         source = generators.choose_source(settings, dataset)
-        chosen |= {name: DistillSettings.model_fields[name].default for name in GENERATOR_CHOICES}
-        settings = settings.model_copy(update=chosen | {"generator": source})
+        chosen |= {name: DistillSettings.fields()[name].default for name in GENERATOR_CHOICES}
+        settings = settings.but(**chosen | {"generator": source})
         stand_in = generators.has_stand_in(source)
         space = make_space(settings, dataset, image_format, compute, listener, stand_in)
         assert isinstance(space, GeneratorSpace)
@@ -167,7 +167,7 @@ def plan_for(
         chosen = {"layer": space.layer}
     chosen["jobs"] = jobs = hardware.choose_jobs(settings, device, image_bytes)
     chosen["sg_batch"] = chunk = hardware.choose_chunk(settings, device, image_bytes, jobs)
-    settings, compute = settings.model_copy(update=chosen), replace(compute, jobs=jobs)
+    settings, compute = settings.but(**chosen), replace(compute, jobs=jobs)
 
     renderer = None
     if method_class.distils:

@@ -20,9 +20,9 @@ EXAMPLES = 2
 
 def check_models(settings: DistillSettings, image_format: ImageFormat, classes: int) -> None:
     """Refuse a global model, or one of the pool, that cannot learn from such images on this device."""
-    compute = Compute(image_format.normalisation.mean.device, settings.precision)
-    matching = settings.model_spec(image_format.shape[1])
-    for spec in {spec.label: spec for spec in (*settings.pool_specs(matching), matching)}.values():
+    compute = Compute(image_format.normalisation.mean.device, settings.compute.precision)
+    matching = settings.network.spec(image_format.shape[1])
+    for spec in {spec.label: spec for spec in (*settings.evaluation.pool_specs(matching), matching)}.values():
         recipe = evaluation_recipe(settings, spec, EXAMPLES, flip=False)
         try:
             _step(spec, image_format.shape, classes, recipe, compute)

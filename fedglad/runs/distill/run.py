@@ -241,6 +241,6 @@ class Run:
 
 def _choosing_nothing(plan: Plan) -> Plan:
     """For all that would choose by held-out data, when that is private. The last round is then the best."""
-    settings = plan.settings.model_copy(update={"eval_it": 0, "best_by": None})
+    settings = plan.settings.but(eval_it=0, best_by=None)
     plan = plan.within(replace(plan.context, settings=settings))
     return replace(plan, evaluator=replace(plan.evaluator, validation=None))

@@ -18,12 +18,18 @@ def make_space(
     listener: Listener,
     stand_in: bool = False,
 ) -> Space:
-    if not (kind := SPACES.load(settings.space)).uses_generator:
+    if not (kind := SPACES.load(settings.prior.space)).uses_generator:
         return kind(image_format, compute)
-    source, seed = str(settings.generator), Seed(settings.seed).at("generator")
+    source, seed = str(settings.prior.generator), Seed(settings.compute.seed).at("generator")
     generator = generators.load_generator(source, dataset, seed, listener, stand_in)
-    layer = generators.choose_cut(settings.layer, source, generator.architecture)
+    layer = generators.choose_cut(settings.prior.layer, source, generator.architecture)
     class_ids = generators.class_ids(generator, source, dataset)
     return kind(
-        image_format, compute, generator.to(compute.device), layer, class_ids, settings.avg_w, settings.rand_f
+        image_format,
+        compute,
+        generator.to(compute.device),
+        layer,
+        class_ids,
+        settings.prior.avg_w,
+        settings.prior.rand_f,
     )

@@ -21,7 +21,7 @@ def grouped(settings: dict[str, Any]) -> dict[str, list[Setting]]:
     """Under the headings of --help. One that this version does not know is still shown."""
     groups: dict[str, list[Setting]] = {}
     for name, value in settings.items():
-        field = DistillSettings.model_fields.get(name)
+        field = DistillSettings.fields().get(name)
         meaning, usual = (
             (str(field.description), _text(field.default) == _text(value)) if field else ("", False)
         )

@@ -14,8 +14,8 @@ NOTES = "training.json"
 
 
 def check_settings(folder: RunFolder, settings: TrainSettings) -> None:
-    now = settings.model_dump(mode="json")
-    defaults = type(settings).model_construct().model_dump(mode="json")  # for unset or newer settings
+    now = settings.flat()
+    defaults = type(settings).defaults()  # for unset or newer settings
     then = (
         defaults
         | dict.fromkeys(LENGTHS)

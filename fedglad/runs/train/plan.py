@@ -28,7 +28,7 @@ def make_plan(
     settings: TaskSettings, listener: Listener, data: PythonData | None = None
 ) -> TrainingPlan[TaskSettings]:
     device = choose_device(settings.device)
-    settings, synthetic = _with_synthetic(settings.model_copy(update={"device": str(device)}), listener)
+    settings, synthetic = _with_synthetic(settings.but(device=str(device)), listener)
     needs: Needs = "images" if isinstance(settings, GenerativeSettings) else "labels"
     private = bool(getattr(settings, "epsilon", None) or (synthetic and synthetic.manifest.get("privacy")))
     needs = "classes" if synthetic else needs
@@ -72,5 +72,5 @@ def _with_synthetic(settings: TaskSettings, listener: Listener) -> tuple[TaskSet
         listener(Notice(f"{path} is a synthetic set, so it is taken as --synthetic."))
     if path is None:
         return settings, None
-    stored, settings = read_synthetic(path), settings.model_copy(update=update)
-    return data_of(stored, settings), stored
+    stored, settings = read_synthetic(path), settings.but(**update)
+    return settings.but(**dict(data_of(stored, settings.data))), stored

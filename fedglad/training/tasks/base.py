@@ -32,7 +32,7 @@ class Task(ABC, Generic[TaskSettings]):
     """What is trained, for messages and the summary."""
 
     def __init__(self, plan: TrainingPlan[TaskSettings], listener: Listener) -> None:
-        self.plan, self.settings, self.seed = plan, plan.settings, Seed(plan.settings.seed)
+        self.plan, self.settings, self.seed = plan, plan.settings, Seed(plan.settings.compute.seed)
         self.stopwatch = Stopwatch(plan.compute.device)
         """`step` times its "data", "forward" and "backward" with it."""
 

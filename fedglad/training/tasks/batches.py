@@ -17,13 +17,17 @@ FIXED = Seed(0).at("fixed")
 
 def choose_rows(count: int, settings: TrainSettings) -> Tensor:
     """The job's blocks, concatenated, or a seeded fraction of them."""
-    blocks = settings.blocks or 1
+    blocks = settings.data.blocks or 1
     if blocks > count:
         raise InputError(f"--blocks {blocks} is more than the {count:,} training examples. Lower it.")
     cut = torch.randperm(count, generator=FIXED.at("blocks").generator()).tensor_split(blocks)
-    rows = torch.cat([cut[block].sort().values for block in settings.chosen_blocks])
+    rows = torch.cat([cut[block].sort().values for block in settings.data.chosen_blocks])
     return rows[
-        some_of(len(rows), max(round(settings.fraction * len(rows)), 1), Seed(settings.seed).at("fraction"))
+        some_of(
+            len(rows),
+            max(round(settings.data.fraction * len(rows)), 1),
+            Seed(settings.compute.seed).at("fraction"),
+        )
     ]
 
 

@@ -86,12 +86,12 @@ def _own_ledger(folder: Path) -> Ledger:
 
 def _block_ledgers(plan: TrainingPlan[ClassifySettings]) -> dict[int, Ledger]:
     settings = plan.settings
-    if not (settings.blocks or settings.ledgers or settings.ceiling):
+    if not (settings.data.blocks or settings.ledgers or settings.ceiling):
         return {}
     # Not the cache, which people delete, nor the working folder, which differs from job to job.
     root = settings.ledgers or Path(platformdirs.user_data_dir("fedglad")) / "ledgers"
     folder = root / (re.sub(r"\W+", "-", plan.dataset.name.lower())[:60].strip("-") or "data")
-    blocks, count = settings.blocks or 1, len(plan.training)
+    blocks, count = settings.data.blocks or 1, len(plan.training)
     for match in filter(None, (_BLOCK.fullmatch(path.name) for path in folder.glob("*.json"))):
         if tuple(map(int, match.groups())) != (blocks, count):
             raise InputError(
@@ -99,8 +99,8 @@ def _block_ledgers(plan: TrainingPlan[ClassifySettings]) -> dict[int, Ledger]:
                 f"has {count:,} in {blocks}, which would overlap them. Give the same --blocks and --holdout "
                 "or, if this is other data, another --ledgers."
             )
-    ceiling = Ceiling.at(settings.ceiling, settings.delta) if settings.ceiling else None
+    ceiling = Ceiling.at(settings.ceiling, settings.privacy.delta) if settings.ceiling else None
     return {
         block: Ledger(folder / f"block-{block}-of-{blocks}-in-{count}.json", ceiling)
-        for block in settings.chosen_blocks
+        for block in settings.data.chosen_blocks
     }

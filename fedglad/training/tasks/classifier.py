@@ -32,9 +32,9 @@ MODEL = "model"
 
 
 def starting_network(plan: TrainingPlan[ClassifySettings], listener: Listener) -> Network:
-    settings, draws = plan.settings, Seed(plan.settings.seed).at("weights").generator()
-    network = build_model(settings.model_spec(plan.shape[1]), plan.shape, len(plan.dataset.classes), draws)
-    if settings.epsilon is not None and (replaced := repair(network)):
+    settings, draws = plan.settings, Seed(plan.settings.compute.seed).at("weights").generator()
+    network = build_model(settings.network.spec(plan.shape[1]), plan.shape, len(plan.dataset.classes), draws)
+    if settings.privacy.epsilon is not None and (replaced := repair(network)):
         listener(Notice(f"Replaced {replaced} batch norms with group norms: DP cannot mix examples."))
     return network.to(plan.compute.device)
 
@@ -46,9 +46,9 @@ class Classification(Task[ClassifySettings]):
         super().__init__(plan, listener)
         settings = plan.settings
         Augmentation.parse(settings.dsa_strategy, flip=True)  # refused before any ledger is touched
-        plan.check_sparsity(settings.sparsity)
-        self.label = (spec := settings.model_spec(plan.shape[1])).label
-        if not (settings.sparsity.dense or spec.convolves):
+        plan.check_sparsity(settings.sparse.sparsity)
+        self.label = (spec := settings.network.spec(plan.shape[1])).label
+        if not (settings.sparse.sparsity.dense or spec.convolves):
             listener(Notice(NO_CONVOLUTIONS.format(self.label)))
         self.network = starting_network(plan, listener)
         self._recipe = Recipe(
@@ -61,9 +61,11 @@ class Classification(Task[ClassifySettings]):
             cosine=settings.anneal,
             augmentation=settings.dsa_strategy,
             flip=plan.dataset.flip,
-            sparsity=settings.sparsity,
+            sparsity=settings.sparse.sparsity,
         )
-        self._private = PrivateTraining(plan, self.network, settings.epsilon) if settings.epsilon else None
+        self._private = (
+            PrivateTraining(plan, self.network, settings.privacy.epsilon) if settings.epsilon else None
+        )
         self._criterion: Criterion = sigmoid_loss if plan.dataset.multi_label else F.cross_entropy
         self._trainer = Trainer(
             self.network,

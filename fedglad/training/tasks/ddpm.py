@@ -36,7 +36,7 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
     def __init__(self, plan: TrainingPlan[DdpmSettings], listener: Listener) -> None:
         super().__init__(plan, listener)
         settings, dataset = plan.settings, plan.dataset
-        plan.check_sparsity(settings.sparsity)
+        plan.check_sparsity(settings.sparse.sparsity)
         if settings.conditional and not dataset.has_classes:
             remedy = "Choose an --attribute as the class, or leave" if dataset.multi_label else "Leave"
             raise InputError(f"--conditional needs one of several classes for each image. {remedy} it out.")
@@ -59,9 +59,9 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
             momentum=0.9,
             warmup=WARMUP,
             cosine=True,
-            augmentation="flip" if settings.flip else "none",
-            flip=bool(settings.flip),
-            sparsity=settings.sparsity,
+            augmentation="flip" if settings.data.flip else "none",
+            flip=bool(settings.data.flip),
+            sparsity=settings.sparse.sparsity,
         )
         self._trainer = Trainer(
             self.model.network,
@@ -138,7 +138,7 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
     @torch.no_grad()
     def _held_out_loss(self, examples: RealExamples) -> float:
         """On images, timesteps and noise that ignore the seed, so that any two runs can be compared."""
-        rows = some_of(len(examples), self.settings.test_size or len(examples), FIXED.at("held out"))
+        rows = some_of(len(examples), self.settings.data.test_size or len(examples), FIXED.at("held out"))
         timesteps = self.model.process.draw_timesteps(len(rows), FIXED.at("timesteps").generator())
         size, losses = self.settings.batch_test, []
         for batch, t in zip(rows.split(size), timesteps.split(size), strict=True):

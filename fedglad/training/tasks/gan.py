@@ -53,8 +53,8 @@ class GanTraining(GenerativeTask[GanSettings]):
     def __init__(self, plan: TrainingPlan[GanSettings], listener: Listener) -> None:
         super().__init__(plan, listener)
         settings, dataset, device = self.settings, plan.dataset, plan.compute.device
-        plan.check_sparsity(settings.sparsity)
-        plan.check_sparsity(settings.d_sparsity)
+        plan.check_sparsity(settings.sparse.sparsity)
+        plan.check_sparsity(settings.d_sparse.d_sparsity)
         strategy = settings.strategy(len(plan.batches.members), plan.epochs)
         self.augmentation = Augmentation.parse(strategy, flip=dataset.flip)
         self.normalisation = Normalisation(dataset.mean, dataset.std, device)
@@ -76,9 +76,11 @@ class GanTraining(GenerativeTask[GanSettings]):
             momentum=MOMENTUM,
             warmup=WARMUP,
             cosine=True,
-            sparsity=settings.sparsity,
+            sparsity=settings.sparse.sparsity,
         )
-        self.d_recipe = replace(self.recipe, lr=settings.d_lr, warmup=0.0, sparsity=settings.d_sparsity)
+        self.d_recipe = replace(
+            self.recipe, lr=settings.d_lr, warmup=0.0, sparsity=settings.d_sparse.d_sparsity
+        )
         self.trainer, self.d_trainer = (
             Trainer(network, plan.training, recipe, plan.compute, loss=loss, stopwatch=self.stopwatch)
             for network, recipe, loss in (
@@ -100,7 +102,10 @@ class GanTraining(GenerativeTask[GanSettings]):
     def step(self, step: int) -> None:
         plan, settings = self.plan, self.settings
         rows, draws = plan.batches.at(step), self.seed.at("step", step).generator()
-        keep, d_keep = plan.kept(settings.sparsity, step), plan.kept(settings.d_sparsity, step)
+        keep, d_keep = (
+            plan.kept(settings.sparse.sparsity, step),
+            plan.kept(settings.d_sparse.d_sparsity, step),
+        )
         self._z, self._class_ids = self._z_for(rows, draws), self._conditions(self._labels[rows])
 
         self.discriminator.requires_grad_(False).eval()

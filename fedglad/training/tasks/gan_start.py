@@ -23,7 +23,7 @@ def starting_generator(plan: TrainingPlan[GanSettings], listener: Listener) -> G
     """The weights that are to learn require gradients."""
     settings, source, classes = plan.settings, plan.settings.generator, conditions(plan)
     channels, side, _ = plan.shape
-    seed = Seed(settings.seed).at("generator").integer()
+    seed = Seed(settings.compute.seed).at("generator").integer()
     if layout := fresh_layout(source):
         shape: dict[str, Any] = {"resolution": side, "img_channels": channels, "classes": len(classes)}
         if layout == "compact":

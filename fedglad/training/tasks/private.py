@@ -29,13 +29,13 @@ class PrivateTraining:
                 "Leave it out: a set from `fedglad distill --epsilon` passes its guarantee on."
             )
         check_whole(plan.dataset)
-        check_window(plan.dataset, settings.window)
+        check_window(plan.dataset, settings.data.window)
         if not (plan.earlier or settings.no_guarantee):
-            check_delta_for(len(plan.batches.members), settings.delta)
+            check_delta_for(len(plan.batches.members), settings.privacy.delta)
         check_apart(network, plan.shape)
 
         demand = Demand(plan.batches.rate, plan.steps)
-        mechanism = calibrate({WEIGHTS: demand}, epsilon, settings.delta)[WEIGHTS]
+        mechanism = calibrate({WEIGHTS: demand}, epsilon, settings.privacy.delta)[WEIGHTS]
         self._budget = None
         if not (settings.no_guarantee or plan.dry_run):
             self._budget = (
@@ -45,8 +45,8 @@ class PrivateTraining:
         self.sgd = DpSgd(
             mechanism,
             len(plan.batches.rows),
-            settings.max_grad_norm,
-            settings.max_physical_batch_size,
+            settings.privacy.max_grad_norm,
+            settings.privacy.max_physical_batch_size,
             reduction=settings.reduction,
         )
         self._accounts: Accounts | None = None
@@ -75,7 +75,7 @@ class PrivateTraining:
         """What has been spent so far, if the run gives a guarantee."""
         if not self._accounts:
             return None
-        return epsilon_of([replace(self.sgd.mechanism, count=self._steps)], self._settings.delta)
+        return epsilon_of([replace(self.sgd.mechanism, count=self._steps)], self._settings.privacy.delta)
 
     def state(self) -> Record:
         accountant = [asdict(replace(self.sgd.mechanism, count=self._steps))]
@@ -89,7 +89,7 @@ class PrivateTraining:
         if lost := self._newly_lost:
             yield f"{lost:,} later steps were paid for and lost. The run skips them, to keep its ε."
         yield (
-            f"Lots at q = {mechanism.rate:.4g}, clipped to {settings.max_grad_norm:g}, with noise "
+            f"Lots at q = {mechanism.rate:.4g}, clipped to {settings.privacy.max_grad_norm:g}, with noise "
             f"multiplier {mechanism.noise_multiplier:.4g}."
         )
         if settings.no_guarantee:
@@ -101,10 +101,10 @@ class PrivateTraining:
             "guarantee": self._accounts is not None,
             "no_guarantee_because": settings.no_guarantee,
             "epsilon": self.epsilon(),
-            "delta": settings.delta,
+            "delta": settings.privacy.delta,
             "mechanism": asdict(self.sgd.mechanism),
-            "max_grad_norm": settings.max_grad_norm,
+            "max_grad_norm": settings.privacy.max_grad_norm,
             "reduction": settings.reduction,
             "lost_steps": self._lost_steps,
-            "blocks": self._accounts.describe_blocks(settings.delta) if self._accounts else [],
+            "blocks": self._accounts.describe_blocks(settings.privacy.delta) if self._accounts else [],
         }

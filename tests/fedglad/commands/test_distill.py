@@ -46,7 +46,7 @@ def test_every_keyword_in_the_signature_reaches_its_setting(monkeypatch):
     monkeypatch.setattr("fedglad.commands.distill.launch", lambda settings, listener, datasets: settings)
     given = {"dataset": "MNIST", "data_path": Path.cwd(), "nworkers": 3, "beta": 0.25, "rounds": 7, "ipc": 4}
     given |= {"seed": 9, "model": "VGG11", "objective": "dc", "method": "feddm", "out": Path("here")}
-    assert given.keys() == inspect.signature(fedglad.distill).parameters.keys() & DistillSettings.model_fields
+    assert given.keys() == inspect.signature(fedglad.distill).parameters.keys() & DistillSettings.fields()
     settings = fedglad.distill(**given)
     assert {name: getattr(settings, name) for name in given} == given
     assert fedglad.distill(Iteration=np.int64(3), lr_net=np.float32(0.5)).iterations == 3

@@ -59,7 +59,7 @@ def test_wrong_settings_are_explained(values, message):
 )
 def test_pools(mode, labels):
     settings = resolve({"eval_mode": mode})
-    assert [spec.label for spec in settings.pool_specs(settings.model_spec(32))] == labels
+    assert [spec.label for spec in settings.pool_specs(settings.network.spec(32))] == labels
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -111,7 +111,7 @@ def test_the_automatic_chunk_fits_the_budget():
     cpu, settings = torch.device("cpu"), toy.plan(space="p", objective="dm", ipc=50).settings
     per_image = hardware.bytes_per_image(stylegan_xl.architecture("cifar10"), 5, cpu)
     for gigabytes in (2.0, 8.0):
-        auto = settings.model_copy(update={"sg_batch": "auto", "memory": gigabytes})
+        auto = settings.but(sg_batch="auto", memory=gigabytes)
         assert (
             gigabytes / 8
             < hardware.choose_chunk(auto, cpu, per_image, jobs=1) * per_image / 1e9

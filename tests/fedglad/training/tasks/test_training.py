@@ -210,4 +210,9 @@ def test_presets_keep_their_published_values_under_the_private_defaults():
         1024,
         False,
     )
-    assert (svhn.model_spec(32).norm, svhn.lr, svhn.batch_size, svhn.weight_decay) == ("group", 0.01, 128, 0)
+    assert (svhn.network.spec(32).norm, svhn.lr, svhn.batch_size, svhn.weight_decay) == (
+        "group",
+        0.01,
+        128,
+        0,
+    )

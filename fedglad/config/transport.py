@@ -1,4 +1,4 @@
-"""Where clients run, what happens when they fail, and how a run is continued."""
+"""Where clients run, and what happens when they fail."""
 
 from pathlib import Path
 from typing import Literal
@@ -8,13 +8,7 @@ from fedglad.config.base import Settings, option
 _GROUP = "Engine"
 
 
-class EngineSettings(Settings):
-    resume: bool = option(
-        False,
-        "Continue the run in --out, with its settings. Start it if there is none.",
-        group=_GROUP,
-        exclude=True,
-    )
+class TransportSettings(Settings):
     engine: Literal["auto", "local", "torchrun", "flower"] = option(
         "auto", "Where clients run. auto is torchrun when that started us, else local.", group=_GROUP
     )

@@ -1,0 +1,36 @@
+"""Where a run is written, and whether it continues an earlier one."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from pydantic import field_validator
+
+from fedglad.config.base import Settings, option
+
+
+class OutputSettings(Settings):
+    out: Path | None = option(
+        None,
+        "The run's folder, new or empty.  [default: a new one in --logdir]",
+        group="Output",
+        metavar="DIR",
+        exclude=True,  # so that --config on a run's config.toml repeats the run elsewhere
+    )
+    logdir: Path = option(
+        Path("runs"), "Where runs without --out go.", group="Output", aliases=("save_path",), metavar="DIR"
+    )
+    force_save: bool = option(False, "Keep every checkpoint, not only the latest.", group="Output")
+    resume: bool = option(
+        False,
+        "Continue the run in --out, with its settings. Start it if there is none.",
+        group="Output",
+        exclude=True,
+    )
+    tensorboard: bool = option(False, "Also log the events to tensorboard/ in the folder.", group="Output")
+
+    @field_validator("tensorboard")
+    @classmethod
+    def _installed(cls, wanted: bool) -> bool:
+        if wanted and find_spec("tensorboard") is None:
+            raise ValueError("--tensorboard needs its extra. Run: pip install 'fedglad[tensorboard]'")
+        return wanted
