@@ -13,8 +13,8 @@ from torch import Tensor
 from stylegan_xl.description import Architecture, first_fault
 from stylegan_xl.errors import CheckpointError
 from stylegan_xl.generator import Generator
-from stylegan_xl.inert import Malformed
 from stylegan_xl.official import read_official
+from stylegan_xl.pickle_trace import Malformed
 from stylegan_xl.provenance import Provenance
 from stylegan_xl.storage import staged
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from stylegan_xl.description import MAX_LAYERS, Architecture
 from stylegan_xl.generator import Generator
-from stylegan_xl.inert import Malformed, trace
+from stylegan_xl.pickle_trace import Malformed, trace
 from stylegan_xl.pickled import PickledModule
 from stylegan_xl.schedule import nonlinearity
 

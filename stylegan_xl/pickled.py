@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stylegan_xl.inert import Inert, Malformed, trace
+from stylegan_xl.pickle_trace import Malformed, Placeholder, trace
 
 STORAGE_MAGIC = 0x1950A86A20F9469CFC6C
 STORAGE_TYPES = {"torch.HalfStorage": "<f2", "torch.FloatStorage": "<f4", "torch.DoubleStorage": "<f8"}
@@ -20,10 +20,10 @@ class PickledModule:
     def __init__(self, value: Any, path: str, *class_names: str) -> None:
         self.path = path
         match value:
-            case Inert(
+            case Placeholder(
                 "torch_utils.persistence._reconstruct_persistent_obj",
                 ({"class_name": str(class_name), "state": dict(state)},),
-            ) | Inert(class_name, _, dict(state)) if (
+            ) | Placeholder(class_name, _, dict(state)) if (
                 not class_names or class_name.rpartition(".")[2] in class_names
             ):
                 self.state = state
@@ -62,9 +62,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple) and len(value) <= MAX_SEQUENCE_LENGTH:
         return [_scalar(item) for item in value]
     match _numpy_function(value), value:
-        case ("_reconstruct", Inert(state=(_, _, dtype, _, raw))) | (
+        case ("_reconstruct", Placeholder(state=(_, _, dtype, _, raw))) | (
             "_frombuffer",
-            Inert(_, (raw, dtype, *_)),
+            Placeholder(_, (raw, dtype, *_)),
         ):
             return _numbers(dtype, raw).tolist()
     return _scalar(value)
@@ -80,14 +80,14 @@ def _scalar(value: Any) -> Any:
 
 def _numpy_function(value: Any) -> str | None:
     """NumPy has moved its private functions between modules, so only their own names count."""
-    if isinstance(value, Inert) and value.name.startswith("numpy."):
+    if isinstance(value, Placeholder) and value.name.startswith("numpy."):
         return value.name.rpartition(".")[2]
     return None
 
 
 def _numbers(dtype: Any, raw: Any) -> np.ndarray:
     match dtype, raw:
-        case Inert("numpy.dtype", (code, *_), (_, "<" | ">" | "|" as order, *_)), bytes() | bytearray():
+        case Placeholder("numpy.dtype", (code, *_), (_, "<" | ">" | "|" as order, *_)), bytes() | bytearray():
             if code in NUMBER_TYPES and len(raw) <= 8 * MAX_SEQUENCE_LENGTH:
                 return np.frombuffer(raw, order + code)
     raise TypeError("not a short array of numbers")
@@ -95,17 +95,19 @@ def _numbers(dtype: Any, raw: Any) -> np.ndarray:
 
 def _tensor(value: Any) -> np.ndarray:
     match value:
-        case Inert(
+        case Placeholder(
             "torch._utils._rebuild_parameter" | "torch._utils._rebuild_parameter_with_state", (data, *_)
         ):
             value = data
-        case Inert("torch._tensor._rebuild_from_type_v2", (Inert(rebuild), _, tuple(arguments), _)):
-            value = Inert(rebuild, arguments)  # a tensor with attributes of its own
+        case Placeholder(
+            "torch._tensor._rebuild_from_type_v2", (Placeholder(rebuild), _, tuple(arguments), _)
+        ):
+            value = Placeholder(rebuild, arguments)  # a tensor with attributes of its own
     match value:
-        case Inert(
+        case Placeholder(
             "torch._utils._rebuild_tensor_v2",
             (
-                Inert("torch.storage._load_from_bytes", (bytes(raw),)),
+                Placeholder("torch.storage._load_from_bytes", (bytes(raw),)),
                 int(offset),
                 tuple(shape),
                 tuple(steps),
@@ -125,7 +127,7 @@ def _storage(raw: bytes) -> np.ndarray:
     stream = io.BytesIO(raw)
     magic, _version, _platform, identifier, _keys = (trace(stream, max_opcodes=256) for _ in range(5))
     match identifier:
-        case ("storage", Inert(kind), *_) if magic == STORAGE_MAGIC and kind in STORAGE_TYPES:
+        case ("storage", Placeholder(kind), *_) if magic == STORAGE_MAGIC and kind in STORAGE_TYPES:
             count = int.from_bytes(stream.read(8), "little")
             return np.frombuffer(raw, STORAGE_TYPES[kind], count, stream.tell())
     raise TypeError("not a storage")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedglad.audits import plots
-from fedglad.audits.sensitivity import Figures, Gauge, Step
+from fedglad.audits.sensitivity import Figures, Sensitivities, Step
 from fedglad.audits.targets import History
 from fedglad.config.audit import AuditSettings
 from fedglad.core.errors import InputError
@@ -78,10 +78,10 @@ class GradientAudit:
             listener(Progress("Gradients", done, len(checkpoints), "checkpoint"))
             history.network.load_state_dict(history.weights(number))
             each = ExampleGradients(history.network.eval(), (channels, height, width))
-            gauge = Gauge(each, history.examples, self.step)
-            measured[number] = gauge.measure(self.batch, self.alternatives)
+            sensitivities = Sensitivities(each, history.examples, self.step)
+            measured[number] = sensitivities.measure(self.batch, self.alternatives)
             if self.settings.save_gradients:
-                tensors = {"clipped": gauge.clipped_rows(self.batch), "rows": self.batch}
+                tensors = {"clipped": sensitivities.clipped_rows(self.batch), "rows": self.batch}
                 Record({"gradients": tensors}).save(out / f"gradients_{number:08d}.safetensors")
         listener(Progress("Gradients", len(checkpoints), len(checkpoints), "checkpoint"))
 

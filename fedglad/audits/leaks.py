@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedglad.audits import plots
 from fedglad.audits.membership import attack
-from fedglad.audits.neighbours import like, nearness, pictures_of
+from fedglad.audits.neighbours import nearest_distances, pictures_of, shrunk_like
 from fedglad.audits.targets import AuditTarget
 from fedglad.core.compute import Compute
 from fedglad.core.files import write_csv
@@ -28,13 +28,13 @@ _BATCH = 128
 def audit_set(target: AuditTarget, images: ImageSet, out: Path) -> dict[str, Any]:
     members, classes = target.members, target.dataset.classes
     pictures = pictures_of(images, members.normalisation)
-    inside, outside = nearness(pictures, [members]), nearness(pictures, target.non_members)
+    inside, outside = nearest_distances(pictures, [members]), nearest_distances(pictures, target.non_members)
     originals = Originals(members.normalisation.undo(batch) for batch, _ in in_order(members, _BATCH))
     found = originals.compare(pictures)
     order, copies = found.ratio.argsort(stable=True), found.copies
     partners = torch.where(copies, found.nearest, inside.nearest_real)
     batches = (members.batch(places)[0] for places in partners.split(_BATCH))
-    real = torch.cat([like(pictures, batch, members.normalisation).cpu() for batch in batches])
+    real = torch.cat([shrunk_like(pictures, batch, members.normalisation).cpu() for batch in batches])
     pairs = torch.stack([pictures.cpu(), real], 1)
     apart = pairs.diff(dim=1).flatten(1).square().mean(1).sqrt()
     labels, real_labels, rows = images.class_ids.tolist(), inside.classes.tolist(), members.indices.tolist()
@@ -61,7 +61,7 @@ def audit_set(target: AuditTarget, images: ImageSet, out: Path) -> dict[str, Any
     return {
         "pictures": len(pictures),
         "copies": int(copies.sum()),
-        "distances": {group: _quantiles(values) for group, values in distances.items()},
+        "distances": {side: _quantiles(values) for side, values in distances.items()},
         "membership": _attack(inside.scores(), inside.classes, outside.scores(), outside.classes),
     }
 
@@ -70,8 +70,8 @@ def audit_model(target: AuditTarget, network: Network) -> dict[str, Any] | None:
     """The attack of Yeom et al. (2018): an example with a low loss is taken for a member."""
     compute = Compute(target.members.normalisation.mean.device)
 
-    def scored(groups: list[RealExamples]) -> tuple[Tensor, Tensor]:
-        logits, labels = zip(*(predict(network, group, _BATCH, compute) for group in groups), strict=True)
+    def scored(splits: list[RealExamples]) -> tuple[Tensor, Tensor]:
+        logits, labels = zip(*(predict(network, split, _BATCH, compute) for split in splits), strict=True)
         classes = torch.cat(labels).cpu()
         return -F.cross_entropy(torch.cat(logits).cpu().double(), classes, reduction="none"), classes
 

@@ -17,13 +17,13 @@ _LEVEL = 1 / 255
 
 
 @dataclass(frozen=True)
-class Nearness:
-    """Between a set's pictures and one group of real images. All of it is on the CPU."""
+class NearestDistances:
+    """Between a set's pictures and some real images. All of it is on the CPU."""
 
     to_real: Tensor
     """For each picture, the distance to the nearest real image."""
     nearest_real: Tensor
-    """That image's place in the group."""
+    """That image's place among them."""
     to_set: Tensor
     """For each real image, the distances to its few nearest pictures, nearest first."""
     classes: Tensor
@@ -41,26 +41,26 @@ def pictures_of(images: ImageSet, normalisation: Normalisation) -> Tensor:
     return pieces.permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
 
 
-def like(pictures: Tensor, images: Tensor, normalisation: Normalisation) -> Tensor:
+def shrunk_like(pictures: Tensor, images: Tensor, normalisation: Normalisation) -> Tensor:
     """Real images as pixels, shrunk as a tile is: otherwise a copy would hide behind its blur."""
     return F.avg_pool2d(normalisation.undo(images), images.shape[2] // pictures.shape[2])
 
 
-def nearness(pictures: Tensor, groups: Sequence[RealExamples]) -> Nearness:
+def nearest_distances(pictures: Tensor, splits: Sequence[RealExamples]) -> NearestDistances:
     flat = pictures.flatten(1)
     to_real, nearest_real = (
         flat.new_full((len(flat),), torch.inf),
         flat.new_zeros(len(flat), dtype=torch.int64),
     )
     to_set, start = [], 0
-    for group in groups:
-        batch = max(_VALUES_AT_ONCE // max(len(flat), group.split_images[0].numel()), 1)
-        for images, _ in in_order(group, batch):
-            real = like(pictures, images, group.normalisation).flatten(1)
+    for split in splits:
+        batch = max(_VALUES_AT_ONCE // max(len(flat), split.split_images[0].numel()), 1)
+        for images, _ in in_order(split, batch):
+            real = shrunk_like(pictures, images, split.normalisation).flatten(1)
             distances = torch.cdist(real, flat) / math.sqrt(flat.shape[1])
             least, place = distances.min(0)
             nearest_real = torch.where(least < to_real, place + start, nearest_real)
             to_real, start = torch.minimum(to_real, least), start + len(real)
             to_set.append(distances.topk(min(1 + RUNNERS_UP, len(flat)), largest=False).values.cpu())
-    classes = torch.cat([group.class_ids for group in groups])
-    return Nearness(to_real.cpu(), nearest_real.cpu(), torch.cat(to_set), classes)
+    classes = torch.cat([split.class_ids for split in splits])
+    return NearestDistances(to_real.cpu(), nearest_real.cpu(), torch.cat(to_set), classes)

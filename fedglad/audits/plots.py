@@ -41,8 +41,8 @@ def save_sensitivities(
 def save_distances(path: Path, distances: Mapping[str, Tensor]) -> None:
     figure = Figure(figsize=(6.4, 3.8), layout="constrained")
     axes, top = figure.subplots(), max(float(values.max()) for values in distances.values())
-    for group, values in distances.items():
-        weights, label = np.full(len(values), 1 / len(values)), group.replace("_", "-")
+    for side, values in distances.items():
+        weights, label = np.full(len(values), 1 / len(values)), side.replace("_", "-")
         axes.hist(
             values.numpy(), 60, range=(0, top or 1), weights=weights, histtype="step", log=True, label=label
         )

@@ -10,14 +10,15 @@ from typing import Any
 from fedglad.audits.gradients import GradientAudit, chosen_checkpoints
 from fedglad.audits.leaks import audit_model, audit_set
 from fedglad.audits.membership import FALSE_POSITIVES
-from fedglad.audits.targets import AuditTarget, History, open_subject
+from fedglad.audits.targets import AuditTarget, History, open_target
 from fedglad.config.audit import AuditSettings
 from fedglad.core.errors import InputError
 from fedglad.core.files import is_kind, write_json
 from fedglad.events import Listener, Notice, ignore
 from fedglad.privacy.layers import mixing_layer
 from fedglad.runs.folder import LITTER, RunFolder
-from fedglad.runs.reading import fitting_together, run_of
+from fedglad.runs.reading import run_of
+from fedglad.runs.schemas import fitting_together
 
 FORMAT = 1
 KIND = "fedglad audit"
@@ -37,8 +38,7 @@ class Audit:
 def run_audit(
     path: Path, settings: AuditSettings, plugins: Iterable[str] = (), listener: Listener = ignore
 ) -> Audit:
-    with fitting_together(path):
-        target = open_subject(path, settings, plugins, listener)
+    target = open_target(path, settings, plugins, listener)
     history, out = target.history, settings.out or target.out
     run = run_of(path)
     if target.privacy and run and out.resolve().is_relative_to(run.resolve()):
@@ -46,9 +46,9 @@ def run_audit(
     if history is None and (settings.checkpoints or settings.points or settings.save_gradients):
         raise InputError(f"{path} is a set alone, with no weights. For gradients, give the run's folder.")
     checkpoints = chosen_checkpoints(history, settings.checkpoints) if history else []
-    with fitting_together(path):
-        for number in checkpoints:  # now, so that a stray checkpoint costs no earlier audit
-            assert history is not None
+    for number in checkpoints:  # now, so that a stray checkpoint costs no earlier audit
+        assert history is not None
+        with fitting_together(path, LookupError, RuntimeError):
             history.network.load_state_dict(history.weights(number))
     gradients = _gradient_audit(history, checkpoints, settings, listener) if history else None
     if not settings.out:

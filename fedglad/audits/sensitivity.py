@@ -43,8 +43,8 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Gauge:
-    """It passes over a batch twice, so memory does not grow with the batch. It changes nothing."""
+class Sensitivities:
+    """Measures each example's effect on a step, in two passes, so memory does not grow with the batch."""
 
     gradients: ExampleGradients
     examples: Examples

@@ -29,6 +29,7 @@ from fedglad.runs.hardware import choose_device
 from fedglad.runs.identity import split_digest
 from fedglad.runs.origins import data_of, given_source
 from fedglad.runs.reading import not_a_set, read_synthetic, run_of
+from fedglad.runs.schemas import Summary, TrainingSummary, checked
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
 from fedglad.runs.train.checkpoints import StepCheckpoints
@@ -70,7 +71,7 @@ class AuditTarget:
     history: History | None = None
 
 
-def open_subject(
+def open_target(
     path: Path, settings: AuditSettings, plugins: Iterable[str], listener: Listener
 ) -> AuditTarget:
     if (run := run_of(path)) is None:
@@ -93,7 +94,7 @@ def _training(
 ) -> AuditTarget:
     if task_of(summary) != ClassifySettings.task_name:
         raise InputError(f"An audit needs a classifier or a synthetic set. {not_a_set(folder.path, summary)}")
-    if summary["data"]["multi_label"]:
+    if checked(summary, TrainingSummary, folder.summary)["data"].get("multi_label"):
         raise InputError(
             f"{folder.path} is a multi-label training, and an audit needs one class for each image. "
             "Train with --attribute NAME, and audit that run."
@@ -137,6 +138,7 @@ def _distillation(
     plugins: Iterable[str],
     listener: Listener,
 ) -> AuditTarget:
+    checked(summary, Summary, folder.summary)
     recorded, device = (
         DistillSettings.respell(DistillSettings.migrated(read_config(folder.config))),
         choose_device(audit.device),

@@ -148,10 +148,10 @@ def sample(
     truncation: float,
 ) -> None:
     """Draw a grid of images."""
-    from fedglad.runs.samples import KIND
+    from fedglad.runs.grids import SAMPLES
 
     _require_suffix(out, ".png")
-    check_destination(out, KIND)
+    check_destination(out, SAMPLES)
     if not abs(truncation) <= 10:
         raise InputError("--truncation must be from -10 to 10. Usual values are 0.5 to 1.")
     with Console() as console:
@@ -173,7 +173,7 @@ def _draw(
     import torch
 
     from fedglad.core.seeds import Seed
-    from fedglad.runs.samples import save_samples
+    from fedglad.runs.grids import SAMPLES, save_grid
 
     rows = len(classes) if classes else 1
     count, limit = rows * len(seeds), min(MAX_SAMPLES, MAX_GRID_PIXELS // network.img_resolution**2)
@@ -189,4 +189,4 @@ def _draw(
     ):
         images.extend(network.synthesis(ws))
         console(Progress("Sampling", len(images), count, unit="image"))
-    save_samples((torch.stack(images) + 1) / 2, out, columns=len(seeds) if classes else min(len(seeds), 8))
+    save_grid((torch.stack(images) + 1) / 2, out, len(seeds) if classes else min(len(seeds), 8), SAMPLES)

@@ -48,6 +48,11 @@ def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
     metavar="N",
     help="Cells that run at once.  [default: one on each GPU, or on each core if memory allows]",
 )
+@click.option(
+    "--columns",
+    metavar="AXIS",
+    help="The axis along which the last tables compare methods.  [default: the first other than --method]",
+)
 @click.option("--dry-run", is_flag=True, help="Check and list the cells, and stop.")
 @click.option("--preset", multiple=True, metavar="NAME", help=f"Start from one of: {', '.join(PRESETS)}.")
 @_setting_flags
@@ -56,6 +61,7 @@ def sweep(
     config: Path | None,
     out: Path,
     parallel: int | None,
+    columns: str | None,
     dry_run: bool,
     plugins: tuple[str, ...],
     **flags: Any,
@@ -77,6 +83,7 @@ def sweep(
 
     from fedglad.sweeps.cells import checked_cells
     from fedglad.sweeps.folder import SweepFolder
+    from fedglad.sweeps.paper import column_axis
     from fedglad.sweeps.sweep import run_sweep
     from fedglad.sweeps.workers import choose_slots
 
@@ -84,6 +91,7 @@ def sweep(
     slots = choose_slots(devices, parallel, len(points))
     with Console() as console, stopping_gently():
         cells = checked_cells(points, console)
+        columns = column_axis(cells[0].coordinates, columns)
         finished = [folder.summary(cell) is not None for cell in cells]
         shares = ", ".join(f"{n} on {name}" for name, n in Counter(slot.device for slot in slots).items())
         click.echo(f"Cells: {len(cells)}, of which finished: {sum(finished)}. At a time: {shares}.")
@@ -91,7 +99,7 @@ def sweep(
             for cell, done in zip(cells, finished, strict=True):
                 click.echo(f"{'finished' if done else 'to run':<10}{cell.label}")
             return
-        outcome = run_sweep(choices, cells, slots, folder, console)
+        outcome = run_sweep(choices, cells, slots, folder, console, columns)
     click.echo("\n" + "\n".join(table.text() for table in outcome.tables))
     click.echo("\n".join(f"Wrote {path}" for path in outcome.files))
     if outcome.interrupted:

@@ -31,7 +31,8 @@ from fedglad.runs.distill.plan import check_models
 from fedglad.runs.distill.spaces import make_space
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.manifest import shareable
-from fedglad.runs.reading import fitting_together, read_synthetic, run_of
+from fedglad.runs.reading import read_synthetic, run_of
+from fedglad.runs.schemas import fitting_together
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
 from fedglad.training.augmentation import Augmentation
@@ -95,7 +96,7 @@ def reassess(
     else:
         chosen = candidate_of(stored)
         if stored.manifest and given.keys().isdisjoint(names.RECIPE):
-            with fitting_together(path):
+            with fitting_together(path, KeyError, TypeError, ValueError):
                 comparison = replace(comparison, recorded=_recipes(stored.manifest["evaluation"]))
     _warn(stored, dataset, settings, listener)
     doubtful = zca is None and stored.may_be_whitened and not stored.whitened

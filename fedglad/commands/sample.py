@@ -12,9 +12,8 @@ from fedglad.core.files import check_destination
 from fedglad.core.seeds import Seed
 from fedglad.data.source import some
 from fedglad.events import Listener, ignore
-from fedglad.runs.grids import SMALLEST_CELL
+from fedglad.runs.grids import SAMPLES, SMALLEST_CELL, save_grid
 from fedglad.runs.hardware import choose_device
-from fedglad.runs.samples import KIND, save_samples
 from fedglad.runs.tensors import FILE_FORMATS, save_tensors
 from fedglad.training.tasks.ddpm_model import FILE, DiffusionModel, draw, spread_classes
 
@@ -28,7 +27,7 @@ def write_samples(run: Path, settings: SampleSettings, listener: Listener = igno
     if file_format not in ("png", *FILE_FORMATS) or settings.out.is_dir():
         raise InputError(f"--out must name a file that ends in .png, .{', .'.join(FILE_FORMATS)}.")
     path = _model_file(run)
-    check_destination(settings.out, KIND if file_format == "png" else None)
+    check_destination(settings.out, SAMPLES if file_format == "png" else None)
     model = DiffusionModel.load(path, Compute(choose_device(settings.device), settings.precision))
     design = model.design
     check_sampling_steps(steps := settings.sampling_steps or design.sampling_steps, design.timesteps)
@@ -41,7 +40,7 @@ def write_samples(run: Path, settings: SampleSettings, listener: Listener = igno
 
     images = draw(model, count, class_ids, Seed(settings.seed), steps, settings.batch_size, listener)
     if file_format == "png":
-        save_samples(images, settings.out, math.ceil(math.sqrt(count)))
+        save_grid(images, settings.out, math.ceil(math.sqrt(count)), SAMPLES)
     else:
         save_tensors(
             settings.out,

@@ -42,7 +42,7 @@ class Record:
     """It is stored and sent as safetensors with a checksum, so reading one never runs code."""
 
     parts: dict[str, Tensors] = field(default_factory=dict)
-    """Named groups of tensors, such as "weights"."""
+    """Named sets of tensors, such as "weights"."""
     values: dict[str, Any] = field(default_factory=dict)
 
     def __or__(self, other: "Record") -> "Record":
@@ -112,7 +112,7 @@ class Record:
         return Record(parts, self.values)
 
     def _layout(self) -> dict[str, list[str]]:
-        """safetensors keeps neither order nor empty groups."""
+        """safetensors keeps neither order nor empty parts."""
         return {part: list(tensors) for part, tensors in self.parts.items()}
 
     def _flat(self) -> Tensors:

@@ -11,6 +11,7 @@ from fedglad.config.data import NO_COLUMN, SourceSettings
 from fedglad.core.errors import InputError, suggestion
 from fedglad.data.names import role_of, splits_among, words
 from fedglad.data.source import Part, Role, some
+from fedglad.data.tables import NUMBER
 from fedglad.events import Listener, Notice
 
 _LABELS = {"label", "labels", "class", "classes", "category", "target", "diagnosis", "dx", "y", "finelabel"}
@@ -22,7 +23,6 @@ _PERHAPS_SPLITS = {"set", "subset", "dataset", "phase", "stage", "fold", "mode",
 _FLAGS = {"1": True, "true": True, "0": False, "-1": False, "false": False}
 _MISSING = {"", "nan", "na", "n/a", "null", "?"}
 _WHOLE = re.compile(r"-?\d+(\.0+|,0{1,2}|\.\d+[eE]\+\d\d)")
-_NUMBER = re.compile(r"-?[\d.,]+")
 
 OTHER_ROLE = -1
 
@@ -144,7 +144,7 @@ class Columns:
             return None
         if asking := [name for name in names if words(name)[:1] == ("is",)]:
             asked = {role_of(name) or Role.TRAIN: self.flags(name) for name in asking}
-            rest = Role.TEST if Role.TRAIN in asked else Role.TRAIN
+            rest = next((role for role in (Role.TRAIN, Role.TEST) if role not in asked), OTHER_ROLE)
             return np.select(list(asked.values()), list(asked), rest)
         values = self.cells[names[0]]
         meanings = splits_among(sorted(set(values)), f"the column {names[0]} of {self.where}")
@@ -162,6 +162,11 @@ class Columns:
         part = replace(part, groups=groups, clients=clients)
         if (roles := self.roles()) is None:
             return [part]
+        if part.role != Role.TRAIN and (roles != part.role).any():
+            raise InputError(
+                f"{self.where} is named as the {part.role.name.lower()} split, and its column "
+                f"{self.split_columns()[0]} says otherwise. Rename the file or the column."
+            )
         if (roles == OTHER_ROLE).any():
             unused = some(part.select(roles == OTHER_ROLE).names(), 3)
             listener(
@@ -200,7 +205,7 @@ class Columns:
         return [name for name in alike if name == wanted] or alike[:1]
 
     def _is_numeric(self, name: str) -> bool:
-        return all(_NUMBER.fullmatch(cell) for cell in set(self.cells[name]) - {""})
+        return all(NUMBER.fullmatch(cell) for cell in set(self.cells[name]) - {""})
 
 
 def same_division(these: Sequence[object], those: Sequence[object]) -> bool:

@@ -49,9 +49,9 @@ class Form:
             pixels = self._resize(pixels)
         height, width = pixels.shape[-3:-1]
         top, left = (self.side - height) // 2, (self.side - width) // 2
-        image_format = np.zeros((*pixels.shape[:-3], self.channels, self.side, self.side), np.uint8)
-        image_format[..., top : top + height, left : left + width] = pixels.swapaxes(-1, -3).swapaxes(-1, -2)
-        return image_format
+        canvas = np.zeros((*pixels.shape[:-3], self.channels, self.side, self.side), np.uint8)
+        canvas[..., top : top + height, left : left + width] = pixels.swapaxes(-1, -3).swapaxes(-1, -2)
+        return canvas
 
     def _resize(self, pixels: np.ndarray) -> np.ndarray:
         height, width, channels = pixels.shape

@@ -19,7 +19,7 @@ from fedglad.data.layout.decision import read_own
 from fedglad.data.layout.groups import number_clients, number_groups, with_groups_file
 from fedglad.data.named.sample import sample
 from fedglad.data.originals import Originals
-from fedglad.data.partitioners import group_by
+from fedglad.data.partitioners import places_by_key
 from fedglad.data.readers.python import PythonData, read_python_data
 from fedglad.data.registry import DATASETS
 from fedglad.data.source import Part, Role, Source, held_out
@@ -203,7 +203,7 @@ def _per_channel(values: tuple[float, ...], channels: int) -> tuple[float, ...]:
 def _client_indices(clients: Sequence[str], owners: np.ndarray) -> tuple[np.ndarray, ...] | None:
     if not clients:
         return None
-    held = group_by(owners, len(clients))
+    held = places_by_key(owners, len(clients))
     for client, indices in zip(clients, held, strict=True):
         if len(indices) == 0:
             raise InputError(f"{client} is left with no training images. Add some, or leave that client out.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
+from posixpath import basename
 
 from fedglad.core.errors import InputError
 from fedglad.data.source import Role, some
@@ -111,6 +112,6 @@ def without_shard(name: str) -> str:
 
 def subject_of(path: str) -> tuple[str, bool]:
     """What a file shows, and whether as a companion: 7.png and 7_img.png give 7, and so does 7_mask.png."""
-    stem = path.rpartition("/")[2].rpartition(".")[0].lower()
+    stem = basename(path).rpartition(".")[0].lower()
     subject, marks = _COMPANION_MARK.subn("", stem)
     return _PICTURE_MARK.sub("", subject), marks > 0

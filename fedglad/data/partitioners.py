@@ -23,7 +23,7 @@ def dirichlet_split(
     """Share out each class in proportions drawn from Dirichlet(β, …, β)."""
     _check_enough(len(labels), clients, DIRICHLET_MINIMUM)
     random = np.random.RandomState(seed)
-    members = group_by(labels, classes)
+    members = places_by_key(labels, classes)
     # The published loop has no bound. This one counts work, not seconds, so that every machine agrees.
     tries = max(_RETRY_BUDGET // (len(labels) + classes * (2000 + 10 * clients)), 1)
     for _ in range(tries):
@@ -31,28 +31,28 @@ def dirichlet_split(
         if counts.sum(axis=0).min() >= DIRICHLET_MINIMUM:
             break
     owners = np.concatenate([np.repeat(np.arange(clients), row) for row in counts])
-    shares = [random.permutation(shuffled[places]) for places in group_by(owners, clients)]
+    shares = [random.permutation(shuffled[places]) for places in places_by_key(owners, clients)]
     return _top_up(shares, DIRICHLET_MINIMUM, listener)
 
 
 def bias_split(
     labels: np.ndarray, classes: int, clients: int, bias: float, seed: int, listener: Listener = ignore
 ) -> list[np.ndarray]:
-    """Give each class a group of clients, which gets each of its samples with probability `bias`."""
+    """Give each class a block of clients, which gets each of its samples with probability `bias`."""
     _check_enough(len(labels), clients, 1)
     random = np.random.RandomState(seed)
     if bias == 0:
         owners = np.array([_any_client(clients, random) for _ in labels])
     else:
         u, v = random.random_sample((len(labels), 2)).T
-        # If classes divides clients this is the published ⌊group·g + ⌊v·g⌋⌋, which is uneven otherwise.
-        position = (_biased_groups(labels, classes, bias, u) + v) * (clients / classes)
+        # If classes divides clients this is the published ⌊block·g + ⌊v·g⌋⌋, which is uneven otherwise.
+        position = (_biased_blocks(labels, classes, bias, u) + v) * (clients / classes)
         owners = np.minimum(position.astype(np.int64), clients - 1)
-    shares = group_by(owners, clients)
+    shares = places_by_key(owners, clients)
     return _top_up([shares[client] for client in random.permutation(clients)], 1, listener)
 
 
-def group_by(keys: np.ndarray, count: int) -> list[np.ndarray]:
+def places_by_key(keys: np.ndarray, count: int) -> list[np.ndarray]:
     """For each key from 0 to count − 1, the ascending places that hold it."""
     return np.split(np.argsort(keys, kind="stable"), np.cumsum(np.bincount(keys, minlength=count))[:-1])
 
@@ -92,7 +92,7 @@ def _any_client(clients: int, random: np.random.RandomState) -> int:
     return random.randint(clients)
 
 
-def _biased_groups(labels: np.ndarray, classes: int, bias: float, u: np.ndarray) -> np.ndarray:
+def _biased_blocks(labels: np.ndarray, classes: int, bias: float, u: np.ndarray) -> np.ndarray:
     """The unit interval gives the sample's class a stretch of length `bias`, and the rest equal ones."""
     if bias == 1 or classes == 1:
         return labels

@@ -133,6 +133,9 @@ class Source:
     clients: tuple[str, ...] = ()
     """Their order, if the user listed them."""
 
+    def names(self) -> list[str]:
+        return [name for part in self.parts for name in part.names()]
+
     @property
     def roles(self) -> np.ndarray:
         """Of each image, through all parts in order."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedglad.core.errors import InputError
 from fedglad.data.duplicates import linked
-from fedglad.data.partitioners import group_by
+from fedglad.data.partitioners import places_by_key
 from fedglad.data.source import Role
 from fedglad.events import Listener, Notice
 
@@ -102,7 +102,7 @@ def _choose(
     """A mask of whole groups that comes close to each class's quota, and never takes a class's last group."""
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     taken = np.zeros(len(sizes), bool)
-    strata = group_by(_strata(labels, groups, len(sizes)), len(quotas))
+    strata = places_by_key(_strata(labels, groups, len(sizes)), len(quotas))
     for members, quota, count in zip(strata, quotas, np.bincount(labels, minlength=len(quotas)), strict=True):
         candidates = random.permutation(members)[:-1]
         if quota > 0 and len(candidates):

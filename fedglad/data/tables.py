@@ -29,6 +29,8 @@ _SNIFFED_LINES, _SNIFFED_WIDTH = 20, 4096
 _HEADING_ROWS = 10
 _NAMING_IMAGES = {"image", "img", "file", "filename", "fname", "path", "filepath", "photo", "picture", "name"}
 
+NUMBER = re.compile(r"-?[\d.,]+")
+
 Rows = list[list[str]]
 
 
@@ -168,11 +170,17 @@ def _arrange(where: str, rows: Rows, column: int, images: set[str]) -> Table:
     # A number alone may be a count of the rows, as in CelebA.
     first = next(number for number, cells in widths.items() if cells > 1 or width == 1)
 
+    # Words above a column of numbers are a heading, even if the images' own has a digit, as md5 does.
+    filled = [rows[number] for number, cells in widths.items() if cells >= width][:_SNIFFED_LINES]
+    numeric = [n for n in range(width) if n != column and all(NUMBER.fullmatch(row[n]) for row in filled)]
+
     def could_head(row: list[str]) -> bool:
         if len(row) == width - 1 > 1 and column == 0:  # R and CelebA give the first column no name
             return not is_image(row[0])
         cell = row[column] if column < len(row) else "0"
-        return len(row) >= width and not is_image(cell) and not any(map(str.isdigit, cell))
+        if len(row) < width or is_image(cell):
+            return False
+        return not any(map(str.isdigit, cell)) or any(row[place][:1].isalpha() for place in numeric)
 
     above = [n for n in range(first) if could_head(_trimmed(rows[n]))]
     named = [n for n in above if column < len(rows[n]) and names_images(rows[n][column])]

@@ -20,7 +20,7 @@ from fedglad.federation.private import Holding, PrivateData
 from fedglad.federation.validation import LeftOut, UploadValidator
 from fedglad.privacy.ledger import BudgetExhausted
 
-Confide = Callable[[str], str]
+ErrorLog = Callable[[str], str]
 """Keeps a text that must not travel, and says where it is."""
 
 CANNOT_PAY = "it cannot pay: its privacy budget is spent"
@@ -51,7 +51,7 @@ class ClientHalf:
         except Overdue as error:
             raise overdue(error) from None
         except BudgetExhausted as error:
-            raise LeftOut(CANNOT_PAY, discreet=True) from error
+            raise LeftOut(CANNOT_PAY, shareable=True) from error
         except Exception as error:
             if isinstance(error, LeftOut | PutOff) or _stops_the_run(error):
                 raise
@@ -61,14 +61,14 @@ class ClientHalf:
 
 
 def overdue(error: Overdue) -> LeftOut:
-    return LeftOut(str(error), discreet=True)
+    return LeftOut(str(error), shareable=True)
 
 
-def discreetly(absence: LeftOut, who: str, confide: Confide | None) -> LeftOut:
+def redacted(absence: LeftOut, who: str, log_error: ErrorLog | None) -> LeftOut:
     """The absence as the server may hear it. It has no traceback, which would hold the client's tensors."""
-    if confide is None or absence.discreet:
+    if log_error is None or absence.shareable:
         return LeftOut(str(absence))
-    return LeftOut(f"it failed; {confide(f'{who}: {absence}')}")
+    return LeftOut(f"it failed; {log_error(f'{who}: {absence}')}")
 
 
 def is_full_disk(error: BaseException | None) -> bool:

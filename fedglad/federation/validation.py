@@ -17,9 +17,9 @@ MB = 1e6
 class LeftOut(Exception):
     """A client has no part in an exchange. The text completes "Left out client 3: ..."."""
 
-    def __init__(self, reason: str, discreet: bool = False) -> None:
+    def __init__(self, reason: str, shareable: bool = False) -> None:
         super().__init__(reason)
-        self.discreet = discreet
+        self.shareable = shareable
         """Whether the text is known to tell nothing of the client's data."""
 
 

@@ -16,7 +16,7 @@ from fedglad.runs.folder import RunFolder
 from fedglad.runs.grids import as_levels
 from fedglad.runs.latents import RunLatents, read_latents
 from fedglad.runs.pictures import save_pictures
-from fedglad.runs.reading import fitting_together, read_run
+from fedglad.runs.reading import read_run
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
 from fedglad.runs.tensors import FILE_FORMATS, save_tensors
@@ -57,8 +57,7 @@ def export_run(
                     f"It has not been fitted yet. --resume --rounds {number + 1} fits it in one more round."
                 )
             )
-    with fitting_together(run):
-        found = read_latents(stored) if latents else None
+    found = read_latents(stored) if latents else None
     tensors = stored.images.tensors() | {"images": stored.scaled(normalised)}
     if file_format == "png":
         return _write_folders(out, stored, tensors, found, listener)

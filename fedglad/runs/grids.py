@@ -1,16 +1,21 @@
 """Pictures of image sets."""
 
-import math
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
+from torchvision.transforms.functional import to_pil_image
+from torchvision.utils import make_grid
 
-from fedglad.core.files import atomic_path
+from fedglad.core.files import PNG_KIND, atomic_path
 
 GAP = 2
 SMALLEST_CELL = 64
+SAMPLES = "fedglad samples"
+"""The kind of a generator's samples, which the next samples may replace."""
 
 
 def as_levels(pixels: Tensor) -> Tensor:
@@ -18,27 +23,23 @@ def as_levels(pixels: Tensor) -> Tensor:
     return (pixels.float().clamp(0, 1) * 255).round().byte()
 
 
-def as_picture(levels: Tensor) -> Image.Image:
-    """From C×H×W bytes."""
-    return Image.fromarray(levels.permute(1, 2, 0).squeeze(2).numpy())
-
-
 def contact_sheet(images: Tensor, columns: int, zoom: int = 1, gap: int = GAP) -> Image.Image:
     """N×C×H×W images, 0 black and 1 white, in rows on white."""
-    count, channels, side, _ = images.shape
-    step = side * zoom + gap
-    sheet = torch.full((channels, math.ceil(count / columns) * step + gap, columns * step + gap), 255).byte()
-    for index, image in enumerate(as_levels(images.detach().cpu())):
-        top, left = (gap + step * place for place in divmod(index, columns))
-        enlarged = image.repeat_interleave(zoom, 1).repeat_interleave(zoom, 2)
-        sheet[:, top : top + step - gap, left : left + step - gap] = enlarged
-    return as_picture(sheet)
+    enlarged = as_levels(images.detach().cpu()).repeat_interleave(zoom, 2).repeat_interleave(zoom, 3)
+    sheet = make_grid(enlarged, columns, gap, pad_value=255)
+    if len(images) == 1:  # which make_grid returns bare
+        sheet = F.pad(sheet, [gap] * 4, value=255)
+    return to_pil_image(sheet[: images.shape[1]])
 
 
-def save_grid(images: Tensor, path: Path, columns: int) -> None:
-    """Write a contact sheet as a PNG. Small images are enlarged by a whole factor."""
+def save_grid(images: Tensor, path: Path, columns: int, kind: str | None = None) -> None:
+    """Write a contact sheet as a PNG of this `kind`. Small images are enlarged by a whole factor."""
+    text = PngInfo()
+    if kind:
+        text.add_text(PNG_KIND, kind)
     with atomic_path(path) as scratch:
-        contact_sheet(images, columns, max(SMALLEST_CELL // images.shape[2], 1)).save(scratch, format="PNG")
+        sheet = contact_sheet(images, columns, max(SMALLEST_CELL // images.shape[2], 1))
+        sheet.save(scratch, format="PNG", pnginfo=text)
 
 
 def spread_evenly(count: int, most: int) -> Tensor:

@@ -4,13 +4,14 @@ import hashlib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+import torch
+from pydantic import BaseModel, Field
 from torch import Tensor
 
 from fedglad.config.base import leaf_types
 from fedglad.config.distill import DistillSettings
-from fedglad.core.errors import InputError
 from fedglad.core.files import read_json
+from fedglad.runs.schemas import checked
 
 FORMAT = 1
 KIND = "fedglad export"
@@ -51,7 +52,7 @@ def digest(tensors: dict[str, Tensor]) -> str:
     """SHA-256 of the images' bytes, then the labels', then any soft labels'."""
     whole = hashlib.sha256()
     for name in sorted(tensors):
-        whole.update(tensors[name].contiguous().numpy().data)
+        whole.update(tensors[name].flatten().view(torch.uint8).numpy().data)
     return whole.hexdigest()
 
 
@@ -63,14 +64,8 @@ def beside(export: Path, file_format: str) -> Path:
 
 def read_manifest(path: Path) -> dict[str, Any]:
     manifest = read_json(path, FORMAT)
-    try:
-        _Manifest.model_validate(manifest, strict=True)
-    except ValidationError as error:
-        place = ".".join(map(str, error.errors()[0]["loc"]))
-        raise InputError(
-            f"{path} is not the manifest of an export: {place} is missing or wrong. Export the set again."
-        ) from None
-    return manifest
+    pictures = "png" in checked(manifest, _Manifest, path)["files"].values()
+    return checked(manifest, _Pictures, path) if pictures else manifest
 
 
 class _Normalisation(BaseModel, allow_inf_nan=False):
@@ -101,3 +96,20 @@ class _Manifest(BaseModel):
     evaluation: dict[str, dict[str, Any]]
     privacy: dict[str, Any] | None
     provenance: _Provenance
+
+
+class _Shape(BaseModel):
+    shape: list[int] = Field(min_length=4, max_length=4)
+
+
+class _SoftLabels(BaseModel):
+    values: list[list[list[float]]]
+
+
+class _Pictures(BaseModel):
+    """What reading a PNG export relies on besides."""
+
+    files: dict[Annotated[str, Field(pattern=r"^[^/]+/[0-9]{1,9}\.png$")], str]
+    folders: list[str]
+    images: _Shape
+    soft_labels: _SoftLabels | None = None

@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 
 from fedglad.core.errors import InputError
-from fedglad.runs.grids import as_levels, as_picture
+from fedglad.runs.grids import as_levels
+from fedglad.runs.schemas import fitting_together
 
 LONGEST_NAME_BYTES = 120
 
@@ -23,7 +24,7 @@ def save_pictures(root: Path, pixels: Tensor, labels: Tensor, classes: list[str]
     files = [f"{folders[label]}/{row:06d}.png" for row, label in enumerate(labels.tolist())]
     for name, image in zip(files, pixels, strict=True):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        as_picture(as_levels(image)).save(root / name)
+        to_pil_image(as_levels(image)).save(root / name)
     return {"folders": folders, "files": dict.fromkeys(files, "png")}
 
 
@@ -33,21 +34,22 @@ def load_pictures(root: Path, manifest: dict[str, Any]) -> dict[str, Tensor]:
     images, labels = [], []
     for name in sorted(manifest["files"], key=lambda name: int(Path(name).stem)):
         folder, file = name.split("/")
-        labels.append(places[folder])
+        labels.append(places.get(folder, -1))  # the digest will show a stray one
         images.append(
-            _load(root / _safe(folder, limit=None) / Path(file).name, manifest["images"]["shape"][2:])
+            _load(root / _safe(folder, limit=None) / Path(file).name, manifest["images"]["shape"][1:])
         )
     tensors = {"images": torch.stack(images) / 255, "labels": torch.tensor(labels)}
-    if "soft_labels" in manifest:
-        tensors["soft_labels"] = torch.tensor(manifest["soft_labels"]["values"])
+    if manifest.get("soft_labels"):
+        with fitting_together(root, ValueError):  # rows of different lengths
+            tensors["soft_labels"] = torch.tensor(manifest["soft_labels"]["values"])
     return tensors
 
 
-def _load(path: Path, size: list[int]) -> Tensor:
+def _load(path: Path, shape: list[int]) -> Tensor:
     try:
         with Image.open(path, formats=["PNG"]) as picture:
-            if list(picture.size) == size:
-                return torch.from_numpy(np.atleast_3d(np.array(picture))).permute(2, 0, 1)
+            if picture.mode in ("L", "RGB") and [len(picture.mode), *picture.size] == shape:
+                return pil_to_tensor(picture)
     except (OSError, SyntaxError, Image.DecompressionBombError):
         pass
     raise InputError(f"{path} is missing, damaged or of the wrong size. Export the set again.")

@@ -2,12 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from fedglad.config.files import read_config
 from fedglad.config.train import KIND as TRAINING
@@ -20,6 +16,7 @@ from fedglad.runs import manifest as manifests
 from fedglad.runs.folder import BEST, RunFolder
 from fedglad.runs.foreign import read_foreign, tensor_pair
 from fedglad.runs.pictures import load_pictures
+from fedglad.runs.schemas import Summary, checked
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
 from fedglad.runs.tensors import load_tensors
@@ -61,33 +58,33 @@ def read_synthetic(
 def read_run(run: Path, round: int | None = None, client: int | None = None) -> StoredSet:
     folder = RunFolder(run)
     summary = folder.read_result()
-    with fitting_together(run):
-        if summary.get("kind") == TRAINING:
-            raise InputError(not_a_set(run, summary))
-        if not summary["synthetic_images"]:
-            raise InputError(
-                f"{run} has no synthetic images: either {summary['method']} makes none, or no client had "
-                "enough of any class. Give a run that made some."
-            )
-        best = summary["synthetic_set"]["best_round"]
-        store = SetStore(run)
-        kept = store.load(best if round is None else round)
-        images, origins = kept.images, list(kept.sizes)
-        if client is not None:
-            parts = kept.parts | store.behind(kept)
-            parts = {origin: parts[origin] for origin in sorted(parts) if origin.client != SERVER}
-            if not (origins := [origin for origin in parts if origin.client == client]):
-                others = ", ".join(map(str, sorted({origin.client for origin in parts})))
-                remedy = f"Choose a --client from: {others}" if others else "The server made them all"
-                raise InputError(f"Client {client} has no images in round {kept.round} of {run}. {remedy}.")
-            images = ImageSet.join([parts[origin] for origin in origins])
-        # An extension that was stopped has raised the rounds in the config.
-        rounds = {"rounds": summary["rounds"]} if folder.summary.is_file() else {}
-        manifest = manifests.describe_run(summary, read_config(folder.config) | rounds)
-        manifest["evaluation"] = summary["evaluation"] if (kept.round, client) == (best, None) else {}
-        made = sorted({origin.round for origin in origins})
-        manifest["provenance"] |= {"round": kept.round, "best_round": best, "rounds": made, "client": client}
-        return StoredSet(run, images, True, manifest, origins, kept.teacher)
+    if summary.get("kind") == TRAINING:
+        raise InputError(not_a_set(run, summary))
+    checked(summary, Summary, folder.summary)
+    if not (summary["synthetic_images"] and summary["synthetic_set"]):
+        raise InputError(
+            f"{run} has no synthetic images: either {summary['method']} makes none, or no client had "
+            "enough of any class. Give a run that made some."
+        )
+    best = summary["synthetic_set"]["best_round"]
+    store = SetStore(run)
+    kept = store.load(best if round is None else round)
+    images, origins = kept.images, list(kept.sizes)
+    if client is not None:
+        parts = kept.parts | store.behind(kept)
+        parts = {origin: parts[origin] for origin in sorted(parts) if origin.client != SERVER}
+        if not (origins := [origin for origin in parts if origin.client == client]):
+            others = ", ".join(map(str, sorted({origin.client for origin in parts})))
+            remedy = f"Choose a --client from: {others}" if others else "The server made them all"
+            raise InputError(f"Client {client} has no images in round {kept.round} of {run}. {remedy}.")
+        images = ImageSet.join([parts[origin] for origin in origins])
+    # An extension that was stopped has raised the rounds in the config.
+    rounds = {"rounds": summary["rounds"]} if folder.summary.is_file() else {}
+    manifest = manifests.describe_run(summary, read_config(folder.config) | rounds)
+    manifest["evaluation"] = summary["evaluation"] if (kept.round, client) == (best, None) else {}
+    made = sorted({origin.round for origin in origins})
+    manifest["provenance"] |= {"round": kept.round, "best_round": best, "rounds": made, "client": client}
+    return StoredSet(run, images, True, manifest, origins, kept.teacher)
 
 
 def not_a_set(run: Path, summary: dict[str, Any]) -> str:
@@ -101,20 +98,6 @@ def not_a_set(run: Path, summary: dict[str, Any]) -> str:
     return f"{run} is a run of `{TRAINING} --task {task}`, which holds no synthetic set. {remedy}"
 
 
-@contextmanager
-def fitting_together(path: Path | str, *symptoms: type[Exception]) -> Iterator[None]:
-    """Explain files that are each readable, and yet lack what the others lead one to expect."""
-    symptoms += (LookupError, TypeError, ValueError, AttributeError, RuntimeError)
-    try:
-        yield
-    except (InputError, torch.OutOfMemoryError):
-        raise
-    except symptoms:
-        raise InputError(
-            f"The files of {path} do not fit together. Restore them, or make them again."
-        ) from None
-
-
 def _manifest_of(path: Path) -> Path | None:
     if path.is_dir():
         return path / manifests.IN_FOLDER if (path / manifests.IN_FOLDER).is_file() else None
@@ -125,16 +108,15 @@ def _manifest_of(path: Path) -> Path | None:
 def _read_export(path: Path, described_in: Path) -> StoredSet:
     manifest = manifests.read_manifest(described_in)
     files, folder = manifest["files"], described_in.parent
-    with fitting_together(path):
-        if "png" in files.values():
-            tensors = load_pictures(folder, manifest)
-        else:
-            if path == described_in:
-                names = sorted(files, key=lambda name: not (folder / Path(name).name).is_file())
-                path = folder / Path(names[0]).name
-            content = load_tensors(path, files.get(path.name) or path.suffix.lower().lstrip("."))
-            tensors = {name: content[name] for name in ("images", "labels", "soft_labels") if name in content}
-        if manifests.digest(tensors) != manifest["sha256"]:
-            raise InputError(f"{path} is not the set that {described_in} describes. Export it again.")
-        normalised = manifest["images"]["scale"] == "normalised"
-        return StoredSet(path, ImageSet.of(tensors, manifest["tiles"]), normalised, manifest)
+    if "png" in files.values():
+        tensors = load_pictures(folder, manifest)
+    else:
+        if path == described_in:
+            names = sorted(files, key=lambda name: not (folder / Path(name).name).is_file())
+            path = folder / Path(names[0]).name
+        content = load_tensors(path, files.get(path.name) or path.suffix.lower().lstrip("."))
+        tensors = {name: content[name] for name in ("images", "labels", "soft_labels") if name in content}
+    if not tensors.keys() >= {"images", "labels"} or manifests.digest(tensors) != manifest["sha256"]:
+        raise InputError(f"{path} is not the set that {described_in} describes. Export it again.")
+    normalised = manifest["images"]["scale"] == "normalised"
+    return StoredSet(path, ImageSet.of(tensors, manifest["tiles"]), normalised, manifest)

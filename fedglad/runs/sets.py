@@ -9,6 +9,7 @@ from fedglad.core.errors import InputError
 from fedglad.core.records import Record, Tensors
 from fedglad.federation.state import Origin, ServerState
 from fedglad.runs.folder import round_tag
+from fedglad.runs.schemas import fitting_together, mismatch
 from fedglad.runs.tensors import load_tensor, save_tensor
 from fedglad.training.examples import ImageSet
 
@@ -80,7 +81,7 @@ class SetStore:
         return sorted(int(tag) for tag in tags if tag.isdecimal())
 
     def origins(self, number: int) -> list[Origin]:
-        sizes = Record.load(self._description(number)).values["sizes"]
+        sizes = self._described(number).values["sizes"]
         return [Origin(made, client) for made, client, _ in sizes]
 
     def making_rounds(self) -> list[int]:
@@ -111,7 +112,7 @@ class SetStore:
         Record(uploads | {"teacher": kept.teacher}, values).save(self._description(kept.round))
 
     def scores(self, number: int) -> dict[str, list[dict[str, Any]]]:
-        return Record.load(self._description(number)).values["scores"]
+        return self._described(number).values["scores"]
 
     def discard(self, number: int) -> None:
         self._description(number).unlink(missing_ok=True)
@@ -121,7 +122,7 @@ class SetStore:
             rounds = self.rounds()
             remedy = f"Choose a --round from {rounds[0]} to {rounds[-1]}" if rounds else "Repeat the run"
             raise InputError(f"{self.run} has no synthetic set from round {number}. {remedy}.")
-        record = Record.load(self._description(number))
+        record = self._described(number)
         parts, values, teacher = record.parts, record.values, record.parts.get("teacher", {})
         names = (
             ("images", "labels", "soft_labels")
@@ -138,14 +139,24 @@ class SetStore:
             {Origin(made, client): size for made, client, size in rows if size}
             for rows in (values["sizes"], values.get("sources", []))
         )
+        counts = {tensor.shape[:1] for tensor in tensors.values()}
+        if tensors["images"].ndim != 4 or counts != {(sum(sizes.values()),)}:
+            raise mismatch(self.run)
         images = ImageSet.of(tensors, values["tiles"])
         return RoundSet(number, images, sizes, uploads, teacher, values["scores"], sources, values.get("fit"))
 
     def behind(self, kept: RoundSet) -> dict[Origin, ImageSet]:
         """The clients' sets behind the server's own, as they were sent. Each is stored with its round."""
         parts = {number: self.load(number).parts for number in {origin.round for origin in kept.sources}}
-        sent = {origin: replace(parts[origin.round][origin], soft_labels=None) for origin in kept.sources}
+        with fitting_together(self.run, KeyError):
+            sent = {origin: replace(parts[origin.round][origin], soft_labels=None) for origin in kept.sources}
         return sent or kept.uploads
+
+    def _described(self, number: int) -> Record:
+        record = Record.load(self._description(number))
+        if not record.values.keys() >= {"tiles", "sizes", "scores"}:
+            raise mismatch(self.run)
+        return record
 
     def _description(self, number: int) -> Path:
         return self.generator.with_name(f"round_{round_tag(number)}.safetensors")

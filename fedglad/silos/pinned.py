@@ -1,6 +1,9 @@
 """A site's ClientApp. It hands each message to the silo, whatever code the server's bundle holds.
 
-Flower has no option for that, so the two steps that install and load a bundle are replaced.
+This is the only place that patches Flower. A SuperNode installs and runs whatever bundle the server sends,
+and no public interface prevents that: `--isolation process` still runs the bundle, and `--trusted-entities`
+runs any that a listed party has signed, only under a SuperLink that relays signatures. So the two private
+functions that install and load a bundle are replaced, and the silo refuses to start if either is gone.
 """
 
 import importlib

@@ -78,8 +78,8 @@ class Child:
     def __init__(self, name: str, command: list[str], work: Path) -> None:
         self.name, self.log = name, work / f"{name}.log"
         with self.log.open("wb") as log:
-            self._tether = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py")), *command],
+            self._watchdog = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py")), *command],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -92,11 +92,11 @@ class Child:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._tether.communicate()
+        self._watchdog.communicate()
 
     @property
     def running(self) -> bool:
-        return self._tether.poll() is None
+        return self._watchdog.poll() is None
 
     def said(self, *phrases: str) -> bool:
         return any(phrase in line for line in self._lines() for phrase in phrases)

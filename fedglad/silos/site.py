@@ -17,7 +17,7 @@ from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_training_data
 from fedglad.events import Listener, Notice
 from fedglad.federation import private
-from fedglad.federation.clients import ClientHalf, discreetly
+from fedglad.federation.clients import ClientHalf, redacted
 from fedglad.federation.journal import Journal
 from fedglad.federation.messages import Request
 from fedglad.federation.validation import LeftOut
@@ -38,7 +38,7 @@ class Refusal(LeftOut):
     """Its text depends only on the message and on what the silo declares, so the server may hear it."""
 
     def __init__(self, reason: str) -> None:
-        super().__init__(f"it refuses {reason}", discreet=True)
+        super().__init__(f"it refuses {reason}", shareable=True)
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,12 @@ class Site:
             absence = error
         except Exception as error:
             absence = LeftOut(f"{type(error).__name__}: {error}")
-        if absence.discreet:
+        if absence.shareable:
             self.listener(Notice(f"Told the server that {printable(str(absence))}."))
-        told = str(discreetly(absence, "Could not answer", self._confide))
+        told = str(redacted(absence, "Could not answer", self._log_error))
         return Reply(absence=told, spent=_spent(session)).record().encode()
 
-    def _confide(self, text: str) -> str:
+    def _log_error(self, text: str) -> str:
         self.listener(Notice(printable(text)))
         return "its operator can see why"
 

@@ -15,14 +15,12 @@ from fedglad.events import Event, Listener, Notice, Progress
 from fedglad.runs.distill.plan import make_plan
 from fedglad.runs.identity import ROUNDING, fingerprints
 from fedglad.sweeps.grid import Point
+from fedglad.sweeps.labels import UNSET, describe
 from fedglad.sweeps.sources import source_digest
 from stylegan_xl.errors import StyleGanError
 
 SEEDS = ("seed", "partition_seed")
 """Cells that differ only in these are repeats of one experiment."""
-
-UNSET = "none"
-"""The coordinate of `--epsilon none`. It is None where an axis does not apply, as --beta beside --bias."""
 
 _CIRCUMSTANCES = ROUNDING | {"engine", "logdir", "tensorboard"}
 """These may change, so that a cell that ran out of memory can be retried without repeating the others."""
@@ -46,33 +44,16 @@ class Cell:
         return describe(self.coordinates) or "the only cell"
 
 
-def describe(coordinates: dict[str, Any]) -> str:
-    given = {name: value for name, value in coordinates.items() if value is not None}
-    return ", ".join(f"{heading(name)}={show(value)}" for name, value in given.items())
-
-
-def heading(name: str) -> str:
-    return name.replace("_options.", ".")
-
-
-def show(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return " ".join(map(show, value))
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return "" if value is None else str(value).removesuffix(".0" if isinstance(value, float) else "")
-
-
 def checked_cells(grid: Sequence[Point], listener: Listener) -> list[Cell]:
     """The distinct cells. If any could not start, one error names them, and so nothing is run."""
     names = list(dict.fromkeys(name for point in grid for name in point.values))
     axes = [name for name in names if len({repr(point.values.get(name)) for point in grid}) > 1]
-    validator = _Inspector(listener)
+    checker = _Checker(listener)
     cells: dict[str, Cell] = {}
     faults: dict[str, list[Point]] = {}
     for done, point in enumerate(grid, start=1):
         try:
-            cell = validator.cell(point, axes)
+            cell = checker.cell(point, axes)
             cells.setdefault(cell.key, cell)
         except (InputError, StyleGanError) as error:
             faults.setdefault(str(error), []).append(point)
@@ -82,7 +63,7 @@ def checked_cells(grid: Sequence[Point], listener: Listener) -> list[Cell]:
     return list(cells.values())
 
 
-class _Inspector:
+class _Checker:
     """Plans each experiment as its run will, once for all its seeds, and reads each dataset's bytes once."""
 
     def __init__(self, listener: Listener) -> None:

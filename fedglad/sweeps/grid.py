@@ -19,7 +19,7 @@ MAX_CELLS = 10_000
 FIELDS = {name: field for name, field in DistillSettings.fields().items() if not field.exclude}
 """The settings that a sweep takes."""
 
-_COMMAND_LINE_ONLY = {"out", "parallel", "plugin", "dry_run"}
+_COMMAND_LINE_ONLY = {"out", "parallel", "columns", "plugin", "dry_run"}
 _TABLES = DistillSettings.option_tables()
 _HOLDING_COMMAS = ("eval_mode", "generator", "best_by")
 

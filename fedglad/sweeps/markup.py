@@ -1,8 +1,10 @@
 """A table as plain text, Markdown or LaTeX. Whatever its cells hold stays text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+
+from tabulate import tabulate
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -19,6 +21,7 @@ _LATEX = str.maketrans(
         "±": r"$\pm$",
         "×": r"$\times$",
         "ε": r"$\varepsilon$",
+        "β": r"$\beta$",
         "δ": r"$\delta$",
     }
 )
@@ -32,35 +35,32 @@ class Table:
     labels: int
     """How many columns, from the left, hold labels. The rest hold figures, and are aligned right."""
     notes: list[str]
+    bold: Collection[tuple[int, int]] = ()
+    """The row and column of each cell that stands out."""
 
     def text(self) -> str:
-        lines = ["  ".join(cells).rstrip() for cells in self._aligned(_one_line)]
-        return "\n".join([f"{self.caption}:", *lines, *map(_one_line, self.notes)]) + "\n"
+        table = self._tabulated(_one_line, "*{}*", "plain")
+        return "\n".join([f"{self.caption}:", table, *map(_one_line, self.notes)]) + "\n"
 
     def markdown(self) -> str:
-        headings, *rows = self._aligned(_markdown)
-        dashes = ["-" * max(len(title) - 1, 2) for title in headings]
-        rule = [f":{line}" if column < self.labels else f"{line}:" for column, line in enumerate(dashes)]
-        table = "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rule, *rows))
+        table = self._tabulated(_markdown, "**{}**", "pipe")
         return "\n\n".join([f"{_markdown(self.caption)}.", table, *map(_markdown, self.notes)]) + "\n"
 
     def latex(self) -> str:
-        """It needs the package booktabs."""
-        headings, *rows = (" & ".join(cells) + r" \\" for cells in self._aligned(_latex))
-        columns = "l" * self.labels + "r" * (len(self.headings) - self.labels)
-        lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(self.caption)}.}}"]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", headings, r"\midrule", *rows]
-        lines += [r"\bottomrule", r"\end{tabular}"]
+        """It needs the package booktabs. tabulate's own escapes would let a `[` or a `<` through."""
+        table = self._tabulated(_latex, r"\textbf{{{}}}", "latex_raw")
+        for rule in ("toprule", "midrule", "bottomrule"):
+            table = table.replace(r"\hline", "\\" + rule, 1)
+        lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(self.caption)}.}}", table]
         lines += [rf"\par{{\footnotesize {_latex(note)}}}" for note in self.notes]
         return "\n".join([*lines, r"\end{table}"]) + "\n"
 
-    def _aligned(self, escape: Callable[[str], str]) -> list[list[str]]:
-        lines = [[escape(cell) for cell in cells] for cells in (self.headings, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return [
-            [f"{cell:{'<' if i < self.labels else '>'}{widths[i]}}" for i, cell in enumerate(cells)]
-            for cells in lines
-        ]
+    def _tabulated(self, escape: Callable[[str], str], bold: str, style: str) -> str:
+        rows = [[escape(cell) for cell in row] for row in self.rows]
+        for row, column in self.bold:
+            rows[row][column] = bold.format(rows[row][column])
+        sides = ["left"] * self.labels + ["right"] * (len(self.headings) - self.labels)
+        return tabulate(rows, list(map(escape, self.headings)), style, colalign=sides, disable_numparse=True)
 
 
 def _one_line(text: str) -> str:

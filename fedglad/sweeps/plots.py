@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fedglad.core.files import PNG_KIND, atomic_path, is_kind
-from fedglad.sweeps.cells import UNSET, describe, heading, show
 from fedglad.sweeps.folder import slug
+from fedglad.sweeps.labels import UNSET, heading, in_words, show, title
 from fedglad.sweeps.rows import GLOBAL, Row, architectures
 
 _PREFIX = "accuracy-by-"
@@ -58,7 +58,7 @@ def draw(rows: Sequence[Row], axis: str) -> Figure:
     """A panel for the global model, and one for each architecture that was trained on the sets."""
     series: dict[str, list[Row]] = {}
     for row in rows:
-        others = describe({name: value for name, value in row.coordinates.items() if name != axis})
+        others = in_words({name: value for name, value in row.coordinates.items() if name != axis})
         series.setdefault(others, []).append(row)
     panels = {"Global model": (GLOBAL, "")} | {
         f"{model}, trained on the set": (f"{model}/synthetic", f"{model}/random_real")
@@ -68,8 +68,8 @@ def draw(rows: Sequence[Row], axis: str) -> Figure:
     down = math.ceil(len(panels) / across)
     figure = Figure(figsize=(3.6 * across, 2.9 * down), layout="constrained")
     figure.supylabel("test accuracy (%)", fontsize="medium")
-    for number, (title, (name, control)) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(down, across, number, title=_short(title))
+    for number, (panel, (name, control)) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(down, across, number, title=_short(panel))
         places, ordered = _mark_axis(axes, axis, [row.coordinates[axis] for row in rows])
         for index, members in enumerate(series.values()):
             # Categories have no order to join, and their series stand side by side.
@@ -97,7 +97,7 @@ def _mark_axis(axes: Axes, axis: str, values: list[Any]) -> tuple[dict[str, floa
         axes.set_xlim(-0.5, len(places) - 0.5)
     slant: dict[str, Any] = {"rotation": 25, "ha": "right"} if len("".join(places)) > 30 else {}
     axes.set_xticks(list(places.values()), [_short(label) for label in places], **slant)
-    axes.set_xlabel(heading(axis))
+    axes.set_xlabel(title(axis))
     axes.grid(axis="y", alpha=0.3)
     return places, ordered
 

@@ -33,6 +33,8 @@ class Row:
     figures: dict[str, Spread]
     caveats: dict[str, str]
     """Each way in which it is no fair match for the other rows."""
+    summary: dict[str, Any] | None
+    """That of its first finished run."""
 
 
 def figures(summary: dict[str, Any]) -> dict[str, float]:
@@ -54,7 +56,8 @@ def gather(results: Sequence[tuple[Cell, dict[str, Any] | None]]) -> list[Row]:
         runs = [figures(summary) for summary in summaries]
         names = dict.fromkeys(name for run in runs for name in run)
         spreads = {name: Spread.of([run[name] for run in runs if name in run]) for name in names}
-        rows.append(Row(coordinates, len(planned), len(runs), spreads, next(caveats) if runs else {}))
+        own, first = (next(caveats), summaries[0]) if runs else ({}, None)
+        rows.append(Row(coordinates, len(planned), len(runs), spreads, own, first))
     return rows
 
 

@@ -8,10 +8,12 @@ from pathlib import Path
 from fedglad.config.files import write_values
 from fedglad.core.files import write_csv, write_text
 from fedglad.events import Listener, Notice, Progress
-from fedglad.sweeps.cells import Cell, heading
+from fedglad.sweeps.cells import Cell
 from fedglad.sweeps.folder import SweepFolder
 from fedglad.sweeps.grid import Choices, file_content
+from fedglad.sweeps.labels import heading
 from fedglad.sweeps.markup import Table
+from fedglad.sweeps.paper import paper_tables
 from fedglad.sweeps.plots import save_plots
 from fedglad.sweeps.rows import figures, gather
 from fedglad.sweeps.tables import all_figures, csv_value, reading_tables
@@ -27,9 +29,17 @@ class Outcome:
 
 
 def run_sweep(
-    choices: Choices, cells: Sequence[Cell], slots: Sequence[Slot], folder: SweepFolder, listener: Listener
+    choices: Choices,
+    cells: Sequence[Cell],
+    slots: Sequence[Slot],
+    folder: SweepFolder,
+    listener: Listener,
+    columns: str | None = None,
 ) -> Outcome:
-    """After Ctrl-C too, the tables and plots hold every cell that has finished."""
+    """After Ctrl-C too, the tables and plots hold every cell that has finished.
+
+    `columns` is the axis of the tables that compare methods, as `column_axis` gives it.
+    """
     failures: dict[str, str] = {}
     interrupted = False
     with folder.claimed():
@@ -46,11 +56,11 @@ def run_sweep(
                     listener(Progress("Cells", done, len(pending), "cell"))
         except KeyboardInterrupt:
             interrupted = True
-        return Outcome(*_write(cells, failures, folder), len(failures), interrupted)
+        return Outcome(*_write(cells, failures, folder, columns), len(failures), interrupted)
 
 
 def _write(
-    cells: Sequence[Cell], failures: dict[str, str], folder: SweepFolder
+    cells: Sequence[Cell], failures: dict[str, str], folder: SweepFolder, columns: str | None
 ) -> tuple[list[Table], list[Path]]:
     results = [(cell, folder.summary(cell)) for cell in cells]
     runs = [figures(summary) if summary else {} for _, summary in results]
@@ -63,7 +73,7 @@ def _write(
         listing.append([*coordinates, status, *map(run.get, names), place, failures.get(cell.key)])
 
     rows = gather(results)
-    tables = reading_tables(rows)
+    tables = reading_tables(rows) + (paper_tables(rows, columns) if columns else [])
     files = [folder.path / name for name in ("runs.csv", "results.csv", "results.md", "results.tex")]
     write_csv(files[0], listing)
     write_csv(files[1], all_figures(rows))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import astuple
 
 from fedglad.evaluation.tables import SETS, at_most, percent
-from fedglad.sweeps.cells import heading, show
+from fedglad.sweeps.labels import heading, show
 from fedglad.sweeps.markup import Table
 from fedglad.sweeps.rows import GLOBAL, Row, Spread, architectures, figure_names
 

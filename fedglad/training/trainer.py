@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Literal
 
@@ -22,14 +23,8 @@ from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.sgd import DpSgd
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Examples
-from fedglad.training.private import PrivateGradient
+from fedglad.training.private import Penalty, PrivateGradient
 from fedglad.training.stopwatch import Stopwatch
-
-Penalty = Callable[[Network, Tensor, Tensor], Tensor]
-"""A term added to the loss, from the network, a batch's logits and its targets.
-
-A private training passes an empty batch: a term that saw the data would escape the clipping.
-"""
 
 Loss = Callable[[Tensor, Tensor, torch.Generator], Tensor]
 """A whole forward pass, for a network that is no classifier: from a batch's images, targets and draws."""
@@ -106,13 +101,19 @@ class Trainer:
         self.optimizer = _optimizer(self.parameters, recipe)
         self.augmentation = Augmentation.parse(recipe.augmentation, flip=recipe.flip)
         self.stopwatch = stopwatch or Stopwatch()
-        self._private = privacy and PrivateGradient(self, privacy)
+        self._private = None
+        if privacy:
+            if not isinstance(network, Network) or loss:
+                raise ValueError("DP-SGD takes a classifier and a criterion, and no loss of one's own.")
+            self.sparsity.check_private()
+            step = (network, examples, self.augmentation, criterion, penalty, self.optimizer)
+            self._private = PrivateGradient(*step, privacy, compute, self.stopwatch)
 
     def step(self, rows: Tensor, rate: float, draws: torch.Generator, keep: float = 1.0) -> Tensor | None:
         """Learn from these examples. It returns their loss, unless there are none or the loss is private."""
         loss = None
         if self._private:
-            self._private.accumulate(rows, keep)
+            self._private.accumulate(rows, partial(self.backward, keep))
         elif len(rows):
             loss = self._accumulate(rows, draws, keep)
         self.optimizer.param_groups[0]["lr"] = rate

@@ -13,7 +13,7 @@ import torch
 
 import stylegan_xl
 from stylegan_xl.errors import CheckpointError
-from stylegan_xl.inert import Malformed, trace
+from stylegan_xl.pickle_trace import Malformed, trace
 from tests.stylegan_xl.snapshots import Persistent, assert_same, dumps, official, tiny
 
 

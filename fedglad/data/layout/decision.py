@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from posixpath import dirname
 
 import numpy as np
 
@@ -107,7 +108,7 @@ def _roles(tree: Tree, files: list[str], listener: Listener) -> dict[str, Role]:
         )
     roles = {x: splits.get(step, Role.TRAIN) for x, step in steps.items() if step in splits or not splits}
     for role in Role:
-        folders = sorted({name.rpartition("/")[0] or "." for name in roles if roles[name] == role})
+        folders = sorted({dirname(name) or "." for name in roles if roles[name] == role})
         if len(folders) > 1:
             raise InputError(
                 f"{tree.path} has {role.name.lower()} data in {some(folders)}. Give one of those folders or, "

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from posixpath import basename
 
 from fedglad.config.data import LEGACY
 from fedglad.core.errors import InputError
@@ -46,7 +47,7 @@ class _Folder:
 
     @property
     def name(self) -> str:
-        return self.path.rpartition("/")[2]
+        return basename(self.path)
 
     def walk(self) -> Iterator["_Folder"]:
         yield self

@@ -1,4 +1,4 @@
-"""Which images belong together, such as those of one patient, and which client holds each."""
+"""Which images must share a split, such as one patient's (--groups), and which client holds each."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ def with_groups_file(source: Source, settings: SourceSettings) -> Source:
     """The data with the groups, and any clients, that the table at --groups gives."""
     if (path := settings.groups) is None:
         return source
-    names = [name for part in source.parts for name in part.names()]
+    names = source.names()
     if (table := read_table(open_tree(path), path.name, image_keys(names))) is None:
         raise InputError(
             f"No column of {path} names the images, such as {names[0]}. Write a line `file,group` for each."
@@ -48,13 +48,13 @@ def number_groups(source: Source, settings: SourceSettings, listener: Listener) 
     groups = _joined(source.parts, [part.groups for part in source.parts])
     asked = settings.groups is not None or (settings.group_column or NO_COLUMN).lower() != NO_COLUMN
     if asked and not groups.all():
-        names = [name for part in source.parts for name in part.names()]
+        names = source.names()
         raise InputError(
             f"{settings.groups or 'The column ' + str(settings.group_column)} gives no group for "
             f"{some([names[place] for place in np.flatnonzero(groups == '')], 3)}. Check the column's "
             "name, and that each image has a row, with its name or the end of its path."
         )
-    roles = [part.role for part in source.parts for _ in part.labels]
+    roles = source.roles.tolist()
     last_role = dict(zip(groups, roles, strict=True))
     if shared := sorted({x for x, role in zip(groups, roles, strict=True) if x and role != last_role[x]}):
         if asked:
@@ -76,7 +76,7 @@ def number_clients(source: Source, settings: SourceSettings) -> tuple[tuple[str,
             raise InputError(f"No table of {source.name} has a column called {settings.client_column!r}.")
         return (), np.full(len(owners), -1)
     if not owners[trained].all():
-        names = [name for part in source.parts for name in part.names()]
+        names = source.names()
         lost = [names[place] for place in np.flatnonzero(trained & (owners == ""))]
         raise InputError(f"No client is given for {some(lost, 3)}. Give each training image one.")
     clients = source.clients or tuple(in_order(set(owners[trained])))

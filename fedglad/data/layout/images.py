@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from posixpath import basename, dirname
 
 import numpy as np
 
@@ -109,7 +110,7 @@ class _Reading:
             yield chosen.name, table
             return
         for name in self.tree.stamps:
-            base = name.rpartition("/")[2]
+            base = basename(name)
             stem, dot, suffix = base.lower().rpartition(".")
             if dot + suffix not in (*TEXT, *RECORDS, *WORKBOOKS) or _NEVER_LABELS.search(base):
                 continue
@@ -130,15 +131,15 @@ class _Reading:
 
     def _listings(self, images: list[_Image]) -> Iterator[_Listing]:
         tables = dict(self._tables(image_keys([image.name for image in images])))
-        below: dict[str, list[_Image]] = {name.rpartition("/")[0]: [] for name in tables}
+        below: dict[str, list[_Image]] = {dirname(name): [] for name in tables}
         for image in images if tables else ():
             steps = image.name.split("/")
             for depth in range(len(steps)):
                 if (folder := "/".join(steps[:depth])) in below:
                     below[folder].append(image)
         for folder, inside in below.items():
-            siblings = [name for name in tables if name.rpartition("/")[0] == folder]
-            stems = {name: name.rpartition("/")[2].rpartition(".")[0] for name in siblings}
+            siblings = [name for name in tables if dirname(name) == folder]
+            stems = {name: basename(name).rpartition(".")[0] for name in siblings}
             roles = self._roles(stems, tables)
             for name, stem in stems.items():
                 if stem in roles or names.role_of(stem) is None:
@@ -189,15 +190,15 @@ class _Reading:
                 self._doubt_folders(listing)
             return
         if in_classes:
-            grouping = self.settings.groups and self.settings.groups.name == listing.name.rpartition("/")[2]
+            grouping = self.settings.groups and self.settings.groups.name == basename(listing.name)
             if not (grouping or found.column == "group" or same_division(found.labels, from_folders)):
                 raise self._two_readings(listing)
             return
-        if self.attributes not in ((), found.attributes):
+        if found.attributes and self.attributes not in ((), found.attributes):
             raise InputError(f"{listing.columns.where} has other attributes than the tables before it.")
-        self.attributes = found.attributes
+        self.attributes = found.attributes or self.attributes
         for image, label in zip(listing.images, found.labels, strict=True):
-            if image.labelled_in is not None and image.label != label:
+            if image.labelled_in is not None and image.label != (label or None):
                 self._contradicted(image, listing)
             image.label, image.labelled_in = label or None, listing.name
         self._check_named(listing)
@@ -241,17 +242,11 @@ class _Reading:
 
     def _check_named(self, listing: _Listing) -> None:
         """Two tables side by side, with nothing to say what either is for, may be two splits."""
-        folder = listing.name.rpartition("/")[0]
-        stems = [
-            name.rpartition(".")[0]
-            for name in (*self.used, listing.name)
-            if name.rpartition("/")[0] == folder
-        ]
+        folder = dirname(listing.name)
+        stems = [name.rpartition(".")[0] for name in (*self.used, listing.name) if dirname(name) == folder]
         placed = all(image.place.role is not None for image in listing.images)
         if not (
-            placed
-            or any(names.role_of(x.rpartition("/")[2]) is not None for x in stems)
-            or names.are_numbered(stems)
+            placed or any(names.role_of(basename(x)) is not None for x in stems) or names.are_numbered(stems)
         ):
             raise InputError(
                 f"In {self.tree.path}, {some(stems)} all give labels. If they are splits, call them train, "
@@ -319,12 +314,23 @@ class _Reading:
             if unlabelled:
                 part = Part.without_labels(role, files, len(members), self._refusal(members[0]))
             elif self.attributes:
-                rows = np.frombuffer(b"".join(x.label for x in members if isinstance(x.label, bytes)), bool)
+                rows = np.frombuffer(b"".join(map(self._attribute_row, members)), bool)
                 part = Part(role, files, self.attributes, rows.reshape(len(members), -1))
             else:
                 part = Part.of_names(role, files, [str(image.label) for image in members])
             groups, clients = ([getattr(x, kind) for x in members] for kind in ("group", "client"))
             yield replace(part, groups=_if_any(groups), clients=_if_any(clients))
+
+    def _attribute_row(self, image: _Image) -> bytes:
+        """A split in which each image happens to have one attribute was read as classes."""
+        if isinstance(image.label, bytes):
+            return image.label
+        if image.label not in self.attributes:
+            raise InputError(
+                f"In {self.tree.path}, {image.name} has a class where others have attributes. "
+                "Give every image a row of the same ones."
+            )
+        return bytes(name == image.label for name in self.attributes)
 
     def _refusal(self, image: _Image) -> str:
         if self.faults:
@@ -358,11 +364,6 @@ def _summary(files: list[str]) -> str:
     """With a count in place of the names, for a folder that holds many."""
     folders = defaultdict(list)
     for name in files:
-        folders[name.rpartition("/")[0] or "."].append(name)
-    return some(
-        [
-            x
-            for at, found in folders.items()
-            for x in (found if len(found) <= 5 else [f"{len(found):,} files like {found[0]}"])
-        ]
-    )
+        folders[dirname(name) or "."].append(name)
+    lists = (x if len(x) <= 5 else [f"{len(x):,} files like {x[0]}"] for x in folders.values())
+    return some([entry for entries in lists for entry in entries])

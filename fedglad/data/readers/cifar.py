@@ -1,12 +1,13 @@
 """CIFAR-10 and CIFAR-100, in their Python and binary versions."""
 
 from dataclasses import dataclass
+from posixpath import basename
 from typing import Any
 
 import numpy as np
 
 from fedglad.core.errors import InputError
-from fedglad.data.readers.pickles import Inert, unpickle
+from fedglad.data.readers.pickles import Placeholder, unpickle
 from fedglad.data.readers.values import array_part
 from fedglad.data.source import Part, Role, some
 from fedglad.data.tree import READ_ERRORS, Tree
@@ -35,7 +36,7 @@ _BY_FIRST_FILE = {version.train[0]: version for version in _VERSIONS}
 
 
 def is_cifar(name: str) -> bool:
-    return name.rpartition("/")[2] in _BY_FIRST_FILE
+    return basename(name) in _BY_FIRST_FILE
 
 
 def read_cifar(tree: Tree) -> list[Part]:
@@ -45,7 +46,7 @@ def read_cifar(tree: Tree) -> list[Part]:
             f"{tree.path} holds several sets of CIFAR batches: {some([first, *others])}. "
             "Give a folder with only one."
         )
-    version = _BY_FIRST_FILE[first.rpartition("/")[2]]
+    version = _BY_FIRST_FILE[basename(first)]
     folder = first.removesuffix(version.train[0])
     batches = dict.fromkeys(version.train, Role.TRAIN) | {version.test: Role.TEST}
     if missing := [name for name in (*batches, version.names) if folder + name not in tree.stamps]:
@@ -79,7 +80,7 @@ def _batch(content: bytes, version: _Version) -> tuple[np.ndarray, Any]:
         return records[:, version.label_bytes :].reshape(-1, *_SHAPE), records[:, version.label_bytes - 1]
     batch = _unpickle(content)
     match batch.get("data"):
-        case Inert(state=(_, _, Inert(arguments=(b"u1" | "u1", *_)), by_columns, bytes(raw))):
+        case Placeholder(state=(_, _, Placeholder(arguments=(b"u1" | "u1", *_)), by_columns, bytes(raw))):
             rows = np.frombuffer(raw, np.uint8).reshape(-1, _IMAGE_BYTES, order="F" if by_columns else "C")
             return rows.reshape(-1, *_SHAPE), _list_under(batch, "fine_labels", "labels")
     raise ValueError("it holds no array of bytes called data")

@@ -48,11 +48,11 @@ class _Rows:
         return f"{self.tree.where(self.file)}[{index}]"
 
     def read(self, index: int) -> np.ndarray:
-        group = bisect.bisect_right(self.starts, index) - 1
-        values = self.row_groups(self.file, self.column, group)
+        number = bisect.bisect_right(self.starts, index) - 1
+        values = self.row_groups(self.file, self.column, number)
         if isinstance(values, str):
             raise UnreadableImage(values)
-        cell = values[index - self.starts[group]].as_py()
+        cell = values[index - self.starts[number]].as_py()
         content = cell["bytes"] if isinstance(cell, dict) else cell
         if not isinstance(content, bytes):
             raise UnreadableImage("the row has no image bytes")
@@ -66,10 +66,10 @@ def read_parquet(
     tree: Tree, roles: dict[str, Role], settings: SourceSettings, listener: Listener
 ) -> list[Part]:
     @lru_cache(maxsize=1)  # rows are read in order, so memory holds one row group of one file
-    def row_groups(file: str, column: str, group: int) -> Any:
+    def row_groups(file: str, column: str, number: int) -> Any:
         try:
             with tree.open(file) as stream:
-                return pq.ParquetFile(stream).read_row_group(group, [column]).column(0)
+                return pq.ParquetFile(stream).read_row_group(number, [column]).column(0)
         except _ERRORS as error:
             return f"its row group is damaged ({error})"
 
@@ -89,15 +89,15 @@ def _parts(
     with tree.open(file) as stream:
         table = pq.ParquetFile(stream)
         schema, class_names = table.schema_arrow, _class_names(table.schema_arrow)
-        groups = [table.metadata.row_group(group) for group in range(table.num_row_groups)]
-        if any(group.total_byte_size > MAX_ROW_GROUP_BYTES for group in groups):
+        chunks = [table.metadata.row_group(n) for n in range(table.num_row_groups)]
+        if any(chunk.total_byte_size > MAX_ROW_GROUP_BYTES for chunk in chunks):
             raise InputError(
                 f"{title} has a row group above the limit of {MAX_ROW_GROUP_BYTES >> 30} GiB. "
                 "Save it with a smaller row_group_size."
             )
         encoded = [field.name for field in schema if _holds_bytes(field.type)]
         values = table.read([name for name in schema.names if name not in encoded]).to_pydict()
-    starts = list(itertools.accumulate((group.num_rows for group in groups), initial=0))
+    starts = list(itertools.accumulate((chunk.num_rows for chunk in chunks), initial=0))
     if not (count := starts[-1]):
         return []
     rows = _Rows(tree, file, _image_column(title, encoded), starts, row_groups)

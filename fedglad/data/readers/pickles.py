@@ -19,7 +19,7 @@ _BESIDE_TENSORS += ["numpy.dtype", "numpy.ndarray", "argparse.Namespace"]
 """What people save with their tensors: accuracies and options."""
 
 
-class Inert:
+class Placeholder:
     """Stands in for what a pickle names, and only keeps what it is given."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -30,8 +30,8 @@ class Inert:
 
 
 class _Unpickler(pickle._Unpickler):  # the C version allocates as large a memo as a file asks for
-    def find_class(self, module: str, name: str) -> type[Inert]:
-        return Inert
+    def find_class(self, module: str, name: str) -> type[Placeholder]:
+        return Placeholder
 
 
 def unpickle(content: bytes) -> Any:
@@ -39,11 +39,11 @@ def unpickle(content: bytes) -> Any:
 
 
 def load_torch(path: Path) -> Any:
-    """What `torch.save` wrote. Large tensors may be mapped, and NumPy's values come as `Inert`."""
+    """What `torch.save` wrote. Large tensors may be mapped, and NumPy's values come as `Placeholder`."""
     if zipped := zipfile.is_zipfile(path):
         open_zip(path).close()  # for its limit on expansion
     try:
-        with torch.serialization.safe_globals([(Inert, name) for name in _BESIDE_TENSORS]):
+        with torch.serialization.safe_globals([(Placeholder, name) for name in _BESIDE_TENSORS]):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
     except MemoryError:
         raise

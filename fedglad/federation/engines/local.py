@@ -6,7 +6,7 @@ from functools import partial
 from fedglad.core.meter import Meter
 from fedglad.core.records import Record
 from fedglad.federation.checkpoints import Checkpoints
-from fedglad.federation.clients import ClientHalf, Confide, discreetly
+from fedglad.federation.clients import ClientHalf, ErrorLog, redacted
 from fedglad.federation.engines.base import Answer, Engine
 from fedglad.federation.messages import Request
 from fedglad.federation.methods.base import Method
@@ -25,10 +25,10 @@ class LocalEngine(Engine):
         method: Method,
         sources: Sequence[Holding],
         checkpoints: Checkpoints,
-        confide: Confide | None = None,
+        log_error: ErrorLog | None = None,
     ) -> None:
         self.half, self.context, self.sources = ClientHalf(method, may_put_off=True), method.context, sources
-        self.checkpoints, self.confide = checkpoints, confide
+        self.checkpoints, self.log_error = checkpoints, log_error
 
     def exchange(self, request: Request, clients: list[int], meter: Meter) -> list[Answer]:
         key = request.record().digest() if request.exchange.kept else ""
@@ -53,6 +53,6 @@ class LocalEngine(Engine):
         except PutOff:
             return None
         except LeftOut as absence:
-            answer = discreetly(absence, f"Round {request.round}, {self.name(client)}", self.confide)
+            answer = redacted(absence, f"Round {request.round}, {self.name(client)}", self.log_error)
         meter.fill()
         return answer

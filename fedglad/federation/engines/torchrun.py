@@ -17,7 +17,7 @@ from fedglad.core.errors import FedgladError, RunError
 from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.records import Record
 from fedglad.federation.checkpoints import Checkpoints
-from fedglad.federation.clients import ClientHalf, Confide, overdue
+from fedglad.federation.clients import ClientHalf, ErrorLog, overdue
 from fedglad.federation.engines.link import POLL_SECONDS, Closed, Link
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.journal import Journal
@@ -44,11 +44,11 @@ class TorchrunEngine(LocalEngine):
         method: Method,
         sources: Sequence[Holding],
         checkpoints: Checkpoints,
-        confide: Confide | None,
+        log_error: ErrorLog | None,
         journals: Sequence[Journal],
         links: Sequence[Link],
     ) -> None:
-        super().__init__(method, sources, checkpoints, confide)
+        super().__init__(method, sources, checkpoints, log_error)
         self.processes = 1 + len(links)
         self._journals, self._links = journals, {link.rank: link for link in links}
         self._patience = Patience(self.context.settings.transport.deadline, DISTANT_SECONDS)
@@ -142,7 +142,7 @@ class Worker:
             try:
                 answer = self._do(job)
             except LeftOut as absence:
-                answer = Record(values={"left out": [str(absence), absence.discreet]})
+                answer = Record(values={"left out": [str(absence), absence.shareable]})
             except Exception as error:
                 if not (isinstance(error, FedgladError) or is_out_of_memory(error)):
                     raise

@@ -19,7 +19,7 @@ from fedglad.data.partition import save_partition
 from fedglad.events import Listener, Notice
 from fedglad.federation import private
 from fedglad.federation.checkpoints import Checkpoints
-from fedglad.federation.clients import Confide
+from fedglad.federation.clients import ErrorLog
 from fedglad.federation.journal import Journal
 from fedglad.federation.loop import Outcome
 from fedglad.federation.state import Origin
@@ -29,7 +29,7 @@ from fedglad.runs.distill.plan import Plan
 from fedglad.runs.distill.restoring import restored_outcome
 from fedglad.runs.folder import FORMAT, RunFolder
 from fedglad.runs.identity import check_continuation, differences, fingerprints
-from fedglad.runs.reading import fitting_together
+from fedglad.runs.schemas import Summary, checked
 
 ACCOUNT = "run"
 
@@ -50,7 +50,7 @@ class Books:
         """Those behind a finished result, which stands until a newer one replaces it."""
         self.accounts: list[Account] = []
         """Each client's, in a private run."""
-        self._confiding = threading.Lock()
+        self._logging_error = threading.Lock()
 
     def open(self, tell: Listener) -> bool:
         """Start or restore the run. False if it is finished. A refused or finished run is left as it is."""
@@ -59,12 +59,11 @@ class Books:
             return True
         planned = check_continuation(self.folder.config, self.settings, tell)
         if self.folder.summary.is_file():
-            with fitting_together(self.folder.path):
-                summary = self.folder.read_summary()
-                self._finished_rounds = {
-                    summary["rounds"],
-                    *(summary["synthetic_set"] or {}).get("rounds", ()),
-                }
+            summary = checked(self.folder.read_summary(), Summary, self.folder.summary)
+            self._finished_rounds = {
+                summary["rounds"],
+                *(summary["synthetic_set"] or {}).get("rounds", ()),
+            }
         finished = self.settings.federation.rounds == max(self._finished_rounds, default=0)
         if self._fingerprints.is_file() or not finished:
             self._check_data(tell)
@@ -90,7 +89,7 @@ class Books:
         return [Journal(one, self._releases / f"client_{k:05d}") for k, one in enumerate(self.accounts)]
 
     @property
-    def confide(self) -> Confide | None:
+    def log_error(self) -> ErrorLog | None:
         """An error's text can tell of a client's data, so a private run keeps it apart."""
         return self._note_error if self.private else None
 
@@ -174,6 +173,6 @@ class Books:
         return [Ledger(self.folder.ledgers / f"client_{client:05d}.json") for client in clients]
 
     def _note_error(self, text: str) -> str:
-        with self._confiding, (self.folder.outside / "errors.log").open("a", encoding="utf-8") as file:
+        with self._logging_error, (self.folder.outside / "errors.log").open("a", encoding="utf-8") as file:
             file.write(text + "\n")
         return f"the cause is in {self.folder.outside.name}/errors.log"

@@ -100,7 +100,7 @@ def _enlist(links: list[Link], plan: Plan) -> None:
 def _start_engine(links: list[Link], plan: Plan, books: Books) -> AbstractContextManager[Engine]:
     sources = plan.sources(books.journals)
     return nullcontext(
-        TorchrunEngine(plan.method, sources, books.checkpoints, books.confide, books.journals, links)
+        TorchrunEngine(plan.method, sources, books.checkpoints, books.log_error, books.journals, links)
     )
 
 

@@ -10,18 +10,18 @@ from fedglad.core.records import Record, Tensors, forms
 from fedglad.federation.loop import Absence, Outcome
 from fedglad.federation.methods.base import LAST_STEP, Method
 from fedglad.federation.state import ServerState
-from fedglad.runs.reading import fitting_together
+from fedglad.runs.schemas import UNPACKING_ERRORS, fitting_together, mismatch
 
 
 def restored_outcome(record: Record, method: Method, folder: Path) -> Outcome:
-    with fitting_together(folder):
+    with fitting_together(folder, *UNPACKING_ERRORS):
         outcome = Outcome.of(record, method.context)
         counts = [outcome.number, outcome.upload_bytes, outcome.total_upload_bytes, *outcome.clients]
         TypeAdapter(list[NonNegativeInt]).validate_python(counts, strict=True)
         TypeAdapter(list[Absence]).validate_python([asdict(absence) for absence in outcome.absences])
-        clients = len(method.context.client_sizes)
-        if max(outcome.clients, default=0) >= clients or not _fits(outcome.state, method):
-            raise ValueError
+    clients = len(method.context.client_sizes)
+    if max(outcome.clients, default=0) >= clients or not _fits(outcome.state, method):
+        raise mismatch(folder)
     return outcome
 
 
@@ -37,7 +37,7 @@ def _fits(state: ServerState, method: Method) -> bool:
         and all(
             (part.images.dtype, part.labels.dtype, part.labels.ndim) == (torch.float32, torch.int64, 1)
             and part.images.shape == (len(part.labels), *context.shape)
-            and 0 <= int(part.labels.min()) <= int(part.labels.max()) < context.classes
+            and all(label in range(context.classes) for label in part.labels.tolist())
             for part in state.pool.values()
         )
     )

@@ -58,7 +58,7 @@ StartEngine = Callable[[Plan, Books], AbstractContextManager[Engine]]
 
 def start_locally(plan: Plan, books: Books) -> AbstractContextManager[Engine]:
     return nullcontext(
-        LocalEngine(plan.method, plan.sources(books.journals), books.checkpoints, books.confide)
+        LocalEngine(plan.method, plan.sources(books.journals), books.checkpoints, books.log_error)
     )
 
 

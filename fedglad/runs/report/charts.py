@@ -1,69 +1,59 @@
-"""The geometry of line charts. A template draws them as SVG, so their text stays text and takes the theme."""
+"""Line charts as SVG that lies within the page. Names go in the page's own legend, and never in here."""
 
-import math
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-WIDTH, HEIGHT = 480, 280
-LEFT, RIGHT, TOP, BOTTOM = 58, 462, 12, 236
-MOST_INTERVALS = 6
+COLOURS = ("#3578d4", "#df7a12", "#1f9e6e", "#cc4f8f", "#8a63d2", "#2aaed1", "#a39019", "#7b8696")
+"""Each shows on a light page and on a dark one."""
+MOST_MARKED_POINTS = 40
+
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",  # text stays text, and takes the page's colour
+    "svg.hashsalt": "fedglad",  # the same run gives the same bytes
+    "font.size": 9,
+    "axes.edgecolor": "#8888",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.color": "#8888",
+    "ytick.color": "#8888",
+}
+_MARGINS = {"left": 0.13, "right": 0.97, "bottom": 0.16, "top": 0.95}
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
 @dataclass(frozen=True)
 class Curve:
     label: str
     points: Sequence[tuple[float, float]]
-    colour: int
-    """A place in the style sheet's palette."""
+    colour: str
     dashed: bool = False
 
 
 @dataclass(frozen=True)
-class Axis:
-    title: str
-    ticks: list[float]
-    """The first and the last are its ends."""
-    start: float
-    end: float
-    """Where on the canvas those lie."""
-    logarithmic: bool = False
-
-    def place(self, value: float) -> float:
-        scale = math.log if self.logarithmic else float
-        low, high = scale(self.ticks[0]), scale(self.ticks[-1])
-        return round(self.start + (self.end - self.start) * (scale(value) - low) / (high - low), 1)
-
-
-@dataclass(frozen=True)
 class Chart:
-    x: Axis
-    y: Axis
     curves: Sequence[Curve]
-    size: tuple[int, int] = (WIDTH, HEIGHT)
+    x_title: str
+    y_title: str
+    whole_x: bool = False
+    log_x: bool = False
 
+    def svg(self) -> str:
+        import matplotlib.style  # slow to import, and --dry-run draws nothing
+        from matplotlib.figure import Figure
 
-def line_chart(
-    curves: Sequence[Curve], x_title: str, y_title: str, *, whole_x: bool = False, log_x: bool = False
-) -> Chart:
-    xs, ys = zip(*(point for curve in curves for point in curve.points), strict=True)
-    x_ticks = decades(min(xs), max(xs)) if log_x else round_ticks(0, max(xs), smallest_step=int(whole_x))
-    x, y = (
-        Axis(x_title, x_ticks, LEFT, RIGHT, log_x),
-        Axis(y_title, round_ticks(min(ys), max(ys)), BOTTOM, TOP),
-    )
-    return Chart(x, y, curves)
-
-
-def round_ticks(low: float, high: float, smallest_step: float = 0) -> list[float]:
-    """Multiples of 1, 2 or 5 times a power of ten, from at most `low` to at least `high`."""
-    if math.isclose(low, high):
-        low, high = 0, high or 1
-    rough = max((high - low) / MOST_INTERVALS, smallest_step)
-    power = 10 ** math.floor(math.log10(rough))
-    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
-    first, last = math.floor(round(low / step, 9)), math.ceil(round(high / step, 9))
-    return [place * step for place in range(first, max(last, first + 1) + 1)]
-
-
-def decades(low: float, high: float) -> list[float]:
-    return [10.0**power for power in range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 2)]
+        with matplotlib.style.context(["default", _STYLE]):
+            figure = Figure(figsize=(5, 2.9))
+            axes = figure.subplots(gridspec_kw=_MARGINS)
+            for curve in self.curves:
+                marker = "o" * (len(curve.points) <= MOST_MARKED_POINTS)
+                line = "--" if curve.dashed else "-"
+                axes.plot(*zip(*curve.points, strict=True), marker + line, color=curve.colour, markersize=4)
+            axes.set(xlabel=self.x_title, ylabel=self.y_title, xscale="log" if self.log_x else "linear")
+            axes.grid(axis="y", color="#8883")
+            if not self.log_x:
+                axes.set_xlim(0, 1.04 * axes.dataLim.x1 or 1)
+                axes.locator_params("x", integer=self.whole_x, nbins=7)
+            figure.savefig(text := io.StringIO(), format="svg", transparent=True, metadata=_NO_METADATA)
+        return "<svg" + text.getvalue().partition("<svg")[2]

@@ -22,7 +22,7 @@ LARGEST_SIDE = 128
 
 @dataclass(frozen=True)
 class Strip:
-    """Some of a group of images, side by side."""
+    """Some of the images of a class or a client, side by side."""
 
     uri: str
     shown: int

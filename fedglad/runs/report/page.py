@@ -12,7 +12,6 @@ from fedglad.core.files import check_destination, write_text
 from fedglad.evaluation import tables
 from fedglad.events import Listener, Notice, ignore
 from fedglad.runs.folder import RunFolder
-from fedglad.runs.reading import fitting_together
 from fedglad.runs.report import comparison, galleries, progress, settings
 from fedglad.runs.report.records import RunRecord, find_runs
 
@@ -36,13 +35,7 @@ def write_report(paths: Sequence[Path], out: Path | None = None, listener: Liste
     out = out or (paths[0] if len(paths) == 1 else Path())
     out = RunFolder(out).report if out.is_dir() else out
     check_destination(out, KIND)
-    runs = []
-    for name, path in found.items():
-        with fitting_together(path):
-            runs.append(RunRecord.read(path, name))
-    with fitting_together(paths[0] if len(paths) == 1 else "these runs", jinja2.UndefinedError):
-        page = _render(runs, listener)
-    write_text(out, page)
+    write_text(out, _render([RunRecord.read(path, name) for name, path in found.items()], listener))
     return out
 
 
@@ -70,7 +63,7 @@ def _templates() -> jinja2.Environment:
     )
     modules = {"comparison": comparison, "galleries": galleries, "progress": progress, "settings": settings}
     templates.globals |= modules | {"tables": tables, "zip": zip}
-    templates.filters |= {"percent": tables.percent, "count": "{:,}".format, "size": _size, "figure": _figure}
+    templates.filters |= {"percent": tables.percent, "count": "{:,}".format, "size": _size}
     templates.filters |= {"lead": tables.lead, "headline": tables.headline}
     return templates
 
@@ -78,7 +71,3 @@ def _templates() -> jinja2.Environment:
 def _size(nbytes: float) -> str:
     unit, scale = ("GB", 1e9) if nbytes >= 1e9 else ("MB", 1e6) if nbytes >= 1e6 else ("kB", 1e3)
     return f"{nbytes / scale:,.1f} {unit}"
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"

@@ -2,29 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, cycle, product
 
-from fedglad.runs.report.charts import Chart, Curve, line_chart
+from fedglad.runs.report.charts import COLOURS, Chart, Curve
 from fedglad.runs.report.records import RunRecord
 
-COLOURS = 8
-MOST_CURVES = 2 * COLOURS
+MOST_CURVES = 2 * len(COLOURS)
 LOGARITHMIC_RATIO = 20
 """When one run uploads this many times as much as another, a linear axis would hide the smaller."""
 
 
 def of_run(run: RunRecord) -> list[Chart]:
     """Every model that the server trains, and each round's set if those were evaluated."""
-    model, curves = run.summary["global_model"], []
-    for colour, label in enumerate(run.summary["server_models"]):
+    model, curves, colours = run.summary["global_model"], [], cycle(COLOURS)
+    for label in run.summary["server_models"]:
         name = "Global model" if label == model else f"Server's {label}"
-        curves.append(Curve(f"{name}, test", _accuracies(run, label, "test"), colour % COLOURS))
-    curves.insert(1, Curve("Global model, validation", _accuracies(run, model, "validation"), 0, dashed=True))
+        curves.append(Curve(f"{name}, test", _accuracies(run, label, "test"), next(colours)))
+    validation = _accuracies(run, model, "validation")
+    curves.insert(1, Curve("Global model, validation", validation, COLOURS[0], dashed=True))
     if len(run.evaluations) > 1:
-        colour = len(run.summary["server_models"]) % COLOURS
+        colour = next(colours)
         for split, key in (("test", "mean"), ("validation", "validation_mean")):
             points = [
-                (event["round"], 100 * event[key]) for event in run.evaluations if event[key] is not None
+                (event["round"], 100 * event[key]) for event in run.evaluations if event.get(key) is not None
             ]
             curves.append(Curve(f"Trained on the round's set, {split}", points, colour, split != "test"))
     return _against_rounds_and_bytes([(run, curve) for curve in curves], "Accuracy, %")
@@ -32,19 +32,16 @@ def of_run(run: RunRecord) -> list[Chart]:
 
 def of_runs(runs: Sequence[RunRecord]) -> list[Chart]:
     curves = [
-        (
-            run,
-            Curve(run.name, _accuracies(run, run.summary["global_model"], "test"), k % COLOURS, k >= COLOURS),
-        )
-        for k, run in enumerate(runs[:MOST_CURVES])
+        (run, Curve(run.name, _accuracies(run, run.summary["global_model"], "test"), colour, dashed))
+        for run, (dashed, colour) in zip(runs, product((False, True), COLOURS), strict=False)
     ]
     return _against_rounds_and_bytes(curves, "Global model's test accuracy, %")
 
 
 def spending(run: RunRecord) -> Chart | None:
     points = [(event["round"], event["epsilon"]) for event in run.rounds if event.get("epsilon") is not None]
-    curve = Curve("The client that has spent most", [(0, 0), *points], 0)
-    return line_chart([curve], "Round", "ε spent", whole_x=True) if points else None
+    curve = Curve("The client that has spent most", [(0, 0), *points], COLOURS[0])
+    return Chart([curve], "Round", "ε spent", whole_x=True) if points else None
 
 
 def _accuracies(run: RunRecord, model: str, split: str) -> list[tuple[float, float]]:
@@ -66,6 +63,6 @@ def _against_rounds_and_bytes(curves: list[tuple[RunRecord, Curve]], title: str)
     )
     logarithmic = first > 0 and max(totals_sent) > LOGARITHMIC_RATIO * min(totals_sent)
     return [
-        line_chart([curve for _, curve in curves], "Round", title, whole_x=True),
-        line_chart(by_bytes, "Uploaded by all clients, MB", title, log_x=logarithmic),
+        Chart([curve for _, curve in curves], "Round", title, whole_x=True),
+        Chart(by_bytes, "Uploaded by all clients, MB", title, log_x=logarithmic),
     ]

@@ -14,6 +14,7 @@ from fedglad.evaluation.tables import SYNTHETIC
 from fedglad.events import Listener, Notice
 from fedglad.runs.folder import FORMAT, RunFolder
 from fedglad.runs.manifest import shareable
+from fedglad.runs.schemas import FinishedSummary, Partition, RoundEvent, checked
 
 MOST_RUNS = 500
 SEARCH_DEPTH = 2
@@ -40,6 +41,7 @@ class RunRecord:
         summary = summary or folder.read_summary()
         if "kind" in summary:
             raise InputError(f"{path} is not a run of `fedglad distill`, and only those have reports.")
+        checked(summary, FinishedSummary, folder.summary)
         events, first = list(_events(folder.metrics)), next(iter(summary["evaluation"]), None)
         partition = folder.place("partition.json", private=False)
         public = summary["privacy"] is None and partition.is_file()
@@ -48,9 +50,9 @@ class RunRecord:
             path,
             summary,
             shareable(read_config(folder.config)),
-            _by_round(events, summary["rounds"], event="round"),
+            checked(_by_round(events, summary["rounds"], event="round"), list[RoundEvent], folder.metrics),
             _by_round(events, summary["rounds"], event="evaluation", model=first, set=SYNTHETIC),
-            read_json(partition, FORMAT)["class_counts"] if public else None,
+            checked(read_json(partition, FORMAT), Partition, partition)["class_counts"] if public else None,
         )
 
 
@@ -95,12 +97,15 @@ def _finished_below(folder: Path, depth: int, listener: Listener) -> Iterator[Pa
 
 
 def _events(path: Path) -> Iterator[dict[str, Any]]:
+    """Those that belong to a round."""
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
         for line in lines:
             try:
-                yield json.loads(line)
+                event = json.loads(line)
             except ValueError:  # a run that was killed may have left half a line
                 continue
+            if isinstance(event, dict) and isinstance(event.get("round"), int):
+                yield event
 
 
 def _by_round(events: list[dict[str, Any]], last: int, **wanted: object) -> list[dict[str, Any]]:

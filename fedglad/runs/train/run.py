@@ -20,8 +20,8 @@ from fedglad.events import Event, Listener, Measurement, Notice, Progress, ignor
 from fedglad.privacy.data import SCORES_WITHHELD, is_scored_on_own_data
 from fedglad.runs.folder import FORMAT, RunFolder
 from fedglad.runs.grids import save_grid
-from fedglad.runs.reading import fitting_together
 from fedglad.runs.report.tensorboard import TensorBoardLog
+from fedglad.runs.schemas import UNPACKING_ERRORS, fitting_together
 from fedglad.runs.train import continuation
 from fedglad.runs.train.checkpoints import StepCheckpoints
 from fedglad.runs.train.plan import make_plan
@@ -172,7 +172,7 @@ class _Run:
 
     def _restore(self) -> None:
         if record := self.checkpoints.latest(self._emit):
-            with fitting_together(self.folder.path):
+            with fitting_together(self.folder.path, *UNPACKING_ERRORS):
                 self.task.restore(record)
                 self.step = range(self.plan.steps + 1).index(operator.index(record.values["step"]))
                 seconds = continuation.check_data(self.folder, self.fingerprint)

@@ -7,7 +7,7 @@ from scipy.stats import mannwhitneyu, norm
 
 from fedglad.audits import neighbours, sensitivity
 from fedglad.audits.membership import attack
-from fedglad.audits.sensitivity import Gauge, Step
+from fedglad.audits.sensitivity import Sensitivities, Step
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.privacy.gradients import ExampleGradients
@@ -24,9 +24,11 @@ def test_the_sensitivities_are_their_formulas(monkeypatch):
     bound, sigma, q, alpha = float(raw[:5].norm(dim=1).mean()), 1.5, 0.3, 3
     g, before = clipped(raw, bound), [parameter.clone() for parameter in network.parameters()]
     monkeypatch.setattr(sensitivity, "_EXAMPLES_AT_ONCE", 2)
-    gauge = Gauge(ExampleGradients(network, (1, 8, 8)), examples, Step(bound, sigma, q, 3.6, alpha))
+    sensitivities = Sensitivities(
+        ExampleGradients(network, (1, 8, 8)), examples, Step(bound, sigma, q, 3.6, alpha)
+    )
     others = [torch.tensor(rows) for rows in ([5, 6, 7], [0, 8, 9, 10], [11, 2])]
-    figures, worst = gauge.measure(torch.arange(5), others), gauge.step.worst_cases(5)
+    figures, worst = sensitivities.measure(torch.arange(5), others), sensitivities.step.worst_cases(5)
 
     def renyi(target, reduce):
         batches = [reduce(g[rows], 0) for rows in others]
@@ -52,7 +54,7 @@ def test_the_sensitivities_are_their_formulas(monkeypatch):
         assert all(found[name] <= 1.00001 * most for name, most in worst.items())
     assert worst["step_cost"] == pytest.approx(Mechanism(q, sigma, 1).renyi_cost(alpha))
     assert figures["step_cost"].min() < 0.99 * worst["step_cost"]
-    assert gauge.measure(torch.arange(1), others)["mean_sensitivity"].isnan().all()
+    assert sensitivities.measure(torch.arange(1), others)["mean_sensitivity"].isnan().all()
     assert all(map(torch.equal, before, network.parameters()))
 
 
@@ -108,7 +110,7 @@ def test_the_nearest_images_are_found_across_batches_and_groups(monkeypatch):
     )
     real = RealExamples(stored, torch.arange(30), torch.arange(30), Normalisation([0.3], [0.2]))
     monkeypatch.setattr(neighbours, "_VALUES_AT_ONCE", 7 * 16)
-    found = neighbours.nearness(pictures, [real.subset(rows) for rows in torch.arange(30).split(20)])
+    found = neighbours.nearest_distances(pictures, [real.subset(rows) for rows in torch.arange(30).split(20)])
     distances = (stored[:, None] / 255 - pictures).square().mean((2, 3, 4)).sqrt()
     assert found.nearest_real.equal(distances.argmin(0))
     torch.testing.assert_close(found.to_real, distances.amin(0))

@@ -231,3 +231,42 @@ def test_rows_of_an_unknown_split_are_left_out(tmp_path):
     dataset, notices = load(write(tmp_path, IMAGES | {"a.csv": rows}))
     assert sorted(everything(dataset)) == list(range(9))
     assert "p011.png" in notices
+
+
+def test_a_heading_with_a_digit_is_still_a_heading(tmp_path):
+    rows = "".join(f"p{n:03},{n % 3},P{n // 2}\n" for n in NUMBERS)
+    dataset, _ = load(write(tmp_path, IMAGES | {"x.csv": f"md5,label,patient\n{rows}".encode()}))
+    assert everything(dataset) == {n: str(n % 3) for n in NUMBERS}
+
+
+@pytest.mark.parametrize("split", ["test", "val"])
+def test_a_split_whose_attributes_happen_to_be_one_hot(tmp_path, split):
+    files = {
+        "train.csv": table("id,big,red", "{id},1,1", range(10)),
+        f"{split}.csv": b"id,big,red\np010,0,1\np011,1,0\n",
+    }
+    dataset, _ = load(write(tmp_path, IMAGES | files), needs="labels")
+    assert dataset.classes == ("big", "red")
+    assert (dataset.test if split == "test" else dataset.validation).labels.tolist() == [[0, 1], [1, 0]]
+
+
+def test_a_row_that_is_flagged_for_no_split_joins_none(tmp_path):
+    rows = "".join(f"p{n:03},{TRUTH[n]},{int(n < 6)},{int(6 <= n < 9)}\n" for n in NUMBERS)
+    dataset, notices = load(
+        write(tmp_path, IMAGES | {"x.csv": f"id,label,is_train,is_test\n{rows}".encode()})
+    )
+    assert splits(dataset) == [[0, 1, 2, 3, 4, 5], [], [6, 7, 8]]
+    assert "p009" in notices
+
+
+def test_a_column_cannot_move_a_test_files_rows_into_training(tmp_path):
+    arrays = {"images": np.stack([flat(n) for n in NUMBERS]), "labels": np.arange(12) % 3}
+    np.savez(tmp_path / "train.npz", **arrays)
+    np.savez(tmp_path / "test.npz", **arrays, source=["train", "test"] * 6)
+    with pytest.raises(InputError, match=r"test\.npz is named as the test split.* source"):
+        load(tmp_path)
+
+
+def test_a_repeated_row_without_a_label_is_no_contradiction(tmp_path):
+    files = {"x.csv": table("id,label", "{id},{c}", range(11)) + b"p011,\np011,\n"}
+    assert 11 not in everything(load(write(tmp_path, IMAGES | files))[0])

@@ -169,7 +169,7 @@ def test_a_manifest_may_be_saved_again_but_not_swapped(run, made, tmp_path):
         ("summary.json", None, "did not finish"),
         ("summary.json", "{", "damaged"),
         ("summary.json", '{"format": 2}', "Upgrade"),
-        ("summary.json", '{"format": 1}', "do not fit together"),
+        ("summary.json", '{"format": 1}', "versions is missing"),
         ("images_00002.pt", "text", "images_00002.pt is missing or damaged"),
         ("sets/round_00002.safetensors", "text", "damaged"),
     ],

@@ -3,7 +3,9 @@ import re
 
 import pytest
 
+from fedglad.core.errors import InputError
 from fedglad.sweeps.cells import Cell
+from fedglad.sweeps.paper import column_axis, paper_tables
 from fedglad.sweeps.plots import draw, save_plots
 from fedglad.sweeps.rows import gather
 from fedglad.sweeps.tables import all_figures, reading_tables
@@ -117,3 +119,42 @@ def test_a_row_gives_the_largest_epsilon_of_its_runs_rounded_up():
     assert "Together they spent at most 1.41" in overview.notes[0]
     overview, _ = reading_tables(rows("epsilon", {1.0: runs, "none": [summary(0.5)]}))
     assert "no guarantee" in overview.notes[-1]
+
+
+def by_method_and_ipc():
+    runs = {
+        ("ours", 1): [summary(0.5, 10), summary(0.7, 10)],
+        ("ours", 10): [summary(0.7), None],
+        ("theirs", 1): [summary(0.4, 10), summary(0.4, 10)],
+        ("theirs", 10): [summary(0.9, 500), summary(0.9, 500)],
+    }
+    places = ({"ipc": ipc, "method": method, "soft_labels": False} for method, ipc in runs)
+    cells = (Cell(None, place, {}, "") for place in places)
+    return gather([(cell, run) for cell, seeds in zip(cells, runs.values(), strict=True) for run in seeds])
+
+
+def test_the_papers_table_has_methods_as_rows_and_the_best_in_bold():
+    model, synthetic = paper_tables(by_method_and_ipc(), "ipc")
+    assert model.headings == ["Method", "images per class = 1", "images per class = 10"]
+    assert model.rows == [
+        ["ours, no soft labels", "60.0 ± 14.1", "70.0 (1)"],
+        ["theirs, no soft labels", "40.0 ± 0.0", "90.0 ± 0.0 (2)"],
+    ]
+    assert model.notes[0] == "(1) From 1 of 2 runs."
+    assert "500 images, not 100 images" in model.notes[1]
+    assert re.findall(r"\*\*(\S+)", model.markdown().replace("** ", " ")) == ["60.0", "90.0"]
+    assert re.findall(r"\\textbf\{(\S+)", synthetic.latex()) == ["50.0", "80.0"]
+
+
+def test_the_columns_are_chosen_or_the_first_axis_beside_the_methods():
+    assert column_axis(["seed", "method", "beta", "ipc"], None) == "beta"
+    assert column_axis(["beta", "ipc"], None) is None
+    assert column_axis(["beta", "local_epochs"], "local-epochs") == "local_epochs"
+    with pytest.raises(InputError, match=r"Choose from: beta\."):
+        column_axis(["seed", "beta"], "seed")
+
+
+def test_legends_and_axes_are_in_words():
+    figure = draw(by_method_and_ipc(), "ipc")
+    assert figure.axes[0].get_xlabel() == "images per class"
+    assert figure.legends[0].get_texts()[0].get_text() == "ours, no soft labels"

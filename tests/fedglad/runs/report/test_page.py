@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 import fedglad
-from fedglad.runs.report.charts import Curve, line_chart, round_ticks
+from fedglad.runs.report import progress
 from fedglad.runs.report.page import write_report
+from fedglad.runs.report.records import RunRecord
 from tests.fedglad.finished import CLASSES, MODEL, command, copy
 
 
@@ -38,8 +39,12 @@ def test_every_run_writes_a_page_with_its_own_figures(made):
         assert f"{100 * row[name]['mean']:.1f} ± {100 * row[name]['std']:.1f}" in page.texts
     for client, counts in enumerate(json.loads((run.folder / "partition.json").read_text())["class_counts"]):
         assert f"Client {client} {' '.join(map(str, counts))} {sum(counts)}" in page.text
-    last = f"Global model, test: {100 * run.summary['global_accuracy']:.4g} at"
-    assert {f"{last} 2", f"{last} {run.summary['upload_bytes'] / 1e6:.4g}"} <= set(page.texts)
+    by_round, by_bytes = progress.of_run(RunRecord.read(run.folder, "run"))
+    accuracy = 100 * run.summary["global_accuracy"]
+    assert by_round.curves[0].points[-1] == (2, accuracy)
+    assert by_bytes.curves[0].points[-1] == pytest.approx((run.summary["upload_bytes"] / 1e6, accuracy))
+    assert len(page.all("svg")) == 2
+    assert {"Global model, test", "Round", "Accuracy, %"} <= set(page.texts)
     assert "--num-eval 2" in page.text
     assert "no privacy guarantee" in page.text
 
@@ -124,23 +129,14 @@ def test_mistakes_get_one_message_and_overwrite_nothing(made, tmp_path):
         ([tmp_path / "absent"], "is not a folder"),
         ([tmp_path / "empty"], "no finished run"),
         ([made("plain").folder, "--out", tmp_path / "mine.html"], "is not an earlier output"),
-        ([copy(made("plain"), tmp_path / "odd", data={})], "do not fit together"),
+        ([copy(made("plain"), tmp_path / "odd", data={})], "data.name is missing"),
         ([copy(made("plain"), tmp_path / "train", kind="fedglad train")], "not a run of `fedglad distill`"),
     ):
         assert message in command("report", *arguments, status=2)
     assert (tmp_path / "mine.html").read_text() == "mine"
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_ticks_are_few_and_cover_any_range(seed):
-    random = np.random.default_rng(seed)
-    for low, high in [(0, 0), (70, 70), *np.sort(10 ** random.uniform(-4, 6, (100, 2)))]:
-        ticks = round_ticks(low, high)
-        assert ticks[0] <= low <= high <= ticks[-1]
-        assert 2 <= len(ticks) <= 8
-
-
-def test_points_are_placed_in_proportion():
-    chart = line_chart([Curve("", [(1, 0), (900, 100)], 0)], "", "", log_x=True)
-    assert chart.x.place(10) == pytest.approx((2 * chart.x.start + chart.x.end) / 3, abs=0.1)
-    assert chart.y.place(50) == (chart.y.start + chart.y.end) / 2
+def test_a_bug_is_not_blamed_on_the_files(made, tmp_path, monkeypatch):
+    monkeypatch.setattr(progress, "of_run", lambda run: {}["bug"])
+    with pytest.raises(KeyError, match="bug"):
+        write_report([made("fedavg").folder], tmp_path / "report.html")

@@ -1,7 +1,7 @@
 """Reading a pickle as plain data.
 
 A pickle is a program that imports and calls whatever it names. Here it is only traced: every name and call
-becomes an `Inert` record, and no unpickler ever sees the file.
+becomes a `Placeholder` record, and no unpickler ever sees the file.
 """
 
 import pickletools
@@ -26,7 +26,7 @@ class Malformed(Exception):
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Inert:
+class Placeholder:
     """The global called `name`, or what calling it with `arguments` and then setting `state` would give."""
 
     name: str
@@ -103,22 +103,22 @@ class _Machine:
         return [self.stack.pop() for _ in range(count)][::-1]
 
 
-def _named(*parts: Any) -> Inert:
+def _named(*parts: Any) -> Placeholder:
     fits = all(isinstance(part, str) and len(part) <= MAX_NAME_LENGTH for part in parts)
-    return Inert(".".join(parts) if fits else "?")
+    return Placeholder(".".join(parts) if fits else "?")
 
 
 def _called(callee: Any, arguments: Any, keywords: Any = None) -> Any:
-    if not isinstance(callee, Inert) or not isinstance(arguments, tuple):
+    if not isinstance(callee, Placeholder) or not isinstance(arguments, tuple):
         raise TypeError("not a call")
     match callee.name, arguments:
         case "dill._dill._import_module", (module, *_):
             return _named(module)
-        case "dill._dill._get_attr" | "builtins.getattr", (Inert(name=owner), attribute):
+        case "dill._dill._get_attr" | "builtins.getattr", (Placeholder(name=owner), attribute):
             return _named(owner, attribute)
-        case "dill._dill._create_array", (Inert(name=function), tuple(given), state, *_):
-            return Inert(function, given, state)
-    return {} if callee.name in _DICTIONARIES else Inert(callee.name, arguments)
+        case "dill._dill._create_array", (Placeholder(name=function), tuple(given), state, *_):
+            return Placeholder(function, given, state)
+    return {} if callee.name in _DICTIONARIES else Placeholder(callee.name, arguments)
 
 
 def _append(target: Any, items: list[Any]) -> None:
@@ -133,7 +133,7 @@ def _set_items(target: Any, items: list[Any]) -> None:
 
 
 def _set_state(target: Any, items: list[Any]) -> None:
-    if isinstance(target, Inert):
+    if isinstance(target, Placeholder):
         target.state = items[0]
 
 
