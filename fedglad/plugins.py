@@ -2,17 +2,23 @@
 
 from fedglad.core.records import Record
 from fedglad.core.seeds import Seed
+from fedglad.distillation.features.base import Features
 from fedglad.distillation.objectives.base import Objective, Problem
+from fedglad.distillation.spaces.base import Space
 from fedglad.distillation.split_backward import Target
 from fedglad.federation.averaging import average
 from fedglad.federation.context import Context
 from fedglad.federation.messages import Exchange
 from fedglad.federation.methods.base import Method, Round, Turn
+from fedglad.federation.methods.distilling import SET_PARTS, DistillingMethod
 from fedglad.federation.state import ServerState
 
 __all__ = [
+    "SET_PARTS",
     "Context",
+    "DistillingMethod",
     "Exchange",
+    "Features",
     "Method",
     "Objective",
     "Problem",
@@ -20,6 +26,7 @@ __all__ = [
     "Round",
     "Seed",
     "ServerState",
+    "Space",
     "Target",
     "Turn",
     "average",

@@ -67,6 +67,7 @@ def distill(
     options |= {"rounds": rounds, "seed": seed, "out": out}
     given = {name: _plain(value) for name, value in options.items() if value is not None}
     code = {"model": model, "objective": objective, "method": method}
+    code |= {name: options.get(name) for name in ("space", "features")}
     given |= {name: trust.name_of(value) for name, value in code.items() if value is not None}
     listed = [plugins] if isinstance(plugins, str | type) else plugins
     allowed = [*map(trust.name_of, listed), *named_code(given)]

@@ -25,7 +25,7 @@ from fedglad.core.registry import Registry
 
 Rivals = tuple[tuple[str, ...], ...]
 
-NAMING_CODE = ("model", "objective", "method", "eval_mode")
+NAMING_CODE = ("model", "objective", "method", "space", "features", "networks", "eval_mode")
 """The settings whose value can name a plug-in."""
 
 

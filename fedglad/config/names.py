@@ -10,6 +10,7 @@ SPACES = Registry(
         "wp": "fedglad.distillation.spaces.generator:GeneratorSpace",
         "p": "fedglad.distillation.spaces.pixels:PixelSpace",
     },
+    plugin_type="fedglad.distillation.spaces.base:Space",
 )
 
 FEATURES = Registry(
@@ -21,6 +22,7 @@ FEATURES = Registry(
         "shifted": "fedglad.distillation.features.drawn:Shifted",
         "perturbed": "fedglad.distillation.features.drawn:Perturbed",
     },
+    plugin_type="fedglad.distillation.features.base:Features",
 )
 
 OBJECTIVES = Registry(

@@ -45,6 +45,10 @@ class Registry:
             raise InputError(f"The plug-in {name} is incomplete. Define its {' and '.join(missing)}.")
         return plugin
 
+    def built_in(self, name: str) -> Any:
+        """What `load` gives, or None for a plug-in or a retired name. For reading a run without its code."""
+        return self.load(name) if name in self._homes else None
+
     @property
     def _homes(self) -> dict[str, str]:
         return self.entries | {

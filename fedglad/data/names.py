@@ -8,6 +8,7 @@ from posixpath import basename
 from fedglad.core.errors import InputError
 from fedglad.data.source import Role, some
 
+_SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trn", "trainval"), Role.TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), Role.VALIDATION),
@@ -90,6 +91,10 @@ def are_folds(names: Collection[str]) -> bool:
 
 def are_sites(names: Iterable[str]) -> bool:
     return all(not _SITES.isdisjoint(words(name)) for name in names)
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
 def says_images(name: str) -> bool:

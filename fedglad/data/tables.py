@@ -14,8 +14,7 @@ from typing import Any
 
 from fedglad.core.errors import InputError
 from fedglad.data.classes import composed
-from fedglad.data.names import words
-from fedglad.data.readers.image_files import is_image
+from fedglad.data.names import is_image, words
 from fedglad.data.tree import READ_ERRORS, Tree
 
 MAX_BYTES = 256 << 20

@@ -44,7 +44,7 @@ def start_latents(problem: Problem, renderer: Renderer, meter: Meter = UNWATCHED
         return latents
     latents = random_latents(renderer, problem.image_labels, seed)
     encoder, rates = space.encoder()
-    optimizer = LatentOptimizer(latents, rates, "adam")
+    optimizer = LatentOptimizer(latents, rates or space.rates(settings), "adam")
     tick, target = meter.ticker(settings.prior.start_steps), Copies(images)
     for step in range(settings.prior.start_steps):
         optimizer.begin_step(min(1, 2 * (1 - step / settings.prior.start_steps)))

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from fedglad.config.names import DEFAULT_OBJECTIVE
+from fedglad.config.names import OBJECTIVES
 from fedglad.core.errors import InputError
 from fedglad.core.files import write_json
 from fedglad.events import Listener, Notice, ignore
@@ -46,17 +46,7 @@ def export_run(
         )
     stored = read_run(run, round, client)
     if not RunFolder(run).summary.is_file():
-        number = stored.manifest["provenance"]["round"]
-        listener(Notice(f"{run} did not finish. This is the set of its round {number}, with no scores."))
-        if (
-            stored.manifest["provenance"]["settings"]["objective"] == DEFAULT_OBJECTIVE
-            and not SetStore(run).load(number).fit
-        ):
-            listener(
-                Notice(
-                    f"It has not been fitted yet. --resume --rounds {number + 1} fits it in one more round."
-                )
-            )
+        _say_unfinished(stored, listener)
     found = read_latents(stored) if latents else None
     tensors = stored.images.tensors() | {"images": stored.scaled(normalised)}
     if file_format == "png":
@@ -69,6 +59,15 @@ def export_run(
     save_tensors(out, file_format, tensors)
     write_json(beside, manifest | ({"latents": found.save(*extras)} if found else {}))
     return [out, beside, *extras]
+
+
+def _say_unfinished(stored: StoredSet, listener: Listener) -> None:
+    number = stored.manifest["provenance"]["round"]
+    listener(Notice(f"{stored.path} did not finish. This is the set of its round {number}, with no scores."))
+    objective = OBJECTIVES.built_in(stored.settings.get("objective", ""))
+    if objective and objective.federated and not SetStore(stored.path).load(number).fit:
+        remedy = f"--resume --rounds {number + 1} fits it in one more round"
+        listener(Notice(f"It has not been fitted yet. {remedy}."))
 
 
 def _destination(run: Path, name: str, file_format: str | None, out: Path | None) -> tuple[str, Path]:

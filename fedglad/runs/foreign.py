@@ -11,7 +11,7 @@ from torch import Tensor
 from fedglad.config.data import DataSettings
 from fedglad.core.errors import InputError
 from fedglad.data.loading import load_training_data
-from fedglad.data.readers.image_files import is_image
+from fedglad.data.names import is_image
 from fedglad.data.readers.pickles import load_torch
 from fedglad.data.source import some
 from fedglad.data.tree import TAR_SUFFIXES, open_tree

@@ -9,13 +9,15 @@ import safetensors.torch
 import torch
 
 import stylegan_xl
+from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
-from fedglad.config.names import DEFAULT_OBJECTIVE, SPACES
+from fedglad.config.names import OBJECTIVES, SPACES
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
 from fedglad.core.files import atomic_path
+from fedglad.core.records import forms
 from fedglad.distillation.spaces.base import ImageFormat, Latents
-from fedglad.distillation.spaces.generator import GeneratorSpace
+from fedglad.distillation.spaces.generator import GeneratorSpace, generator_errors
 from fedglad.federation.checkpoints import stored_state
 from fedglad.federation.state import SERVER, Origin
 from fedglad.runs.folder import RunFolder
@@ -54,11 +56,12 @@ class RunLatents:
 def read_latents(stored: StoredSet) -> RunLatents:
     """The latents of a run's set. One image from each client is rendered again, to be sure of them."""
     folder = RunFolder(stored.path)
-    settings = read_config(folder.config)
-    if not SPACES.load(settings["space"]).uses_generator:
-        raise InputError(f"{stored.path} distilled pixels, so it has no latents. Leave --latents out.")
+    settings = DistillSettings.defaults() | read_config(folder.config)
+    kind, objective = SPACES.built_in(settings["space"]), OBJECTIVES.built_in(settings["objective"])
+    if not (kind and kind.uses_generator):
+        raise InputError(f"{stored.path} used no generator, so it has no latents. Leave --latents out.")
     servers = all(origin.client == SERVER for origin in stored.origins)
-    if settings["objective"] == DEFAULT_OBJECTIVE and not servers:
+    if objective and objective.federated and not servers:
         raise InputError(f"The clients of {stored.path} kept no latents. Leave --client or --latents out.")
     if settings["learn_g"] and not servers:
         raise InputError(
@@ -66,36 +69,50 @@ def read_latents(stored: StoredSet) -> RunLatents:
             "which is not kept. Leave --latents out, or distil with --learn-g-after."
         )
     if settings["learn_g_after"] and len(rounds := {origin.round for origin in stored.origins}) > 1:
-        remedy = "Export one --client at a time" if settings["keep_latents"] else "Distil with --pool last"
+        remedy = (
+            "Export one --client at a time" if settings.get("keep_latents") else "Distil with --pool last"
+        )
         raise InputError(
             f"With --learn-g-after, each round has its own generator, and an export holds one. This set of "
             f"{stored.path} has images from {len(rounds)} rounds. {remedy}, or leave --latents out."
         )
     parts = [_latents_of(folder, origin) for origin in stored.origins]
     own = SetStore(stored.path).generator
-    generator = stylegan_xl.load(own if own.is_file() else settings["generator"])
+    with generator_errors():
+        generator = stylegan_xl.load(own if own.is_file() else str(settings["generator"]))
     if settings["learn_g_after"]:
-        generator.load_state_dict(_kept(folder, stored.origins[-1].round, None, "generator"))
-    elif learned := stored_state(folder.checkpoints, stored.origins[-1].round, None).parts.get("generator"):
-        generator.load_state_dict(learned)
-    latents = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        learned = _kept(folder, stored.origins[-1].round, None, "generator")
+    else:
+        learned = stored_state(folder.checkpoints, stored.origins[-1].round, None).parts.get("generator", {})
+    if learned and forms(learned) != forms(generator.state_dict()):
+        raise _other_generator(stored)
+    generator.load_state_dict(learned or generator.state_dict())
     statistics, (_, channels, side, _) = stored.manifest["normalisation"], stored.images.images.shape
     image_format = ImageFormat(
         (channels, side, side),
         Normalisation(statistics["mean"], statistics["std"]),
         stored.manifest["clamped"],
     )
-    space = GeneratorSpace(image_format, Compute(torch.device("cpu")), generator, settings["layer"], None)
-    found = RunLatents(latents, space)
+    ids = torch.zeros(1).long() if generator.c_dim else None  # only for `example`
+    space = GeneratorSpace(image_format, Compute(torch.device("cpu")), generator, settings["layer"], ids)
+    with generator_errors():
+        shapes = {name: tensor.shape[1:] for name, tensor in space.example().items()}
+    if any({name: tensor.shape[1:] for name, tensor in part.items()} != shapes for part in parts):
+        raise _other_generator(stored)
+    found = RunLatents({name: torch.cat([part[name] for part in parts]) for name in parts[0]}, space)
     *firsts, count = accumulate((len(next(iter(part.values()))) for part in parts), initial=0)
     if count != len(stored.images.labels) or not all(
         _difference(found, stored, row) <= TOLERANCE[settings["precision"]] for row in firsts
     ):
-        raise InputError(
-            f"The latents in {stored.path} do not render its images: the generator is no longer the one that "
-            "made them all. Restore the generator's file, or leave --latents out."
-        )
+        raise _other_generator(stored)
     return found
+
+
+def _other_generator(stored: StoredSet) -> InputError:
+    return InputError(
+        f"The latents in {stored.path} do not render its images: the generator is no longer the one that "
+        "made them all. Restore the generator's file, or leave --latents out."
+    )
 
 
 def _latents_of(folder: RunFolder, origin: Origin) -> Latents:

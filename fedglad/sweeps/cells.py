@@ -17,7 +17,6 @@ from fedglad.runs.identity import ROUNDING, fingerprints
 from fedglad.sweeps.grid import Point
 from fedglad.sweeps.labels import UNSET, describe
 from fedglad.sweeps.sources import source_digest
-from stylegan_xl.errors import StyleGanError
 
 SEEDS = ("seed", "partition_seed")
 """Cells that differ only in these are repeats of one experiment."""
@@ -55,7 +54,7 @@ def checked_cells(grid: Sequence[Point], listener: Listener) -> list[Cell]:
         try:
             cell = checker.cell(point, axes)
             cells.setdefault(cell.key, cell)
-        except (InputError, StyleGanError) as error:
+        except InputError as error:
             faults.setdefault(str(error), []).append(point)
         listener(Progress("Checking", done, len(grid), "cell"))
     if faults:

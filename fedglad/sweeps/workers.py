@@ -23,7 +23,6 @@ from fedglad.runs.hardware import GB, choose_device, memory_budget
 from fedglad.sweeps.cells import Cell
 from fedglad.sweeps.folder import SweepFolder
 from fedglad.sweeps.sources import source_digest
-from stylegan_xl.errors import StyleGanError
 
 _CELL_BYTES = 1.5 * GB  # of the memory budget, which is half the machine's
 _LONGEST_MESSAGE = 1000  # fits a pipe's buffer, so that a worker can end before it is read
@@ -116,7 +115,7 @@ def _work(cell: Cell, slot: Slot, out: Path, log: Path, outbox: Connection) -> N
                 raise RunError(f"The source of {name} changed during the sweep. Start the sweep again.")
         launch(settings, _log)
     except Exception as error:
-        explained = isinstance(error, FedgladError | StyleGanError)
+        explained = isinstance(error, FedgladError)
         reason = str(error) if explained else f"{type(error).__name__}: {error}"
         outbox.send(reason[:_LONGEST_MESSAGE])
         _log(Notice(reason if explained else traceback.format_exc()))

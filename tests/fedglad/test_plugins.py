@@ -99,6 +99,8 @@ def test_a_wrong_plugin_is_explained(name, options, message, outside):
         'objective = "mine:Moments"',
         'Method = " mine:ServerRate "',
         'model = "mine:TwoLayers"',
+        'space = "mine:HalfSize"',
+        'features = "mine:Global"',
         'eval-mode = "S,mine:TwoLayers"',
     ],
 )
@@ -185,3 +187,33 @@ def test_a_wrong_model_is_refused_before_anything_is_written(model, message, tmp
     with pytest.raises(fedglad.InputError, match=message):
         toy.distill(tmp_path / "run", method="fedavg", width=None, model=model)
     assert not (tmp_path / "run").exists()
+
+
+SEARCHED = """
+class Searched(HalfSize):
+    def encode(self, images):
+        return None
+"""
+
+
+def test_the_documented_method_that_distils_is_fedglad_with_clients_sets(outside, tmp_path):
+    outside("mine", DOCUMENTED)
+    sets = []
+    for method in ("mine:TrainThenDistil", "fedglad"):
+        toy.distill(out := tmp_path / method[-3:], method=method, space="p", objective="dm")
+        sets.append(fedglad.load_synthetic(out).images)
+    assert torch.equal(*sets)
+
+
+@pytest.mark.parametrize(("space", "objective"), [("HalfSize", "ridge"), ("Searched", "dm")])
+def test_an_outside_space_and_feature_source_make_the_set(space, objective, outside, tmp_path):
+    outside("mine", DOCUMENTED + SEARCHED)
+    flags = toy.flags(tmp_path, space=f"mine:{space}", features="mine:Global", objective=objective)
+    result = command("distill", *flags, "--no-clamp", "--out", "run")
+    assert result.exit_code == 0, result.output
+
+    # What was enlarged from half the size has no more than half the rank.
+    images = fedglad.load_synthetic("run", normalised=True).images
+    assert 1 < torch.linalg.matrix_rank(images, rtol=1e-4).max() <= 16
+    assert command("export", "run").exit_code == 0
+    assert "no latents" in command("export", "run", "--latents", "--out", "other.npz").output

@@ -13,11 +13,11 @@ from fedglad.core.errors import InputError
 from fedglad.data import names
 from fedglad.data.layout.folders import branching_names
 from fedglad.data.layout.images import ADVICE, read_images
+from fedglad.data.names import is_image
 from fedglad.data.readers.arrays import is_array_file, read_arrays
 from fedglad.data.readers.celeba import celeba_source, is_celeba, root_of
 from fedglad.data.readers.cifar import is_cifar, read_cifar
 from fedglad.data.readers.idx import is_idx, read_idx
-from fedglad.data.readers.image_files import is_image
 from fedglad.data.readers.leaf import is_leaf, read_leaf
 from fedglad.data.source import Part, Role, Source, held_out, some
 from fedglad.data.tree import Tree, open_tree

@@ -13,7 +13,8 @@ from fedglad.core.errors import InputError
 from fedglad.data import names
 from fedglad.data.columns import OTHER_ROLE, Columns, same_division
 from fedglad.data.layout.folders import Place, place_images
-from fedglad.data.readers.image_files import ImageFiles, is_image
+from fedglad.data.names import is_image
+from fedglad.data.readers.image_files import ImageFiles
 from fedglad.data.source import Part, Role, Source, some
 from fedglad.data.tables import RECORDS, TEXT, WORKBOOKS, Table, image_keys, read_table
 from fedglad.data.tree import Tree, open_tree

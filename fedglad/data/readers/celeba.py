@@ -10,7 +10,8 @@ import numpy as np
 from fedglad.config.data import DataSettings, SourceSettings
 from fedglad.core.errors import InputError
 from fedglad.data.columns import Columns
-from fedglad.data.readers.image_files import ImageFiles, is_image
+from fedglad.data.names import is_image
+from fedglad.data.readers.image_files import ImageFiles
 from fedglad.data.source import Part, Role, Source, some
 from fedglad.data.tables import Table, image_keys, names_images, read_table
 from fedglad.data.tree import Tree, open_tree

@@ -14,7 +14,6 @@ from fedglad.data.tree import READ_ERRORS, Tree
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 1 << 30
 
-SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")  # not all of Pillow's: EPS runs a program
 
 _WHITE_IS_ZERO = 0
@@ -38,10 +37,6 @@ class ImageFiles:
 
     def fingerprint(self) -> str:
         return f"{self.tree.fingerprint} {hashlib.sha256(ascii(self.names).encode()).hexdigest()}"
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
 
 
 def decode_image(content: bytes) -> np.ndarray:

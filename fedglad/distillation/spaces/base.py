@@ -58,7 +58,7 @@ class Space(ABC):
         return None
 
     def encoder(self) -> tuple[Self, dict[str, float]]:
-        """The space in which to search for given images, and each tensor's rate."""
+        """The space in which to search for given images, and each tensor's rate if not as in `rates`."""
         return self, {}
 
     def precondition(self, gradients: Latents) -> Latents:

@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,10 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.errors import InputError
 from fedglad.core.seeds import Seed
 from fedglad.distillation.spaces import pixels
 from fedglad.distillation.spaces.base import Latents, Space, noise
 from stylegan_xl import Generator
+from stylegan_xl.errors import StyleGanError
 
 AVERAGED_DRAWS = 1000
 MAX_START_FEATURE = 10.0
@@ -117,6 +121,15 @@ class GeneratorSpace(Space):
         draws = noise((AVERAGED_DRAWS, z_dim), seeds, device)
         ids = [None] * len(draws) if classes is None else classes[:, None].expand(-1, AVERAGED_DRAWS)
         return torch.stack([self.generator.mapping(z, c).mean(0) for z, c in zip(draws, ids, strict=True)])
+
+
+@contextmanager
+def generator_errors() -> Iterator[None]:
+    """Raise what the generator's package refuses as our own InputError, which callers know."""
+    try:
+        yield
+    except StyleGanError as error:
+        raise InputError(str(error)) from error
 
 
 def sharpened(gradient: Tensor, strength: float) -> Tensor:

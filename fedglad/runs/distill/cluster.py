@@ -26,7 +26,6 @@ from fedglad.runs.distill.launch import Announce, RankZeroFailed
 from fedglad.runs.distill.plan import Plan, make_plan
 from fedglad.runs.distill.run import Result, Run
 from fedglad.runs.identity import differences, fingerprints
-from stylegan_xl.errors import StyleGanError
 
 LONGEST_SILENCE = timedelta(days=365)
 """Ranks wait for as long as a job takes. One that dies is noticed by its connection."""
@@ -110,7 +109,7 @@ def _follow(link: Link, datasets: PythonData | None) -> Result:
         try:
             settings = _on_own_device(DistillSettings(**told))
             plan = make_plan(settings, ignore, datasets).with_real_generator(ignore)
-        except (InputError, StyleGanError, ValueError) as error:
+        except ValueError as error:
             link.send(CONTROL, Record(values={"error": str(error)}))
         else:
             link.send(CONTROL, Record(values=_identity(plan)))

@@ -13,6 +13,8 @@ from fedglad.core.download import DownloadBar
 from fedglad.core.errors import InputError
 from fedglad.core.seeds import Seed
 from fedglad.data.dataset import Dataset
+from fedglad.distillation.spaces.base import Space
+from fedglad.distillation.spaces.generator import GeneratorSpace, generator_errors
 from fedglad.events import Listener
 from stylegan_xl import Architecture, Generator
 from stylegan_xl.catalogue import LAYOUTS, OFFICIAL_NAMES, fresh_layout, takes_classes
@@ -35,6 +37,7 @@ def choose_source(settings: DistillSettings, dataset: Dataset) -> str:
     return source.lower() if named else str(Path(source).expanduser().absolute())
 
 
+@generator_errors()
 def load_generator(
     source: str, dataset: Dataset, seed: Seed, listener: Listener, stand_in: bool
 ) -> Generator:
@@ -56,6 +59,12 @@ def load_generator(
         progress=DownloadBar(source, listener),
         **overrides,
     )
+
+
+def keep_if_fresh(space: Space | None, source: str | None, path: Path) -> None:
+    """Save a generator that was built from the seed, and so exists nowhere else."""
+    if isinstance(space, GeneratorSpace) and fresh_layout(source) and not path.exists():
+        stylegan_xl.save(space.generator, path)
 
 
 def has_stand_in(source: str) -> bool:

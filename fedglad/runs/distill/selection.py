@@ -6,11 +6,9 @@ Nothing is kept in memory between rounds, so a resumed run chooses as an uninter
 from dataclasses import dataclass, replace
 from typing import Any
 
-import stylegan_xl
 from fedglad.core.files import write_json
 from fedglad.data.source import some
 from fedglad.distillation.allocation import SMALLEST_CLASS
-from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.evaluation.comparison import Candidate, Comparison, Spread
 from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.metrics import validation_mean
@@ -19,6 +17,7 @@ from fedglad.events import Listener, Notice
 from fedglad.federation.loop import Outcome
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.state import Origin
+from fedglad.runs.distill.generators import keep_if_fresh
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.distill.workload import shared_set
 from fedglad.runs.folder import BEST, FORMAT, RunFolder, round_tag
@@ -27,7 +26,6 @@ from fedglad.runs.report.galleries import MOST_CLASSES, REAL_IN_CLASS
 from fedglad.runs.sets import RoundSet, SetStore
 from fedglad.training.examples import ImageSet, Normalisation
 from fedglad.training.inference import with_soft_labels
-from stylegan_xl.catalogue import fresh_layout
 
 
 @dataclass(frozen=True)
@@ -163,9 +161,8 @@ class SetSelection:
             self.store.save_real(random_real(ImageSet(like.images[:0], labels), source, evaluator.seed))
 
     def _keep_generator(self) -> None:
-        space, path = self.comparison.renderer and self.comparison.renderer.space, self.store.generator
-        if isinstance(space, GeneratorSpace) and fresh_layout(self.settings.generator) and not path.exists():
-            stylegan_xl.save(space.generator, path)
+        renderer = self.comparison.renderer
+        keep_if_fresh(renderer and renderer.space, self.settings.prior.generator, self.store.generator)
 
     def _draw(self, images: ImageSet, tag: str) -> None:
         dataset, path = self.plan.dataset, self.store.picture(tag)
