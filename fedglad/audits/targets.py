@@ -35,7 +35,7 @@ from fedglad.runs.stored import StoredSet
 from fedglad.runs.train.checkpoints import StepCheckpoints
 from fedglad.runs.train.continuation import check_data
 from fedglad.runs.train.plan import make_plan, real_examples
-from fedglad.training.examples import Examples, ImageSet, RealExamples
+from fedglad.training.examples import Examples, ImageSet, Normalisation, RealExamples
 from fedglad.training.tasks.budget import WEIGHTS
 from fedglad.training.tasks.classifier import MODEL, starting_network
 
@@ -170,8 +170,9 @@ def _distillation(
         return state.parts[f"model/{state.values['models'][0]}"]
 
     _, channels, side, _ = dataset.train.images.shape
+    levels = Normalisation(dataset.mean, dataset.std)
     network = build_model(
-        settings.network.spec(side), (channels, side, side), len(dataset.classes), torch.Generator()
+        settings.network.spec(side), (channels, side, side), len(dataset.classes), torch.Generator(), levels
     )
     spent = privacy and privacy["clients"][audit.client]["mechanisms"].get(WEIGHTS)
     numbers = (path.stem.removeprefix("server_round_") for path in folder.checkpoints.glob("server_round_*"))

@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from fedglad.core.files import atomic_path
 from fedglad.data.cache import entry_name, private_folder
@@ -22,31 +23,41 @@ FEWEST_STORED = 64
 
 _held: dict[str, Tensor] = {}
 _holding = threading.Lock()
+_locks: dict[str, threading.Lock] = {}
+_digests = WeakTensorKeyDictionary()
 
 
 def features_of(
     backbone: Backbone, images: Tensor, device: torch.device, each_batch: Callable[[], None] = lambda: None
 ) -> Tensor:
     """The N×D float32 features of uint8 images, on `device`. `each_batch` may raise, to stop the work."""
-    content = hashlib.sha256()
-    for batch in images.split(256):
-        content.update(batch.cpu().contiguous().numpy())
     precision = device.type, has_bfloat16(device)
-    name = entry_name(backbone.identity, precision, tuple(images.shape), content.hexdigest())
-    features = _held.get(name)
-    if features is None:
-        path = private_folder("features") / f"{name}.safetensors"
-        features = _read(path)
-        if features is None:
+    name = entry_name(backbone.identity, precision, tuple(images.shape), _digest(images))
+    path = private_folder("features") / f"{name}.safetensors"
+    with _locks.setdefault(name, threading.Lock()):  # clients that share a split wait for the first
+        if (features := _held.get(name)) is None and (features := _read(path)) is None:
             features = _compute(backbone, images, device, each_batch)
             if len(images) >= FEWEST_STORED:
-                with (
-                    contextlib.suppress(OSError),
-                    atomic_path(path) as scratch,
-                ):  # a full disk costs only time
-                    scratch.write_bytes(save({"features": features}))
+                _write(path, features)
         _hold(name, features)
     return features.to(device, copy=True)
+
+
+def _digest(images: Tensor) -> str:
+    """Remembered until the tensor is changed, since every turn of every client asks."""
+    version, digest = _digests.get(images, (None, ""))
+    if version != images._version:
+        content = hashlib.sha256()
+        for batch in images.split(256):
+            content.update(batch.cpu().contiguous().numpy())
+        _digests[images] = _, digest = images._version, content.hexdigest()
+    return digest
+
+
+def _write(path: Path, features: Tensor) -> None:
+    """A full disk costs only time."""
+    with contextlib.suppress(OSError), atomic_path(path) as scratch:
+        scratch.write_bytes(save({"features": features}))
 
 
 def _read(path: Path) -> Tensor | None:

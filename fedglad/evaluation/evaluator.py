@@ -96,7 +96,8 @@ class Evaluator:
         return replace(recipe, epochs=settings.full_epochs or max(as_long, FULL_EPOCHS[settings.eval_recipe]))
 
     def network(self, spec: ModelSpec, seed: Seed) -> Network:
-        return build_model(spec, self.shape, self.classes, seed.generator()).to(self.compute.device)
+        network = build_model(spec, self.shape, self.classes, seed.generator(), self.test.normalisation)
+        return network.to(self.compute.device)
 
     def train(
         self, spec: ModelSpec, examples: Examples, recipe: Recipe, seed: Seed, meter: Meter = UNWATCHED

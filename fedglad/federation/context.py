@@ -13,6 +13,7 @@ from fedglad.distillation.split_backward import Renderer
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network, Shape
+from fedglad.training.examples import Normalisation
 from fedglad.training.trainer import Recipe
 
 
@@ -26,6 +27,7 @@ class Context:
     client_sizes: list[int]
     renderer: Renderer | None
     """None if the method makes no images."""
+    normalisation: Normalisation
 
     @property
     def seed(self) -> Seed:
@@ -36,7 +38,9 @@ class Context:
         return self.settings.network.spec(self.shape[1])
 
     def fresh_network(self, seed: Seed, spec: ModelSpec | None = None) -> Network:
-        network = build_model(spec or self.model, self.shape, self.classes, seed.generator())
+        network = build_model(
+            spec or self.model, self.shape, self.classes, seed.generator(), self.normalisation
+        )
         return network.to(self.compute.device)
 
     def network(self, weights: Tensors, spec: ModelSpec | None = None) -> Network:

@@ -1,7 +1,6 @@
 """Finds a pretrained model's files, in a folder or on Hugging Face. Only JSON and safetensors are fetched."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +9,11 @@ from huggingface_hub import errors
 
 from fedglad.core.errors import InputError
 from fedglad.core.files import read_text
+from fedglad.models.names import HUB_ID, backbone_name
 
 CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
-EXAMPLE = "timm/resnet18.a1_in1k"
 MAX_CONFIG_BYTES = 16 << 20
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _REMEDIES = {
     CONFIG: "Give a model in timm's or transformers' format.",
     PREPROCESSOR: "An image encoder has one, with its mean and std. Choose one, or copy that file too.",
@@ -26,16 +24,13 @@ _REMEDIES = {
 
 def find(name: str, file: str) -> Path:
     """One of the model's files. A copy in Hugging Face's cache is used without asking the network."""
-    folder = Path(name).expanduser()
+    folder = Path(backbone_name(name))
     if folder.is_dir():
         if not (folder / file).is_file():
             raise _lacks(name, file)
         return folder / file
-    if not _HUB_ID.fullmatch(name):
-        raise InputError(
-            f"The backbone {name} is neither a folder nor a Hugging Face id, such as {EXAMPLE}. "
-            f"Give an id, or the folder that holds {CONFIG} and {WEIGHTS}."
-        )
+    if not HUB_ID.fullmatch(name):
+        raise InputError(f"There is no folder {name}. Give the one that holds the backbone's {WEIGHTS}.")
     try:
         cached = huggingface_hub.try_to_load_from_cache(name, file)
         return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, file))

@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from fedglad.core.errors import InputError
-from fedglad.models.backbone_files import CONFIG, EXAMPLE, PREPROCESSOR, WEIGHTS, find, read_config
+from fedglad.models.backbone_files import CONFIG, PREPROCESSOR, WEIGHTS, find, read_config
+from fedglad.models.names import EXAMPLE_BACKBONE
 
 _LOADS_MORE = ("_", "auto_map", "attn_implementation", "quantization_config", "transformers_weights")
 """Keys of a configuration that can make transformers fetch code or read other files."""
@@ -32,7 +33,7 @@ def read_trunk(name: str) -> Trunk:
         return _from_timm(name, config)
     if "model_type" in config:
         return _from_transformers(name, config)
-    raise InputError(f"The {CONFIG} of {name} is neither timm's nor transformers'. Try {EXAMPLE}.")
+    raise InputError(f"The {CONFIG} of {name} is neither timm's nor transformers'. Try {EXAMPLE_BACKBONE}.")
 
 
 def _from_timm(name: str, config: dict[str, Any]) -> Trunk:
@@ -76,7 +77,7 @@ def _from_transformers(name: str, stated: dict[str, Any]) -> Trunk:
     if composite or getattr(architecture, "main_input_name", None) != "pixel_values":
         raise InputError(
             f"{name} is a {stated['model_type']} model, which is not an image encoder. "
-            f"Choose one that gives a vector for an image, such as {EXAMPLE} or facebook/dinov2-small."
+            f"Choose one that gives a vector for an image, such as {EXAMPLE_BACKBONE}."
         )
     config, preprocessor = kind.from_dict(stated), read_config(name, PREPROCESSOR)
     with _quiet(transformers.logging):

@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from fedglad.core.errors import InputError, suggestion
 from fedglad.core.registry import Registry
@@ -68,13 +69,34 @@ CONVNET_DEPTH = 3
 MAX_WIDTH = 2048
 MAX_DEPTH = 48
 
+EXAMPLE_BACKBONE = "timm/resnet18.a1_in1k"
+HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+FineTune = int | Literal["all"]
+
 _LABEL = re.compile(r"(?P<name>[^-]*)(-w(?P<width>\d{1,9}))?(-d(?P<depth>\d{1,9}))?", re.IGNORECASE)
+
+
+def backbone_name(given: str) -> str:
+    """A Hugging Face id as it is, and a folder in full, so that a stored run finds it from anywhere."""
+    name = given.strip()
+    folder = Path(name).expanduser()
+    if HUB_ID.fullmatch(name) and not folder.is_dir():
+        return name
+    if not name or not ("/" in name or folder.is_dir()):
+        raise InputError(
+            f"The backbone {given!r} is neither a folder nor a Hugging Face id, such as {EXAMPLE_BACKBONE}. "
+            "Give an id, or the folder that holds config.json and model.safetensors."
+        )
+    return folder.absolute().as_posix()
 
 
 @dataclass(frozen=True)
 class ModelSpec:
     name: str
-    """A name in `MODELS`, in any letter case. The registered spelling is kept."""
+    """A name in `MODELS`, in any letter case. The registered spelling is kept.
+
+    One with a slash is a pretrained backbone's Hugging Face id or folder.
+    """
     width: int | None = None
     """The first stage's channels, or ViT's embedding width; the rest follows. None is the published size."""
     depth: int | None = None
@@ -83,9 +105,12 @@ class ModelSpec:
     """One of `NORMS`, for ConvNet, VGG11 and the ResNets. "auto" becomes group in ResNet20, else instance."""
     options: dict[str, Any] = field(default_factory=dict, hash=False)
     """The keyword arguments of a model that is a plug-in."""
+    fine_tune: FineTune = 0
+    """How many of a backbone's last blocks are trained along with its head."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", MODELS.canonical(self.name))
+        name = backbone_name(self.name) if self.pretrained else MODELS.canonical(self.name)
+        object.__setattr__(self, "name", name)
         if self.norm == "auto":
             object.__setattr__(self, "norm", "group" if self.name == "ResNet20" else "instance")
         if self.width is not None and self.name not in PUBLISHED_WIDTHS:
@@ -106,6 +131,8 @@ class ModelSpec:
     @classmethod
     def parse(cls, label: str) -> "ModelSpec":
         """The inverse of `label`, in any letter case."""
+        if "/" in label:
+            return cls(label)
         parts = _LABEL.fullmatch(label.strip())
         if parts is None:
             raise InputError(
@@ -126,9 +153,13 @@ class ModelSpec:
         return label
 
     @property
+    def pretrained(self) -> bool:
+        return "/" in self.name
+
+    @property
     def convolves(self) -> bool:
-        """A plug-in is taken to."""
-        return self.name not in ("FF", "ViT")
+        """Whether it has convolutions that can be made sparse. A plug-in is taken to."""
+        return self.name not in ("FF", "ViT") and not self.pretrained
 
     @property
     def channels(self) -> int:

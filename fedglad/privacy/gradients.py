@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from fedglad.models.network import Network, Shape
+from fedglad.models.network import Network
 from fedglad.privacy.clipping import clip_factors
 from fedglad.privacy.layers import check_layers
 from fedglad.privacy.rules import Dense, Part, has_rule
@@ -67,7 +67,7 @@ class ExampleGradients:
     def __init__(
         self,
         network: Network,
-        shape: Shape,
+        shape: Sequence[int],
         autocast: Context = nullcontext,
         criterion: Criterion = F.cross_entropy,
     ) -> None:
@@ -125,7 +125,7 @@ class ExampleGradients:
         return Gradients([Dense(stack) for stack in stacks])
 
     @torch.enable_grad()
-    def _probe(self, shape: Shape) -> None:
+    def _probe(self, shape: Sequence[int]) -> None:
         """Choose the quickest route that is right for this network."""
         images = torch.randn(2, *shape, generator=Generator().manual_seed(0)).to(self.parameters[0])
         probe = images, images.new_ones(2, self.network.classifier.out_features), None, nullcontext

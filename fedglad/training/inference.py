@@ -8,12 +8,13 @@ from torch import Tensor
 from fedglad.core.compute import Compute
 from fedglad.models.network import Network
 from fedglad.training.examples import Examples, ImageSet, in_order
+from fedglad.training.frozen import cached_for
 
 
 @torch.no_grad()
 def predict(network: Network, examples: Examples, batch_size: int, compute: Compute) -> tuple[Tensor, Tensor]:
     """Every example's logits and target."""
-    network.eval()
+    examples = cached_for(network.eval(), examples, compute)
     with compute.autocast():
         pairs = [(network(images, fused=True), targets) for images, targets in in_order(examples, batch_size)]
     logits, targets = zip(*pairs, strict=True)

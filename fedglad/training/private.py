@@ -40,8 +40,7 @@ class PrivateGradient:
         from fedglad.privacy.optimizer import PrivateOptimizer  # Opacus is slow to import
 
         no_images, self._no_targets = self.examples.batch(torch.empty(0, dtype=torch.int64))
-        _, channels, height, width = no_images.shape
-        shape = (channels, height, width)
+        shape = no_images.shape[1:]
         self._gradients = ExampleGradients(self.network, shape, self.compute.autocast, self.criterion)
         self._noising = PrivateOptimizer(self.optimizer, self.privacy)
 

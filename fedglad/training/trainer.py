@@ -23,6 +23,7 @@ from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.sgd import DpSgd
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Examples
+from fedglad.training.frozen import cached_for
 from fedglad.training.private import Penalty, PrivateGradient
 from fedglad.training.stopwatch import Stopwatch
 
@@ -95,18 +96,20 @@ class Trainer:
         privacy: DpSgd | None = None,
         stopwatch: Stopwatch | None = None,
     ) -> None:
-        self.network, self.examples, self.compute, self.penalty = network.train(), examples, compute, penalty
+        self.network, self.compute, self.penalty = network.train(), compute, penalty
+        self.examples = cached_for(network, examples, compute)
         self.criterion, self.loss, self.sparsity = criterion, loss, recipe.sparsity
         self.parameters: list[Tensor] = list(network.parameters())
         self.optimizer = _optimizer(self.parameters, recipe)
-        self.augmentation = Augmentation.parse(recipe.augmentation, flip=recipe.flip)
+        augmentation = recipe.augmentation if self.examples is examples else "none"
+        self.augmentation = Augmentation.parse(augmentation, flip=recipe.flip)
         self.stopwatch = stopwatch or Stopwatch()
         self._private = None
         if privacy:
             if not isinstance(network, Network) or loss:
                 raise ValueError("DP-SGD takes a classifier and a criterion, and no loss of one's own.")
             self.sparsity.check_private()
-            step = (network, examples, self.augmentation, criterion, penalty, self.optimizer)
+            step = (network, self.examples, self.augmentation, criterion, penalty, self.optimizer)
             self._private = PrivateGradient(*step, privacy, compute, self.stopwatch)
 
     def step(self, rows: Tensor, rate: float, draws: torch.Generator, keep: float = 1.0) -> Tensor | None:

@@ -174,7 +174,14 @@ def plan_for(
         space = space or make_space(settings, dataset, image_format, compute, listener)
         renderer = Renderer(space, device, chunk, settings.tiles)
     context = Context(
-        settings, compute, image_format.shape, len(dataset.classes), dataset.flip, sizes, renderer
+        settings,
+        compute,
+        image_format.shape,
+        len(dataset.classes),
+        dataset.flip,
+        sizes,
+        renderer,
+        image_format.normalisation,
     )
     private.check_model(context)
     evaluator = Evaluator.of(settings, compute, dataset, image_format.normalisation)

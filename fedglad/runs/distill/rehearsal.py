@@ -10,7 +10,6 @@ from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.evaluation.recipes import evaluation_recipe
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
-from fedglad.models.network import Shape
 from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Recipe, Trainer
 
@@ -25,7 +24,7 @@ def check_models(settings: DistillSettings, image_format: ImageFormat, classes: 
     for spec in {spec.label: spec for spec in (*settings.evaluation.pool_specs(matching), matching)}.values():
         recipe = evaluation_recipe(settings, spec, EXAMPLES, flip=False)
         try:
-            _step(spec, image_format.shape, classes, recipe, compute)
+            _step(spec, image_format, classes, recipe, compute)
         except Exception as error:  # a plug-in can fail in any way
             if isinstance(error, FedgladError) or is_out_of_memory(error):
                 raise
@@ -35,8 +34,8 @@ def check_models(settings: DistillSettings, image_format: ImageFormat, classes: 
             ) from error
 
 
-def _step(spec: ModelSpec, shape: Shape, classes: int, recipe: Recipe, compute: Compute) -> None:
-    draws, rows = Seed(0).generator(), torch.arange(EXAMPLES)
-    network = build_model(spec, shape, classes, draws).to(compute.device)
+def _step(spec: ModelSpec, image_format: ImageFormat, classes: int, recipe: Recipe, compute: Compute) -> None:
+    draws, rows, shape = Seed(0).generator(), torch.arange(EXAMPLES), image_format.shape
+    network = build_model(spec, shape, classes, draws, image_format.normalisation).to(compute.device)
     images = ImageSet(torch.randn(EXAMPLES, *shape, generator=draws).to(compute.device), rows % classes)
     Trainer(network, images, recipe, compute).step(rows, recipe.lr, draws)

@@ -18,7 +18,7 @@ from fedglad.models.network import Network
 from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.layers import repair
 from fedglad.training.augmentation import Augmentation
-from fedglad.training.examples import Examples
+from fedglad.training.examples import Examples, Normalisation
 from fedglad.training.inference import predict
 from fedglad.training.multilabel import attribute_accuracies, majority_accuracies, sigmoid_loss
 from fedglad.training.tasks.base import Task
@@ -33,7 +33,8 @@ MODEL = "model"
 
 def starting_network(plan: TrainingPlan[ClassifySettings], listener: Listener) -> Network:
     settings, draws = plan.settings, Seed(plan.settings.compute.seed).at("weights").generator()
-    network = build_model(settings.network.spec(plan.shape[1]), plan.shape, len(plan.dataset.classes), draws)
+    spec, levels = settings.network.spec(plan.shape[1]), Normalisation(plan.dataset.mean, plan.dataset.std)
+    network = build_model(spec, plan.shape, len(plan.dataset.classes), draws, levels)
     if settings.privacy.epsilon is not None and (replaced := repair(network)):
         listener(Notice(f"Replaced {replaced} batch norms with group norms: DP cannot mix examples."))
     return network.to(plan.compute.device)
