@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validat
 
 from fedglad.config.base import Rivals, option, section
 from fedglad.config.data import absolute
-from fedglad.config.network import NetworkSettings, Norm
+from fedglad.config.network import BACKBONE_DEFAULTS, NetworkSettings, Norm
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON, PrivacySettings
 from fedglad.config.sparsity import SparsitySettings
 from fedglad.config.train import TrainSettings
@@ -57,7 +57,7 @@ class ClassifySettings(TrainSettings):
     task_name: ClassVar[str] = "classify"
     runner: ClassVar[str] = "fedglad.training.tasks.classifier:Classification"
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
-    rivals: ClassVar[Rivals] = (*TrainSettings.rivals, ("anneal", "milestones"))
+    rivals: ClassVar[Rivals] = (*TrainSettings.rivals, *NetworkSettings.rivals, ("anneal", "milestones"))
     free: ClassVar[set[str]] = TrainSettings.free | {"max_physical_batch_size", "ledgers"}
 
     network: ClassifierSettings = section()
@@ -147,7 +147,8 @@ class ClassifySettings(TrainSettings):
     def _dependent_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
         private = {} if values.get("epsilon") is None else PRIVATE_DEFAULTS
         adam = ADAM_DEFAULTS if str(values.get("optimizer")).strip().lower() == "adam" else {}
-        return private | adam | {"anneal": not values.get("milestones")} | values
+        pretrained = BACKBONE_DEFAULTS if values.get("backbone") else {}
+        return private | pretrained | adam | {"anneal": not values.get("milestones")} | values
 
     @field_validator("ledgers")
     @classmethod
@@ -156,6 +157,8 @@ class ClassifySettings(TrainSettings):
 
     @model_validator(mode="after")
     def _check_training(self) -> Self:
+        if len(self.network.backbone) > 1:
+            raise ValueError("A classifier has one backbone. Give --backbone once.")
         if self.anneal and self.milestones:
             raise ValueError("--anneal and --milestones are two ways to lower the rate. Give only one.")
         if self.privacy.epsilon is None and self.reduction == "mean":

@@ -63,6 +63,9 @@ class SourceSettings(Settings):
     res: int | None = option(
         None, "Image side in pixels: 32, 64, 128, 256 or 512.  [default: follows the data]", group="Data"
     )
+    max_res: int = option(
+        128, "Without --res, larger photos are reduced to this. By default 256 with --backbone.", group="Data"
+    )
     fit: Fit = option("crop", "How other shapes become square.", group="Data")
     window: tuple[float, float] | None = option(
         None,
@@ -114,8 +117,9 @@ class SourceSettings(Settings):
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
-        if self.res is not None and self.res not in SIDES:
-            raise ValueError(f"--res cannot be {self.res}. Choose from: {', '.join(map(str, SIDES))}.")
+        for flag, side in (("--res", self.res), ("--max-res", self.max_res)):
+            if side is not None and side not in SIDES:
+                raise ValueError(f"{flag} cannot be {side}. Choose from: {', '.join(map(str, SIDES))}.")
         if (self.layout == LEGACY or "class" in str(self.layout)) and (self.label_file or self.label_column):
             raise ValueError(
                 f"--layout {self.layout} takes the classes from folders, and --label-file and --label-column "

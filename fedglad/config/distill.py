@@ -15,7 +15,7 @@ from fedglad.config.evaluation import EvaluationSettings
 from fedglad.config.federation import FederationSettings
 from fedglad.config.files import read_config
 from fedglad.config.names import CLIENT_FIT_DEFAULTS, DEFAULT_OBJECTIVE, METHOD_DEFAULTS
-from fedglad.config.network import NetworkSettings
+from fedglad.config.network import BACKBONE_DEFAULTS, NetworkSettings
 from fedglad.config.output import OutputSettings
 from fedglad.config.private_run import PRIVATE_DEFAULTS, PrivateRunSettings
 from fedglad.config.sparsity import FederatedSparsitySettings
@@ -46,7 +46,7 @@ class DistillSettings(Settings):
     transport: TransportSettings = section()
     output: OutputSettings = section()
 
-    rivals = DataSettings.rivals + SynthesisSettings.rivals + PriorSettings.rivals
+    rivals = DataSettings.rivals + SynthesisSettings.rivals + PriorSettings.rivals + NetworkSettings.rivals
 
     @classmethod
     def resolve(cls, *layers: Mapping[str, Any], plugins: Iterable[str] = ()) -> Self:
@@ -78,6 +78,8 @@ class DistillSettings(Settings):
     @classmethod
     def _method_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
         method = METHOD_DEFAULTS.get(str(values.get("method")).strip().lower(), {})
+        if values.get("backbone"):
+            values = BACKBONE_DEFAULTS | {"eval_mode": "S"} | values
         values = ({} if values.get("epsilon") is None else PRIVATE_DEFAULTS) | method | values
         shared = str(values.get("objective", DEFAULT_OBJECTIVE)).strip().lower() == DEFAULT_OBJECTIVE
         if all(values.get(name) is None for name in SIZES):

@@ -9,8 +9,8 @@ from fedglad.config.data import READING
 from fedglad.config.distill import DistillSettings
 
 SOURCE = ("dataset", "data_path", "client_dirs", "groups", "attribute", *READING)
-DATA = (*SOURCE, "res", "fit", "window", "flip", "holdout", "duplicates")
-NETWORKS = ("eval_mode", "model", "width", "depth", "norm", "model_options")
+DATA = (*SOURCE, "res", "max_res", "fit", "window", "flip", "holdout", "duplicates")
+NETWORKS = ("eval_mode", "model", "width", "depth", "norm", "backbone", "fine_tune", "model_options")
 RECIPE = (
     *("eval_recipe", "epoch_eval_train", "lr_eval", "full_epochs", "batch_train", "dsa_strategy", "flip"),
     *sparsity.NAMES,
@@ -48,7 +48,7 @@ def evaluation_settings(
     if _is_other_data(recorded, given):
         dropped.update(READING)
     if "model" in given:
-        dropped.update(("width", "depth"))
+        dropped.update(("width", "depth", "fine_tune"))
     if "eval_recipe" in given:
         dropped.update(("epoch_eval_train", "lr_eval", "full_epochs"))
     if "keep" in given:

@@ -8,7 +8,7 @@ from pydantic import field_validator, model_validator
 
 from fedglad.config.base import Settings, option
 from fedglad.core.errors import suggestion
-from fedglad.models.names import ModelSpec
+from fedglad.models.names import ModelSpec, check_labels
 
 _CIFAR = "S,AlexNet,ResNet18,VGG11,ViT"
 POOLS = {
@@ -110,5 +110,6 @@ def _members(mode: str, matching: ModelSpec) -> list[ModelSpec]:
     if not mode.replace(",", " ").split():
         raise ValueError("--eval-mode is empty. Name a pool or some models, or give none.")
     names = POOLS.get(mode.strip().lower(), mode).replace(",", " ").split()
-    specs = (matching if name.upper() == "S" else ModelSpec.parse(name) for name in names)
+    specs = [matching if name.upper() == "S" else ModelSpec.parse(name) for name in names]
+    check_labels([matching, *specs])
     return list({spec.label: replace(spec, norm=matching.norm) for spec in specs}.values())

@@ -2,17 +2,27 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import NonNegativeInt, field_validator, model_validator
 
 from fedglad.config.base import Settings, option, plugin_options
-from fedglad.models.names import MODELS, ModelSpec
+from fedglad.models.names import EXAMPLE_BACKBONE, MODELS, ModelSpec, backbone_name, check_labels
 
 Norm = Literal["instance", "batch", "layer", "group", "none"]
+
+DEFAULT_MODEL = "ConvNet"
+BACKBONE_DEFAULTS: dict[str, Any] = {"max_res": 256}
+
+
+def backbone_names(given: Any) -> tuple[str, ...]:
+    """Ids and whole paths, from one name or several."""
+    names = [backbone_name(str(name)) for name in (given if isinstance(given, list | tuple) else [given])]
+    check_labels(ModelSpec(name) for name in names)
+    return tuple(dict.fromkeys(names))
 
 
 class NetworkSettings(Settings):
     model: str = option(
-        "ConvNet",
+        DEFAULT_MODEL,
         f"The global and matching model: {', '.join(MODELS.entries)} or torchvision's.",
         group="Model",
     )
@@ -21,15 +31,39 @@ class NetworkSettings(Settings):
     )
     depth: int | None = option(None, "Its depth.  [default: 3 for ConvNet at 32 px]", group="Model")
     norm: Norm = option("instance", "Normalisation in every network.", group="Model")
+    backbone: tuple[str, ...] = option(
+        (),
+        f"Instead of --model, a head on a pretrained network: a Hugging Face id, such as {EXAMPLE_BACKBONE}, "
+        "or a folder. Any after the first only help to fit the set.",
+        group="Model",
+        metavar="NAME|FOLDER...",
+    )
+    fine_tune: NonNegativeInt | Literal["all"] = option(
+        0, "Train this many of the backbone's last blocks too, or all of it.", group="Model"
+    )
     model_options: dict[str, Any] = plugin_options(MODELS, group="Plug-ins")
+
+    rivals = (("model", "backbone"),)
+
+    _name_backbones = field_validator("backbone", mode="before")(backbone_names)
 
     @model_validator(mode="after")
     def _check_model(self) -> Self:
+        if "/" in self.model:
+            raise ValueError(
+                f"--model takes an architecture. For a pretrained one, use --backbone {self.model}."
+            )
+        if self.backbone and self.model != DEFAULT_MODEL:
+            raise ValueError("--model and --backbone both choose the global model. Give only one.")
+        if self.fine_tune and not self.backbone:
+            raise ValueError("--fine-tune trains part of a pretrained network. Give --backbone too.")
         self.spec(32)
         return self
 
     def spec(self, side: int) -> ModelSpec:
         """The global model for images of `side` pixels. ConvNet gains a block with each doubling."""
+        if self.backbone:
+            return ModelSpec(self.backbone[0], norm=self.norm, fine_tune=self.fine_tune)
         named = ModelSpec.parse(self.model)
         width = named.width if self.width is None else self.width
         depth = named.depth if self.depth is None else self.depth

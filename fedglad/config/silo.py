@@ -9,6 +9,7 @@ from pydantic import PositiveInt, field_validator, model_validator
 from fedglad.config.base import Settings, option, section
 from fedglad.config.compute import ComputeSettings
 from fedglad.config.data import DataSettings, Fit
+from fedglad.config.network import BACKBONE_DEFAULTS, backbone_names
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
 from fedglad.config.private_run import PrivateRunSettings
 from fedglad.config.synthesis import PriorSettings
@@ -16,7 +17,7 @@ from fedglad.core.errors import InputError
 from stylegan_xl.catalogue import OFFICIAL_NAMES
 
 MOST_EXAMPLES = 10**9
-RUN_SETTINGS = {"device", "memory", "sg_batch", "generator", "generator_is_public"}
+RUN_SETTINGS = {"device", "memory", "sg_batch", "backbone", "generator", "generator_is_public"}
 """Those of a run's settings that each site gives for itself."""
 
 
@@ -31,6 +32,7 @@ class SiteDataSettings(Settings):
     label_column: str | None = _like(DataSettings, "label_column")
     attribute: str | None = _like(DataSettings, "attribute")
     res: int | None = _like(DataSettings, "res")
+    max_res: int = _like(DataSettings, "max_res")
     fit: Fit = _like(DataSettings, "fit")
     window: tuple[float, float] | None = _like(DataSettings, "window")
 
@@ -39,9 +41,17 @@ class SiteComputeSettings(Settings):
     generator: str | None = option(
         None, "The trained generator that runs may use: an official name or a file.", group="Compute"
     )
+    backbone: tuple[str, ...] = option(
+        (),
+        "The pretrained networks that runs may use: Hugging Face ids or folders.",
+        group="Compute",
+        metavar="NAME|FOLDER...",
+    )
     device: str = _like(ComputeSettings, "device")
     memory: float | None = _like(ComputeSettings, "memory")
     sg_batch: PositiveInt | Literal["auto"] = _like(PriorSettings, "sg_batch")
+
+    _name_backbones = field_validator("backbone", mode="before")(backbone_names)
 
     @field_validator("generator")
     @classmethod
@@ -108,6 +118,11 @@ class SiloSettings(Settings):
                 "A silo must state its privacy. Give --epsilon E, the ceiling on all runs together, or "
                 "--no-privacy to serve runs that can reveal its images."
             )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _dependent_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return (BACKBONE_DEFAULTS if values.get("backbone") else {}) | values
 
     @model_validator(mode="after")
     def _check_declared(self) -> Self:

@@ -104,7 +104,7 @@ class Decoder:
 
     def _through_cache(self, private: bool) -> Decoded:
         fingerprints = [part.images.fingerprint() for part in self.parts]
-        options = (self.side, self.settings.fit, self.settings.window)
+        options = (self.side, self.settings.max_res, self.settings.fit, self.settings.window)
         name = None if None in fingerprints else entry_name(fingerprints, self.roles.tobytes(), options)
         index, splits = cached(name, self._write)
         if private and index.oddity:

@@ -11,9 +11,6 @@ from PIL import Image
 from fedglad.config.data import SIDES, DataSettings, Fit
 from fedglad.data.levels import Levels, choose_windows
 
-LARGEST_CHOSEN_SIDE = 128
-"""Photographs are reduced to this unless --res asks for more, since time grows with the area."""
-
 
 @dataclass(frozen=True)
 class Form:
@@ -99,7 +96,7 @@ class Survey:
             self.colour = any((pixels[..., 0] != pixels[..., channel]).any() for channel in (1, 2))
 
     def choose(self, side: int | None, settings: DataSettings) -> list[Form]:
-        side = side or self._natural_side()
+        side = side or self._natural_side(settings.max_res)
         border = 2 if side == 32 and self.sizes.keys() == {(28, 28)} else 0
         sizing = None if border or self.sizes.keys() == {(side, side)} else settings.fit
         windows = choose_windows(self.levels, settings.window)
@@ -119,12 +116,12 @@ class Survey:
             else None
         )
 
-    def _natural_side(self) -> int:
+    def _natural_side(self, largest: int) -> int:
         for side in SIDES:
             if self.sizes.keys() == {(side, side)}:
                 return side
         typical = np.median([min(size) for size in self.sizes.elements()] or [1])
-        return min(max(2 ** round(math.log2(typical)), SIDES[0]), LARGEST_CHOSEN_SIDE)
+        return min(max(2 ** round(math.log2(typical)), SIDES[0]), largest)
 
 
 def over_white(pixels: np.ndarray) -> np.ndarray:

@@ -1,14 +1,15 @@
 """A linear head on a pretrained backbone. Its state holds what is trained, and nothing that is frozen."""
 
 import copy
-from typing import Protocol, Self
+from collections.abc import Sequence
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Generator, Tensor, nn
 
 from fedglad.core.errors import InputError
 from fedglad.models.backbones import Backbone
-from fedglad.models.names import FineTune
+from fedglad.models.names import FineTune, ModelSpec
 from fedglad.models.network import Network
 
 
@@ -27,7 +28,7 @@ class Pretrained(Network):
 
     def __init__(self, backbone: Backbone, classes: int, levels: Levels, fine_tune: FineTune = 0) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.backbone, self.fine_tune = backbone, fine_tune
         self.register_buffer("mean", levels.mean.to("cpu", copy=True), persistent=False)
         self.register_buffer("std", levels.std.to("cpu", copy=True), persistent=False)
         self.trunk = _tunable(backbone, fine_tune) if fine_tune else None
@@ -42,6 +43,15 @@ class Pretrained(Network):
             return x
         pixels = x * self.std + self.mean
         return self.backbone(pixels) if self.trunk is None else self.trunk(self.backbone.prepare(pixels))
+
+    def description(self, classes: Sequence[str]) -> dict[str, Any]:
+        """What its state must be stored with, to be of use later."""
+        return {
+            "model": ModelSpec(self.backbone.name).label,
+            "backbone_sha256": self.backbone.digest,
+            "fine_tune": self.fine_tune,
+            "classes": list(classes),
+        }
 
     def train(self, mode: bool = True) -> Self:
         """The trunk drops nothing, since it would draw from the global stream."""

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedglad.core.errors import InputError
-from fedglad.models.backbone_files import CONFIG, WEIGHTS, find, read_config
+from fedglad.models.backbone_files import CONFIG, PREPROCESSOR, WEIGHTS, find, read_config
 from fedglad.models.backbone_folding import folded, placed
 from fedglad.models.backbone_trunks import Trunk, read_trunk
+from fedglad.models.names import backbone_name
 from fedglad.models.streams import DrawFrom
 
 SMALLEST_SIDE = 128
@@ -84,15 +85,15 @@ class Backbone:
 
 
 def load_backbone(name: str) -> Backbone:
-    """From a Hugging Face id or a folder. A process reads each once."""
+    """From a Hugging Face id or a folder. A process reads each once, unless its folder changes."""
     with _loading:
-        config = find(name, CONFIG).resolve()
-        beside = config.with_name(WEIGHTS)
-        return _load(name, config, beside.stat().st_ctime_ns if beside.is_file() else 0)
+        name = backbone_name(name)
+        files = [Path(name, file) for file in (CONFIG, PREPROCESSOR, WEIGHTS)]
+        return _load(name, *(file.stat().st_ctime_ns for file in files if file.is_file()))
 
 
 @functools.cache
-def _load(name: str, config: Path, changed_ns: int) -> Backbone:
+def _load(name: str, *changed_ns: int) -> Backbone:
     try:
         with torch.device("cpu"), torch.inference_mode(False), DrawFrom(torch.Generator()):
             trunk = read_trunk(name)

@@ -1,6 +1,7 @@
 """The names and sizes of the architectures. Importing this module needs no torch."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -144,8 +145,11 @@ class ModelSpec:
 
     @property
     def label(self) -> str:
-        """The name, followed by each size that is not the published one: "ConvNet", "ViT-w32-d2"."""
-        label = self.name
+        """The name, followed by each size that is not the published one: "ConvNet", "ViT-w32-d2".
+
+        A backbone's folder goes by its last part, since labels are shared and paths are not.
+        """
+        label = f"./{Path(self.name).name}" if Path(self.name).is_absolute() else self.name
         if self.width not in (None, PUBLISHED_WIDTHS.get(self.name)):
             label += f"-w{self.width}"
         if self.depth is not None and (self.name, self.depth) != ("ConvNet", CONVNET_DEPTH):
@@ -165,3 +169,13 @@ class ModelSpec:
     def channels(self) -> int:
         """`width`, with the published one in place of None."""
         return self.width or PUBLISHED_WIDTHS.get(self.name, UNKNOWN_WIDTH)
+
+
+def check_labels(specs: Iterable[ModelSpec]) -> None:
+    names: dict[str, str] = {}
+    for spec in specs:
+        if names.setdefault(spec.label, spec.name) != spec.name:
+            raise InputError(
+                f"The backbones {names[spec.label]} and {spec.name} would both be called {spec.label}. "
+                "Rename one folder."
+            )

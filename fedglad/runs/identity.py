@@ -13,13 +13,14 @@ from fedglad.config.files import read_config
 from fedglad.core.errors import InputError
 from fedglad.data.dataset import Dataset, Split
 from fedglad.events import Listener, Notice
+from fedglad.runs import backbones
 from fedglad.runs.folder import RunFolder
 from stylegan_xl.catalogue import generator_digest
 
 ROUNDING = {"device", "jobs", "memory", "sg_batch", "max_physical_batch_size"}
 """These change a result by rounding at most."""
 FREE = {"engine", "keys", "quorum", "deadline", "max_upload", "logdir", "force_save", "tensorboard"}
-PLACES = {"data_path", "client_dirs", "groups", "generator", *READING}
+PLACES = {"data_path", "client_dirs", "groups", "generator", "backbone", *READING}
 """Files may move: their fingerprints tell whether they are the same."""
 
 _ROWS_AT_ONCE = 1024
@@ -32,6 +33,7 @@ def fingerprints(dataset: Dataset, settings: DistillSettings) -> dict[str, str]:
     division = [np.asarray(indices).tolist() for indices in dataset.client_indices or ()]
     for name, value in (("list of classes", dataset.classes), ("division among clients", division)):
         found[name] = hashlib.sha256(repr(value).encode()).hexdigest()
+    found |= {f"backbone {label}": digest for label, digest in backbones.digests(settings).items()}
     return found | {"generator": generator_digest(settings.generator)}
 
 

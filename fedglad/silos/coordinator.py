@@ -17,6 +17,8 @@ from fedglad.federation import private
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.loop import quorum
 from fedglad.federation.validation import LeftOut
+from fedglad.models.backbones import load_backbone
+from fedglad.models.names import ModelSpec
 from fedglad.runs.distill.books import Books
 from fedglad.runs.distill.launch import Announce
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
@@ -26,7 +28,7 @@ from fedglad.silos.engine import RECONNECT_SECONDS, FlowerEngine, read_reply
 from fedglad.silos.hub import Hub, open_hub
 from fedglad.silos.keys import ServerKeys
 from fedglad.silos.processes import require_flower
-from fedglad.silos.protocol import SHARED_SETTINGS, Size, Terms, printable
+from fedglad.silos.protocol import SHARED_SETTINGS, Pretraining, Size, Terms, printable
 from fedglad.silos.proxy import find_nginx
 from stylegan_xl.catalogue import generator_digest
 
@@ -88,6 +90,10 @@ def terms_of(plan: Plan, run: str) -> Terms:
         run=run,
         settings=plan.settings.flat(include=set(SHARED_SETTINGS)),
         generator=generator_digest(plan.settings.prior.generator) if generates else "compact",
+        backbones=[
+            Pretraining(label=ModelSpec(name).label, digest=load_backbone(name).digest)
+            for name in plan.settings.network.backbone
+        ],
         data=dataset.name,
         classes=list(dataset.classes),
         side=plan.context.shape[1],

@@ -28,6 +28,13 @@ class _Message(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
 
 
+class Pretraining(_Message):
+    """A silo finds the backbone among its own by the digest. The label is only for messages."""
+
+    label: str
+    digest: str
+
+
 class Terms(_Message):
     """A run, as a silo needs to know it. Every message repeats them, so a silo can restart at any time."""
 
@@ -35,6 +42,7 @@ class Terms(_Message):
     settings: dict[str, Any]
     generator: str
     """Its name, or its file's digest."""
+    backbones: list[Pretraining] = []
     data: str
     classes: list[str] = Field(min_length=2, max_length=100_000)
     side: int

@@ -21,11 +21,12 @@ from fedglad.federation.clients import ClientHalf, redacted
 from fedglad.federation.journal import Journal
 from fedglad.federation.messages import Request
 from fedglad.federation.validation import LeftOut
+from fedglad.models.backbones import load_backbone
 from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.ledger import Account, BudgetExhausted
 from fedglad.runs import hardware
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
-from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Reply, Terms, printable
+from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Pretraining, Reply, Terms, printable
 from fedglad.silos.state import SiteState
 from stylegan_xl.catalogue import fresh_layout, generator_digest
 
@@ -54,6 +55,7 @@ class Site:
     def __init__(self, settings: SiloSettings, listener: Listener, plugins: Sequence[str] = ()) -> None:
         self.settings, self.listener, self.plugins = settings, listener, plugins
         hardware.choose_device(settings.compute.device)
+        self._backbones = {load_backbone(name).digest: name for name in settings.compute.backbone}
         self.dataset = _read_data(settings, listener)
         self.size = settings.examples or len(self.dataset.train)
         if settings.epsilon is not None and not (settings.state_folder / "ledger.json").exists():
@@ -110,6 +112,7 @@ class Site:
         if not set(named_code(given)) <= set(self.plugins):
             raise Refusal("plug-ins that its operator has not allowed with --plugin")
         local = own.flat(RUN_SETTINGS) | {"generator": self._generator(terms.generator)}
+        local["backbone"] = [self._backbone(wanted) for wanted in terms.backbones]
         # A silo evaluates nothing, but the settings that need an evaluation must still hold.
         local |= {"jobs": 1, "eval_mode": "S"}
         settings = DistillSettings.resolve(given, local, plugins=self.plugins)
@@ -131,6 +134,12 @@ class Site:
         if self.settings.compute.generator is None or generator_digest(self.settings.generator) != wanted:
             raise Refusal("a trained generator that its operator has not given with --generator")
         return self.settings.compute.generator
+
+    def _backbone(self, wanted: Pretraining) -> str:
+        if wanted.digest not in self._backbones:
+            own = "its own have other weights" if self._backbones else "its operator has given no --backbone"
+            raise Refusal(f"the backbone {printable(wanted.label)} with SHA-256 {wanted.digest[:12]}…: {own}")
+        return self._backbones[wanted.digest]
 
     def _as_run_sees_it(self, terms: Terms) -> Dataset:
         images = self.dataset.train.images

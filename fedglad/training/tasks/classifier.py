@@ -13,6 +13,7 @@ from fedglad.config.sparsity import NO_CONVOLUTIONS
 from fedglad.core.records import Record
 from fedglad.core.seeds import Seed
 from fedglad.events import Listener, Notice
+from fedglad.models.backbone_network import Pretrained
 from fedglad.models.build import build_model
 from fedglad.models.network import Network
 from fedglad.privacy.gradients import Criterion
@@ -120,7 +121,10 @@ class Classification(Task[ClassifySettings]):
             self._private.restore(record)
 
     def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:
-        save_weights(self.network, folder / self.file, {"model": self.label})
+        description = {"model": self.label}
+        if isinstance(self.network, Pretrained):
+            description = self.network.description(self.plan.dataset.classes)
+        save_weights(self.network, folder / self.file, description)
         summary = {
             "accuracy": figures["test"]["accuracy"],
             "validation_accuracy": figures.get("validation", {}).get("accuracy"),

@@ -1,0 +1,70 @@
+"""What a run records of its pretrained backbones, and its model in the form that users load."""
+
+import json
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from torch import nn
+
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import read_config
+from fedglad.core.errors import InputError
+from fedglad.core.files import check_format
+from fedglad.models.backbone_network import Pretrained
+from fedglad.models.backbones import load_backbone
+from fedglad.models.names import ModelSpec
+from fedglad.runs.folder import RunFolder
+from fedglad.runs.reading import fitting_together
+from fedglad.runs.tensors import load_tensors
+from fedglad.training.examples import Normalisation
+from fedglad.training.tasks.state import FORMAT
+
+MODEL = "model.safetensors"
+
+
+def named_in(settings: DistillSettings) -> list[str]:
+    pool = settings.evaluation.pool_specs(settings.network.spec(32))
+    return [*settings.network.backbone, *(spec.name for spec in pool if spec.pretrained)]
+
+
+def digests(settings: DistillSettings) -> dict[str, str]:
+    """Of the weights of every backbone that a run uses, by label."""
+    return {ModelSpec(name).label: load_backbone(name).digest for name in named_in(settings)}
+
+
+def check_digests(run: Path, recorded: Mapping[str, str], found: Mapping[str, str]) -> None:
+    for label, digest in found.items():
+        if recorded.get(label, digest) != digest:
+            raise InputError(
+                f"The backbone {label} has other weights than when {run} was made: their SHA-256 was "
+                f"{recorded[label]}, and is {digest}. Name a folder that holds the earlier ones."
+            )
+
+
+def load_model(path: str | PathLike[str], backbone: str | PathLike[str] | None = None) -> nn.Module:
+    """The classifier of a run with a backbone, from its folder or its model.safetensors.
+
+    It maps N×C×S×S images from 0 to 1 to logits, in the order of its `classes`. Give `backbone` if that
+    was a folder, and has moved.
+    """
+    given = Path(path).expanduser()
+    file, config = (given / MODEL, RunFolder(given).config) if given.is_dir() else (given, None)
+    try:
+        with safe_open(file, "pt") as opened:
+            stated = json.loads((opened.metadata() or {})["fedglad"])
+        label, digest = stated["model"], stated["backbone_sha256"]
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{file} is missing, damaged or not from a run with --backbone. Give such a run, once it has finished."
+        ) from None
+    check_format(file, stated.get("format"), FORMAT)
+    with fitting_together(given):
+        own = read_config(config)["backbone"][0] if config and config.is_file() else label
+        trunk = load_backbone(str(backbone or own))
+        check_digests(given, {label: digest}, {label: trunk.digest})
+        model = Pretrained(trunk, len(stated["classes"]), Normalisation([0.0], [1.0]), stated["fine_tune"])
+        model.load_state_dict(load_tensors(file, "safetensors"))
+    model.classes = tuple(stated["classes"])  # type: ignore[assignment]
+    return model.eval()
