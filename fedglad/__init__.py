@@ -7,6 +7,7 @@ from fedglad.core.errors import FedgladError, InputError, RunError
 
 if TYPE_CHECKING:
     from fedglad.commands.distill import distill
+    from fedglad.runs.backbones import load_model
     from fedglad.runs.dataset import SyntheticDataset, load_synthetic
     from fedglad.runs.distill.run import Result
 
@@ -17,12 +18,14 @@ __all__ = [
     "RunError",
     "SyntheticDataset",
     "distill",
+    "load_model",
     "load_synthetic",
 ]
 
 _HOMES = {
     "distill": "fedglad.commands.distill",
     "Result": "fedglad.runs.distill.run",
+    "load_model": "fedglad.runs.backbones",
     "load_synthetic": "fedglad.runs.dataset",
     "SyntheticDataset": "fedglad.runs.dataset",
 }

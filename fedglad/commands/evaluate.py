@@ -26,7 +26,7 @@ from fedglad.evaluation.tables import FULL, Evaluation, without_real_data
 from fedglad.evaluation.whitening import Whitening
 from fedglad.events import Listener, Notice, ignore
 from fedglad.privacy.data import is_scored_on_own_data
-from fedglad.runs import hardware
+from fedglad.runs import backbones, hardware
 from fedglad.runs.distill.plan import check_models
 from fedglad.runs.distill.spaces import make_space
 from fedglad.runs.folder import RunFolder
@@ -121,6 +121,7 @@ def _settings(
     Augmentation.parse(settings.augmentation, flip=True)
     if stored.manifest:
         _check_source(stored, settings)
+        backbones.check_pool(settings, stored.manifest["provenance"].get("backbones", {}))
     return settings
 
 

@@ -49,11 +49,14 @@ def evaluation_settings(
         dropped.update(READING)
     if "model" in given:
         dropped.update(("width", "depth", "fine_tune"))
+    if "backbone" in given:
+        dropped.update(("eval_mode", "fine_tune"))
     if "eval_recipe" in given:
         dropped.update(("epoch_eval_train", "lr_eval", "full_epochs"))
     if "keep" in given:
         dropped.update(sparsity.NAMES)
     kept = {name: value for name, value in relevant(recorded).items() if name not in dropped}
+    kept.setdefault("max_res", DistillSettings.defaults()["max_res"])  # a backbone must not change the side
     settings = DistillSettings.resolve(kept, given, plugins=plugins).but(sparse_in=("evaluation",))
     settings.sparse.check_sparse_epochs({"evaluation": settings.evaluation.evaluation_epochs})
     return settings

@@ -8,7 +8,7 @@ from pydantic import field_validator, model_validator
 
 from fedglad.config.base import Settings, option
 from fedglad.core.errors import suggestion
-from fedglad.models.names import ModelSpec, check_labels
+from fedglad.models.names import ModelSpec, backbone_name, check_labels
 
 _CIFAR = "S,AlexNet,ResNet18,VGG11,ViT"
 POOLS = {
@@ -100,16 +100,24 @@ class EvaluationSettings(Settings):
     @classmethod
     def _known_pool(cls, mode: str) -> str:
         _members(mode, ModelSpec("ConvNet"))
-        return mode
+        return (
+            ",".join(backbone_name(x) if "/" in x else x for x in members_of(mode)) if "/" in mode else mode
+        )
 
     def pool_specs(self, matching: ModelSpec) -> list[ModelSpec]:
         return _members(self.eval_mode, matching)
 
 
+def members_of(pool: str) -> list[str]:
+    """Commas or spaces part the names, but a backbone's whole path may hold spaces."""
+    parts = [part.strip() for part in pool.split(",")]
+    return [name for part in parts for name in ([part] if part.startswith("/") else part.split())]
+
+
 def _members(mode: str, matching: ModelSpec) -> list[ModelSpec]:
     if not mode.replace(",", " ").split():
         raise ValueError("--eval-mode is empty. Name a pool or some models, or give none.")
-    names = POOLS.get(mode.strip().lower(), mode).replace(",", " ").split()
+    names = members_of(POOLS.get(mode.strip().lower(), mode))
     specs = [matching if name.upper() == "S" else ModelSpec.parse(name) for name in names]
     check_labels([matching, *specs])
     return list({spec.label: replace(spec, norm=matching.norm) for spec in specs}.values())

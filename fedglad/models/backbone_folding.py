@@ -42,7 +42,7 @@ def folded(module: nn.Module, probe: Tensor) -> nn.Module:
 
 def placed(module: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
     """The module itself, moved. Its weights are cast and laid out once, rather than at every call."""
-    module.to(device, memory_format=torch.channels_last)
+    module.to(device).to(memory_format=torch.channels_last)
     packs = device.type == "cpu" and torch.backends.mkldnn.is_available()
     for name, layer in list(module.named_modules()):
         if type(layer) in (nn.Conv2d, nn.Linear):

@@ -69,6 +69,13 @@ class Backbone:
         mean, std = _levels(tuple(self._trunk.mean), tuple(self._trunk.std), images.device)
         return ((images - mean) / std).expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
 
+    def check_digest(self, recorded: str) -> None:
+        if recorded != self.digest:
+            raise InputError(
+                f"The backbone {self.name} has other weights than the run used: their SHA-256 is "
+                f"{self.digest}, and was {recorded}. Restore those, or name a folder that holds them."
+            )
+
     def __deepcopy__(self, memo: object) -> "Backbone":
         return self
 

@@ -1,7 +1,7 @@
 """What a run records of its pretrained backbones, and its model in the form that users load."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -19,28 +19,28 @@ from fedglad.runs.folder import RunFolder
 from fedglad.runs.reading import fitting_together
 from fedglad.runs.tensors import load_tensors
 from fedglad.training.examples import Normalisation
-from fedglad.training.tasks.state import FORMAT
+from fedglad.training.tasks.state import FORMAT, save_weights
 
 MODEL = "model.safetensors"
 
 
-def named_in(settings: DistillSettings) -> list[str]:
-    pool = settings.evaluation.pool_specs(settings.network.spec(32))
-    return [*settings.network.backbone, *(spec.name for spec in pool if spec.pretrained)]
-
-
 def digests(settings: DistillSettings) -> dict[str, str]:
     """Of the weights of every backbone that a run uses, by label."""
-    return {ModelSpec(name).label: load_backbone(name).digest for name in named_in(settings)}
+    pool = settings.evaluation.pool_specs(settings.network.spec(32))
+    specs = [*map(ModelSpec, settings.network.backbone), *pool]
+    return {spec.label: load_backbone(spec.name).digest for spec in specs if spec.pretrained}
 
 
-def check_digests(run: Path, recorded: Mapping[str, str], found: Mapping[str, str]) -> None:
-    for label, digest in found.items():
-        if recorded.get(label, digest) != digest:
-            raise InputError(
-                f"The backbone {label} has other weights than when {run} was made: their SHA-256 was "
-                f"{recorded[label]}, and is {digest}. Name a folder that holds the earlier ones."
-            )
+def check_pool(settings: DistillSettings, recorded: Mapping[str, str]) -> None:
+    """Refuse to evaluate under a backbone that has the name, and not the weights, of one that a run used."""
+    for spec in settings.evaluation.pool_specs(settings.network.spec(32)):
+        if spec.pretrained and spec.label in recorded:
+            load_backbone(spec.name).check_digest(recorded[spec.label])
+
+
+def save_model(network: nn.Module, run: Path, classes: Sequence[str]) -> None:
+    if isinstance(network, Pretrained):
+        save_weights(network, run / MODEL, network.description(classes))
 
 
 def load_model(path: str | PathLike[str], backbone: str | PathLike[str] | None = None) -> nn.Module:
@@ -57,13 +57,13 @@ def load_model(path: str | PathLike[str], backbone: str | PathLike[str] | None =
         label, digest = stated["model"], stated["backbone_sha256"]
     except (OSError, SafetensorError, ValueError, KeyError, TypeError):
         raise InputError(
-            f"{file} is missing, damaged or not from a run with --backbone. Give such a run, once it has finished."
+            f"{file} is missing, damaged or not from a run with --backbone. Give one that has finished."
         ) from None
     check_format(file, stated.get("format"), FORMAT)
     with fitting_together(given):
         own = read_config(config)["backbone"][0] if config and config.is_file() else label
         trunk = load_backbone(str(backbone or own))
-        check_digests(given, {label: digest}, {label: trunk.digest})
+        trunk.check_digest(digest)
         model = Pretrained(trunk, len(stated["classes"]), Normalisation([0.0], [1.0]), stated["fine_tune"])
         model.load_state_dict(load_tensors(file, "safetensors"))
     model.classes = tuple(stated["classes"])  # type: ignore[assignment]

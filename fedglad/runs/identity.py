@@ -20,7 +20,7 @@ from stylegan_xl.catalogue import generator_digest
 ROUNDING = {"device", "jobs", "memory", "sg_batch", "max_physical_batch_size"}
 """These change a result by rounding at most."""
 FREE = {"engine", "keys", "quorum", "deadline", "max_upload", "logdir", "force_save", "tensorboard"}
-PLACES = {"data_path", "client_dirs", "groups", "generator", "backbone", *READING}
+PLACES = {"data_path", "client_dirs", "groups", "generator", *READING}
 """Files may move: their fingerprints tell whether they are the same."""
 
 _ROWS_AT_ONCE = 1024

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from fedglad.config.base import leaf_types
 from fedglad.config.distill import DistillSettings
+from fedglad.config.evaluation import members_of
 from fedglad.core.files import read_json
+from fedglad.models.names import ModelSpec
 from fedglad.runs.schemas import checked
 
 FORMAT = 1
@@ -34,6 +36,7 @@ def describe_run(summary: dict[str, Any], settings: dict[str, Any]) -> dict[str,
         "provenance": {
             "data": data["name"],
             "versions": summary["versions"],
+            "backbones": summary.get("backbones", {}),
             "settings": (shared := shareable(settings)),
             "paths_left_out": [name for name, value in settings.items() if value and name not in shared],
         },
@@ -45,6 +48,11 @@ def shareable(settings: dict[str, Any]) -> dict[str, Any]:
     fields = DistillSettings.fields()
     paths = {name for name, field in fields.items() if Path in leaf_types(field.annotation)}
     kept = {name: value for name, value in settings.items() if name not in paths}
+    if kept.get("backbone"):
+        kept["backbone"] = [ModelSpec(name).label for name in kept["backbone"]]
+    if "/" in kept.get("eval_mode", ""):
+        members = members_of(kept["eval_mode"])
+        kept["eval_mode"] = ",".join(ModelSpec(name).label if "/" in name else name for name in members)
     return kept | ({"generator": Path(kept["generator"]).name} if "generator" in kept else {})
 
 
@@ -79,6 +87,7 @@ class _Images(BaseModel):
 
 class _Provenance(BaseModel):
     data: str
+    backbones: dict[str, str] = {}
     settings: dict[str, Any]
 
 

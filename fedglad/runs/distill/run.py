@@ -23,6 +23,7 @@ from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import Outcome, run_rounds
 from fedglad.privacy.data import SCORES_WITHHELD
+from fedglad.runs import backbones
 from fedglad.runs.distill.books import Books
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.distill.selection import SetSelection
@@ -96,6 +97,9 @@ class Run:
         self._clock("rounds")
         selected = selection.conclude()
         self._clock("evaluation")
+        backbones.save_model(
+            plan.context.network(outcome.state.weights), self.folder.path, plan.dataset.classes
+        )
         facts, figures = self._summary(engine, outcome), self._figures(scores)
         summary = full = facts | figures | selected.summary
         if books.withholds_scores:
@@ -175,6 +179,7 @@ class Run:
             "threads": torch.get_num_threads(),
             "rounds": last.number,
             "global_model": context.model.label,
+            "backbones": backbones.digests(self.settings),
             "upload_bytes": last.total_upload_bytes,
             "left_out": [asdict(absence) for absence in last.absences],
             "privacy": self.books.privacy(),

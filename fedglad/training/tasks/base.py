@@ -26,7 +26,7 @@ class Task(ABC, Generic[TaskSettings]):
 
     file: ClassVar[str]
     """The name of what `finish` writes."""
-    unscored: ClassVar[frozenset[str]] = frozenset({"privacy", "conditional", "trained_on"})
+    unscored: ClassVar[frozenset[str]] = frozenset({"privacy", "backbones", "conditional", "trained_on"})
     """The keys from `finish` that owe nothing to held-out data."""
     label: str
     """What is trained, for messages and the summary."""

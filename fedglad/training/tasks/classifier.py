@@ -30,6 +30,7 @@ from fedglad.training.trainer import Recipe, Trainer
 
 MILESTONE_DECAY = 0.1
 MODEL = "model"
+BACKBONE = "backbone"
 
 
 def starting_network(plan: TrainingPlan[ClassifySettings], listener: Listener) -> Network:
@@ -111,9 +112,13 @@ class Classification(Task[ClassifySettings]):
     def state(self) -> Record:
         self._trainer.check_finite("--lr")
         record = Record({MODEL: self.network.state_dict()}) | optimizer_state(self._trainer.optimizer)
+        if isinstance(self.network, Pretrained):
+            record |= Record(values={BACKBONE: self.network.backbone.digest})
         return record | self._means.state() | (self._private.state() if self._private else Record())
 
     def restore(self, record: Record) -> None:
+        if isinstance(self.network, Pretrained):
+            self.network.backbone.check_digest(record.values[BACKBONE])
         self.network.load_state_dict(record.parts[MODEL])
         restore_optimizer(self._trainer.optimizer, record)
         self._means.restore(record)
@@ -121,11 +126,14 @@ class Classification(Task[ClassifySettings]):
             self._private.restore(record)
 
     def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:
-        description = {"model": self.label}
+        description: dict[str, Any] = {"model": self.label}
+        backbones = {}
         if isinstance(self.network, Pretrained):
             description = self.network.description(self.plan.dataset.classes)
+            backbones = {self.label: self.network.backbone.digest}
         save_weights(self.network, folder / self.file, description)
         summary = {
+            "backbones": backbones,
             "accuracy": figures["test"]["accuracy"],
             "validation_accuracy": figures.get("validation", {}).get("accuracy"),
             "privacy": self._private.describe() if self._private else None,

@@ -16,6 +16,7 @@ from fedglad.core.records import Record
 from fedglad.events import Notice, ignore
 from fedglad.federation.clients import ClientHalf
 from fedglad.federation.methods.fedavg import FedAvg
+from tests.fedglad.pretrained import tiny_backbone
 from tests.fedglad.silos import sites
 
 pytest.importorskip("flwr", reason="needs the flower extra")
@@ -246,3 +247,18 @@ def test_a_silo_does_not_start_on_unsafe_terms(flags, reason, federation):
     assert result.exit_code == 2
     assert re.search(reason, result.stderr)
     assert not (federation.folder / "state/ledger.json").exists()
+
+
+def test_a_silo_uses_only_its_own_copy_of_the_backbone(federation):
+    servers, same, other = (
+        tiny_backbone(federation.folder / name, seed=seed) for name, seed in (("a", 0), ("b", 0), ("c", 1))
+    )
+    options = {"method": "fedavg", "backbone": servers, "width": None}
+    for own, reason in (((), "has given no --backbone"), (other, "its own have other weights")):
+        with pytest.raises(fedglad.FedgladError, match=rf"(?s)north.*refuses the backbone \./a .*{reason}"):
+            federation.open(backbone=own).run(**options)
+
+    local = fedglad.distill(out=federation.folder / "local", **federation.local, **sites.OPTIONS | options)
+    remote = federation.open(backbone=[other, same]).run(**options)
+    torch.testing.assert_close(*map(sites.models_and_images, (remote.folder, local.folder)), rtol=0, atol=0)
+    assert federation.sites["north"]._session.plan.settings.network.backbone == (same,)
