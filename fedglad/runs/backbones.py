@@ -16,7 +16,7 @@ from fedglad.models.backbone_network import Pretrained
 from fedglad.models.backbones import load_backbone
 from fedglad.models.names import ModelSpec
 from fedglad.runs.folder import RunFolder
-from fedglad.runs.reading import fitting_together
+from fedglad.runs.schemas import UNPACKING_ERRORS, fitting_together
 from fedglad.runs.tensors import load_tensors
 from fedglad.training.examples import Normalisation
 from fedglad.training.tasks.state import FORMAT, save_weights
@@ -60,7 +60,7 @@ def load_model(path: str | PathLike[str], backbone: str | PathLike[str] | None =
             f"{file} is missing, damaged or not from a run with --backbone. Give one that has finished."
         ) from None
     check_format(file, stated.get("format"), FORMAT)
-    with fitting_together(given):
+    with fitting_together(given, *UNPACKING_ERRORS):
         own = read_config(config)["backbone"][0] if config and config.is_file() else label
         trunk = load_backbone(str(backbone or own))
         trunk.check_digest(digest)
