@@ -113,7 +113,7 @@ def distil(
         for variant in variants:
             summary = fedglad.distill(
                 generator=generator,
-                objective="groups",
+                objective="clusters",
                 coresets="none",
                 rounds=rounds,
                 distil_every=0,

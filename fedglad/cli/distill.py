@@ -4,25 +4,34 @@ from contextlib import suppress
 from dataclasses import replace
 
 import click
-import tomli_w
 
 from fedglad.cli import output
 from fedglad.cli.console import Console, stopping_gently
-from fedglad.cli.options import GroupedCommand, settings_options
+from fedglad.cli.options import DistillCommand, settings_options
 from fedglad.config.distill import DistillSettings
-from fedglad.config.presets import PRESETS, preset_values
 from fedglad.core.errors import InputError
 from fedglad.events import Event, Measurement, Notice
 
 
-@click.command(cls=GroupedCommand)
-@click.option("--preset", metavar="NAME", help=f"Start from one of: {', '.join(PRESETS)}.")
-@click.option("--dry-run", is_flag=True, help="Print the settings and what they would cost, and stop.")
-@settings_options(DistillSettings, preset_values)
+@click.command(cls=DistillCommand)
+@click.option(
+    "--dry-run", is_flag=True, help="Show each setting, where it came from, and the cost. Run nothing."
+)
+@settings_options(DistillSettings)
 def distill(settings: DistillSettings, dry_run: bool) -> None:
-    """Distil data that is split across clients, and judge the result.
+    """Make a few synthetic images that stand in for the data of several clients, and test them.
 
-    Settings resolve as defaults < --preset < --config < flags. Every flag also takes underscores.
+    The clients train one model together without pooling their images. New networks then learn from the
+    synthetic set alone, and are compared with networks that learn from as many real images. The run's folder
+    gets the images, the model and report.html.
+
+    \b
+    Examples:
+      fedglad distill --preset tiny     # a quick trial on bundled data
+      fedglad distill --data-path photos/ --ipc 10 --out runs/photos
+      fedglad distill --client-dirs a/ b/ --data-path test/ --epsilon 4
+
+    Flags override --config, which overrides --preset.
     """
     from fedglad.runs.distill.estimate import estimate
     from fedglad.runs.distill.launch import RankZeroFailed, is_worker, launch
@@ -51,7 +60,7 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
                     launch(settings, console)
         elif dry_run:
             click.echo(output.introduction(plan := make_plan(settings, console)))
-            click.echo("\n" + tomli_w.dumps(plan.settings.flat(exclude_none=True)))
+            click.echo("\n" + plan.settings.explained() + "\n")
             click.echo(output.costs(estimate(plan)))
         else:
             result = launch(settings, listener, announce=announce)

@@ -60,4 +60,7 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="fedglad")
 def main() -> None:
-    """Federated dataset distillation through a StyleGAN-XL generator."""
+    """Federated dataset distillation: a few synthetic images that stand in for several sites' data.
+
+    To try it: fedglad distill --preset tiny
+    """

@@ -4,15 +4,39 @@ import functools
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 from pydantic.fields import FieldInfo
 
-from fedglad.config.base import NAMING_CODE, Flag, Settings, flag_name, leaf_types, named_code
-from fedglad.config.files import Presets, read_config, stored_layers
+from fedglad.config.absent import refuse_absent
+from fedglad.config.base import NAMING_CODE, Flag, flag_name, is_on, leaf_types, named_code
+from fedglad.config.defaults import Defaults
+from fedglad.config.distill import ITERATION
+from fedglad.config.resolution import Settings
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+ESSENTIALS = {
+    "data_path": "Your images: class folders, an archive or arrays.",
+    "dataset": "Or a dataset by name, such as CIFAR10.",
+    "client_dirs": "Or data that is divided: a folder for each client.",
+    "nworkers": "Otherwise, the number of clients to simulate.",
+    "beta": "How evenly they share classes, from 0.1 to 100.",
+    "ipc": "Synthetic images for each class.",
+    "method": "The federated method, such as fedglad or fedavg.",
+    "rounds": "Rounds of communication.",
+    "model": "The architecture, such as ConvNet or ResNet18.",
+    "backbone": "Or a pretrained network, by its Hugging Face id.",
+    "epsilon": "Differential privacy, with this budget.",
+    "device": "cpu, cuda or mps. By default, the best there is.",
+    "out": "The folder for the results.",
+    "resume": "Continue the run in --out.",
+    "preset": "Named settings, such as tiny or cpu-cifar10.",
+}
+"""The settings in the short help, each in one line."""
 
 
 class SettingOption(click.Option):
@@ -56,6 +80,60 @@ class GroupedCommand(click.Command):
                 formatter.write_dl(groups[heading])
 
 
+class DistillCommand(GroupedCommand):
+    """A command with the flags of `distill`: --help has the essentials, and --help-all has the rest."""
+
+    def __init__(self, *arguments: Any, **attributes: Any) -> None:
+        super().__init__(*arguments, **attributes)
+        self.params.append(
+            click.Option(
+                ["--help-all"],
+                is_flag=True,
+                is_eager=True,
+                expose_value=False,
+                callback=_print_all,
+                help="Show every flag.",
+            )
+        )
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            refuse_absent(error.option_name)
+            raise
+        # What FedDG's spelling means depends on the method, so it must reach the settings.
+        spelt = any(word.partition("=")[0] == f"--{ITERATION}" for word in args)
+        if spelt and isinstance(ctx.params.get("iterations"), str):
+            ctx.params[ITERATION] = ctx.params.pop("iterations")
+        return rest
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if ctx.meta.get("help_all"):
+            super().format_options(ctx, formatter)
+            return
+        options = {str(x.name): x for x in self.get_params(ctx) if isinstance(x, click.Option)}
+        own = {
+            name: option.help
+            for name, option in options.items()
+            if not isinstance(option, SettingOption) and name != "preset"
+        }
+        rows = [
+            (f"{flag_name(str(name))} {option.metavar or ''}".strip(), str(text))
+            for name, text in [*ESSENTIALS.items(), *(row for row in own.items() if row[0] not in ESSENTIALS)]
+            if (option := options.get(name))
+        ]
+        with formatter.section("Options"):
+            formatter.write_dl(rows)
+
+
+def _print_all(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        ctx.meta["help_all"] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
+
+
 config_option = click.option(
     "--config",
     type=click.Path(path_type=Path),
@@ -73,47 +151,55 @@ plugin_option = click.option(
 )
 
 
-def settings_options(
-    settings_class: type[Settings], presets: Presets | None = None
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command a flag for each setting, and --config; it receives them resolved, as `settings`.
-
-    With `presets`, which looks up a preset's values, the command's own --preset flag is applied as well.
-    A command with a parameter `plugins` receives the plug-ins that the command line names or allows.
-    """
+def settings_flags(kind: type[Settings], *, plugins: bool = False) -> Decorator:
+    """Give a command a flag for each setting, --config, and where they have a use, --preset and --plugin."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        wants_plugins = "plugins" in inspect.signature(command).parameters
-
-        @functools.wraps(command)
-        def with_settings(
-            config: Path | None, preset: str | None = None, plugins: tuple[str, ...] = (), **arguments: Any
-        ) -> None:
-            flags = {name: arguments.pop(name) for name in settings_class.fields()}
-            plugins += tuple(named_code(flags))
-            settings = settings_class.resolve(
-                *stored_layers(
-                    settings_class.migrated(read_config(config)) if config else {}, preset, presets
-                ),
-                {name: None if value == () else value for name, value in flags.items()},
-                plugins=plugins,
-            )
-            command(settings=settings, **arguments, **({"plugins": plugins} if wants_plugins else {}))
-
-        if wants_plugins or not settings_class.fields().keys().isdisjoint(NAMING_CODE):
-            plugin_option(with_settings)
-        for name, field in reversed(settings_class.fields().items()):
-            setting_flag(name, field)(with_settings)
-        return config_option(with_settings)
+        if plugins or not kind.fields().keys().isdisjoint(NAMING_CODE):
+            plugin_option(command)
+        for name, field in reversed(kind.fields().items()):
+            setting_flag(name, field, kind.conditional_defaults)(command)
+        if kind.presets:
+            help = f"Start from named settings: {', '.join(kind.presets)}."
+            click.option("--preset", metavar="NAME", help=help)(command)
+        return config_option(command)
 
     return decorate
 
 
-def setting_flag(name: str, field: FieldInfo, *, repeats: bool = False) -> Callable[[Any], Any]:
+def settings_options(kind: type[Settings]) -> Decorator:
+    """As `settings_flags`, but the command receives them resolved, as `settings`.
+
+    A command with a parameter `plugins` receives the plug-ins that the command line names or allows.
+    """
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = inspect.signature(command).parameters
+
+        @functools.wraps(command)
+        def with_settings(
+            config: Path | None, preset: str | None = None, plugins: tuple[str, ...] = (), **flags: Any
+        ) -> None:
+            arguments = {name: flags.pop(name) for name in own if name in flags}
+            allowed = {"plugins": (*plugins, *named_code(flags))} if "plugins" in own else {}
+            command(settings=kind.load(flags, preset, config, plugins), **arguments, **allowed)
+
+        return settings_flags(kind, plugins="plugins" in own)(with_settings)
+
+    return decorate
+
+
+def setting_flag(
+    name: str, field: FieldInfo, conditional: Sequence[Defaults] = (), *, repeats: bool = False
+) -> Callable[[Any], Any]:
     """The flag of one setting. One that `repeats` gives a tuple of the values that it was given."""
     flag, leaves = Flag.of(field), leaf_types(field.annotation)
     spellings = [flag_name(name), *(f"--{alias}" for alias in flag.aliases)]
-    attributes: dict[str, Any] = {"cls": SettingOption, "group": flag.group, "help": _help(field)}
+    attributes: dict[str, Any] = {
+        "cls": SettingOption,
+        "group": flag.group,
+        "help": _help(name, field, conditional),
+    }
     attributes["multiple"] = repeats or Ellipsis in leaves or field.default == {}
     if bool in leaves:
         spellings[0] += "/" + flag_name(f"no_{name}")
@@ -124,11 +210,17 @@ def setting_flag(name: str, field: FieldInfo, *, repeats: bool = False) -> Calla
     return click.option(name, *spellings, metavar=metavar, **attributes)
 
 
-def _help(field: FieldInfo) -> str:
-    default = field.default
-    if default is None or default is False or default in ((), {}):
-        return str(field.description)
-    return f"{field.description}  [default: {'on' if default is True else default}]"
+def _help(name: str, field: FieldInfo, conditional: Sequence[Defaults]) -> str:
+    """With the usual default first, and then the others in the order in which they are tried."""
+    others = [f"{_shown(x.values[name])} with {x.when.text}" for x in conditional if name in x.values]
+    defaults = [_shown(field.default)] * is_on(field.default) + others
+    return str(field.description) + f"  [default: {'; '.join(defaults)}]" * bool(defaults)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
+    return "on" if value is True else str(value)
 
 
 def _metavar(leaves: list[Any]) -> str:

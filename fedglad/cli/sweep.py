@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from fedglad.cli.console import Console, stopping_gently
-from fedglad.cli.options import GroupedCommand, plugin_option, setting_flag
+from fedglad.cli.options import DistillCommand, plugin_option, setting_flag
 from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
@@ -23,11 +23,11 @@ _WITHOUT_MEANING = ("logdir", "engine", "keys")
 def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
     for name, field in reversed(grid.FIELDS.items()):
         if name not in _WITHOUT_MEANING:
-            setting_flag(name, field, repeats=True)(command)
+            setting_flag(name, field, DistillSettings.conditional_defaults, repeats=True)(command)
     return command
 
 
-@click.command(cls=GroupedCommand)
+@click.command(cls=DistillCommand)
 @click.option(
     "--config",
     type=click.Path(path_type=Path),

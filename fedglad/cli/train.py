@@ -27,7 +27,7 @@ class TaskCommand(GroupedCommand):
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            self.settings_class.refuse_foreign(error.option_name)
+            self.settings_class.refuse_absent(error.option_name)
             raise
 
 
@@ -45,12 +45,10 @@ def task_command(task: str, words: str = KIND, cls: type[TaskCommand] = TaskComm
     settings_class: type[TrainSettings] = TASKS.load(task)
     presets = settings_class.presets
 
-    @settings_options(settings_class, settings_class.preset_values if presets else None)
+    @settings_options(settings_class)
     def train(settings: TrainSettings) -> None:
         _train(settings, words)
 
-    if presets:
-        click.option("--preset", metavar="NAME", help=f"Start from one of: {', '.join(presets)}.")(train)
     advice = ADVICE if presets else ADVICE.replace(" < --preset", "")
     command = click.command(cls=cls, help=f"{inspect.getdoc(settings_class)}\n\n{advice}")(train)
     command.settings_class = settings_class

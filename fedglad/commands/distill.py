@@ -2,15 +2,11 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
-from fedglad.config.files import read_config, stored_layers
-from fedglad.config.presets import preset_values
 from fedglad.core import trust
 from fedglad.data.readers.python import PythonData, Splits
 from fedglad.distillation.objectives.base import Objective
@@ -54,25 +50,16 @@ def distill(
 
     Raises InputError for a wrong setting or file, before any long work, and RunError if the run fails.
     """
-    stored = stored_layers(
-        DistillSettings.migrated(read_config(Path(config))) if config else {}, preset, preset_values
-    )
     own = None
     if dataset is not None and not isinstance(dataset, str | os.PathLike):
         own, dataset = dataset, None
     datasets = None if own is None and clients is None else PythonData(own, clients)
-    if datasets is not None:
-        stored = [{name: layer[name] for name in layer if name not in _NAMING_DATA} for layer in stored]
     options |= {"dataset": dataset, "data_path": data_path, "nworkers": nworkers, "beta": beta, "ipc": ipc}
     options |= {"rounds": rounds, "seed": seed, "out": out}
-    given = {name: _plain(value) for name, value in options.items() if value is not None}
     code = {"model": model, "objective": objective, "method": method}
     code |= {name: options.get(name) for name in ("space", "features")}
-    given |= {name: trust.name_of(value) for name, value in code.items() if value is not None}
+    options |= {name: trust.name_of(value) for name, value in code.items() if value is not None}
     listed = [plugins] if isinstance(plugins, str | type) else plugins
-    allowed = [*map(trust.name_of, listed), *named_code(given)]
-    return launch(DistillSettings.resolve(*stored, given, plugins=allowed), listener, datasets)
-
-
-def _plain(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    without = () if datasets is None else _NAMING_DATA
+    settings = DistillSettings.load(options, preset, config, map(trust.name_of, listed), without)
+    return launch(settings, listener, datasets)

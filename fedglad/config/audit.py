@@ -5,8 +5,9 @@ from typing import Literal
 
 from pydantic import NonNegativeInt
 
-from fedglad.config.base import Settings, option, section
+from fedglad.config.base import option, section
 from fedglad.config.data import SourceSettings
+from fedglad.config.resolution import Settings
 
 _GRADIENTS = "Gradients"
 
@@ -27,21 +28,35 @@ class AuditSettings(Settings):
         None, "The size of the measured batch.  [default: the run's batch or lot]", group=_GRADIENTS, ge=1
     )
     points: tuple[NonNegativeInt, ...] = option(
-        (), "Training rows to put in that batch.", group=_GRADIENTS, metavar="N..."
+        (), "Training examples, by row number, to put in that batch.", group=_GRADIENTS, metavar="N..."
     )
-    order: int = option(8, "The Rényi order α.", group=_GRADIENTS, ge=2, le=256)
+    order: int = option(
+        8,
+        "The order α of the Rényi divergence in which the cost of a step is measured.",
+        group=_GRADIENTS,
+        ge=2,
+        le=256,
+    )
     noise_multiplier: float | None = option(
-        None, "σ for the cost.  [default: the run's, or 1 if it had none]", group=_GRADIENTS, ge=1e-3, le=1e9
+        None,
+        "The noise σ for which that cost is computed.  [default: the run's, or 1 if it had none]",
+        group=_GRADIENTS,
+        ge=1e-3,
+        le=1e9,
     )
     max_grad_norm: float | None = option(
-        None, "The clip bound.  [default: the run's]", group=_GRADIENTS, ge=1e-6, le=1e6
+        None,
+        "The norm to which each gradient is clipped.  [default: the run's]",
+        group=_GRADIENTS,
+        ge=1e-6,
+        le=1e6,
     )
     save_gradients: bool = option(False, "Also write the clipped gradients themselves.", group=_GRADIENTS)
     round: int | None = option(
         None, "The round whose set is audited.  [default: the best]", group="Membership", ge=1
     )
     non_members: Literal["both", "validation", "test"] = option(
-        "both", "The held-out data that members are compared with.", group="Membership"
+        "both", "The held-out data that a membership attack must tell from training data.", group="Membership"
     )
     seed: int = option(0, "Seed of the measured batches.", group="Compute", ge=0, lt=2**63)
     device: str = option("auto", "cpu, cuda, cuda:N, mps or auto.", group="Compute")

@@ -1,28 +1,22 @@
-"""Settings declared once, and read alike from flags, files and Python."""
+"""How a setting is declared: once, in a section, for flags, files and Python alike."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from inspect import isclass
+from types import NoneType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args, get_origin
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from fedglad.config.plugins import checked_options, parse_options
 from fedglad.core import trust
-from fedglad.core.errors import InputError, suggestion
 from fedglad.core.registry import Registry
 
+Values = Mapping[str, Any]
+"""Settings by name, without sections."""
 Rivals = tuple[tuple[str, ...], ...]
 
 NAMING_CODE = ("model", "objective", "method", "space", "features", "networks", "eval_mode")
@@ -30,37 +24,37 @@ NAMING_CODE = ("model", "objective", "method", "space", "features", "networks", 
 
 
 @dataclass(frozen=True)
+class Condition:
+    text: str
+    """As it follows "needs" or "with": "--epsilon", "a method that makes images"."""
+    holds: Callable[[Values], object]
+
+
+@dataclass(frozen=True)
 class Flag:
-    """How a setting appears on the command line."""
+    """What a setting declares besides its type, default and bounds."""
 
     group: str
-    aliases: tuple[str, ...]
-    metavar: str | None
+    """Its heading in the help."""
+    aliases: tuple[str, ...] = ()
+    metavar: str | None = None
+    needs: tuple[Condition, ...] = ()
+    """Unless all of these hold, it has no effect, and the user may not give it."""
+    names: Registry | None = None
+    """Where its value is looked up."""
+    options_of: Registry | None = None
+    """The kind of plug-in whose options it holds."""
 
     @staticmethod
     def of(field: FieldInfo) -> "Flag":
         return next(item for item in field.metadata if isinstance(item, Flag))
 
 
-@dataclass(frozen=True)
-class OptionsOf:
-    """Marks the setting that holds a plug-in's options."""
-
-    registry: Registry
-
-
-def option(
-    default: Any,
-    help: str,
-    *,
-    group: str,
-    aliases: tuple[str, ...] = (),
-    metavar: str | None = None,
-    **bounds: Any,
-) -> Any:
-    """Declare a setting. `group` heads it in --help; `bounds` are pydantic's (`ge`, `gt`, `le`)."""
-    field: FieldInfo = Field(default, description=help, **bounds)
-    field.metadata.append(Flag(group, aliases, metavar))
+def option(default: Any, help: str, **more: Any) -> Any:
+    """Declare a setting. The keywords are `Flag`'s and those of pydantic's `Field`, such as `ge`."""
+    flag = Flag(**{name: more.pop(name) for name in Flag.__annotations__ if name in more})
+    field: FieldInfo = Field(default, description=help, **more)
+    field.metadata.append(flag)
     return field
 
 
@@ -69,12 +63,15 @@ def section() -> Any:
     return Field()
 
 
-def plugin_options(registry: Registry, *, group: str) -> Any:
+def plugin_options(registry: Registry) -> Any:
     """Declare the setting `KIND_options`, which holds the options of the plug-in that `KIND` names."""
-    help = f"Options of a --{registry.kind} that is a plug-in, package.module:name."
-    field: FieldInfo = option({}, help, group=group, metavar="NAME=VALUE")
-    field.metadata.append(OptionsOf(registry))
-    return field
+    help = f"Options of your own --{registry.kind}, which is named as package.module:Class."
+    return option({}, help, group="Plug-ins", metavar="NAME=VALUE", options_of=registry)
+
+
+def is_on(value: Any) -> bool:
+    """Zero is a value like any other, so this is not `bool`."""
+    return value is not False and value not in (None, (), [], {})
 
 
 def named_code(layer: Mapping[str, Any]) -> list[str]:
@@ -99,22 +96,24 @@ def leaf_types(annotation: Any) -> list[Any]:
     return [leaf for part in parts for leaf in leaf_types(part)] if parts else [annotation]
 
 
-class Settings(BaseModel):
-    """A command's settings, or one section of them. Flags, files and keywords know no sections.
-
-    Validators raise InputError or ValueError with a whole message.
-    """
+class Section(BaseModel):
+    """Settings that belong together. Validators raise InputError or ValueError with a whole message."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
 
     rivals: ClassVar[Rivals] = ()
-    """Groups of settings that exclude each other. One given in a later layer displaces the others."""
+    """Settings that exclude each other, with those of any sections. One displaces the others."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        inner = [group for kind in cls.sections().values() for group in kind.rivals]
+        cls.rivals = tuple(dict.fromkeys([*cls.rivals, *inner]))
 
     @classmethod
     @cache
-    def sections(cls) -> dict[str, type["Settings"]]:
+    def sections(cls) -> dict[str, type["Section"]]:
         kinds = {name: field.annotation for name, field in cls.model_fields.items()}
-        return {name: kind for name, kind in kinds.items() if isclass(kind) and issubclass(kind, Settings)}
+        return {name: kind for name, kind in kinds.items() if isclass(kind) and issubclass(kind, Section)}
 
     @classmethod
     @cache
@@ -126,13 +125,15 @@ class Settings(BaseModel):
         return found
 
     @classmethod
+    def option_tables(cls) -> dict[str, Registry]:
+        """The settings that hold plug-ins' options, and the kind of plug-in of each."""
+        return {name: kind for name, field in cls.fields().items() if (kind := Flag.of(field).options_of)}
+
+    @classmethod
     def defaults(cls) -> dict[str, Any]:
         """As `flat` would give them, before any that depend on other settings."""
-        return {
-            name: to_jsonable_python(field.default)
-            for name, field in cls.fields().items()
-            if not field.exclude
-        }
+        stored = {name: field.default for name, field in cls.fields().items() if not field.exclude}
+        return dict(to_jsonable_python(stored))
 
     def flat(self, include: Collection[str] | None = None, *, exclude_none: bool = False) -> dict[str, Any]:
         """The values as JSON, without sections, as they are stored and sent."""
@@ -166,98 +167,24 @@ class Settings(BaseModel):
         } | rest
 
     @classmethod
-    def resolve(cls, *layers: Mapping[str, Any], plugins: Iterable[str] = ()) -> Self:
-        """Settings from layers of values, each overriding those before it. None means "not given".
-
-        A layer that names code is refused unless `plugins`, which must come from the user, holds that name.
-        """
-        merged = cls.merge(*layers)
-        trust.admit(named_code(merged), plugins)
-        try:
-            return cls(**{name: value for name, value in merged.items() if not cls._unsets(name, value)})
-        except ValidationError as error:
-            raise InputError(_explain(error, cls.fields())) from None
-
-    @classmethod
-    def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """A file's values in today's terms, whichever release wrote it."""
-        return values
-
-    @classmethod
-    def merge(cls, *layers: Mapping[str, Any]) -> dict[str, Any]:
-        """The layers as one, unchecked. A plug-in's options merge one by one, and go when it is replaced."""
-        merged: dict[str, Any] = {}
-        for layer in layers:
-            given = cls.respell(layer)
-            for group in cls.rivals:
-                if not given.keys().isdisjoint(group):
-                    merged = {name: value for name, value in merged.items() if name not in group}
-            for name, registry in cls.option_tables().items():
-                kind = registry.kind
-                if kind in given and merged.get(kind, given[kind]) != given[kind]:
-                    merged.pop(name, None)
-                if name in given:
-                    given[name] = merged.get(name, {}) | parse_options(given[name], flag_name(name))
-            merged |= given
-        return merged
-
-    @classmethod
-    def spellings(cls) -> dict[str, str]:
-        """From each name and alias, in lower case, to its setting."""
-        return {
-            spelling.lower(): name
-            for name, field in cls.fields().items()
-            for spelling in (name, *Flag.of(field).aliases)
-        }
-
-    @classmethod
-    def respell(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
-        """The values that are given, under their settings' own names."""
-        names = cls.spellings()
-        given: dict[str, Any] = {}
-        for key, value in layer.items():
-            name = names.get(plain_key(key))
-            if name is None:
-                raise InputError(
-                    f"There is no setting called {key!r}.{suggestion(key, names)} --help lists them all."
-                )
-            if name in given:
-                raise InputError(f"{flag_name(name)} is given twice, once as {key!r}. Keep one.")
-            if value is not None:
-                given[name] = value
-        return given
-
-    @classmethod
-    def option_tables(cls) -> dict[str, Registry]:
-        """The settings that hold plug-ins' options, and the kind of plug-in of each."""
-        return {
-            name: mark.registry
-            for name, field in cls.fields().items()
-            for mark in field.metadata
-            if isinstance(mark, OptionsOf)
-        }
-
-    @classmethod
-    def _unsets(cls, name: str, value: Any) -> bool:
-        """`--epsilon none` undoes an earlier layer, as neither a flag nor TOML can otherwise."""
-        field = cls.fields()[name]
-        is_text = not {str, "none"}.isdisjoint(leaf_types(field.annotation))
-        return (
-            isinstance(value, str)
-            and value.strip().lower() == "none"
-            and field.default is None
-            and not is_text
-        )
+    def _off(cls, name: str) -> Any:
+        """A setting's value while its rival is in use."""
+        leaves = leaf_types((field := cls.fields()[name]).annotation)
+        return None if NoneType in leaves else False if bool in leaves else field.default
 
     @model_validator(mode="before")
     @classmethod
     def _arrange(cls, values: dict[str, Any]) -> dict[str, Any]:
+        for group in cls.rivals:
+            used = [name for name in group if is_on(values.get(name)) and values[name] != cls._off(name)]
+            if len(used) > 1:
+                raise ValueError(f"{' and '.join(map(flag_name, used))} exclude each other. Give only one.")
+            values = {name: cls._off(name) for name in group if used} | values
         for name, registry in cls.option_tables().items():
-            if name not in cls.model_fields:
-                continue
-            chosen = str(values.get(registry.kind, cls.model_fields[registry.kind].default))
-            given = parse_options(values.get(name, {}), flag_name(name))
-            values = values | {name: checked_options(registry, chosen, given)}
+            if name in cls.model_fields:
+                chosen = str(values.get(registry.kind, cls.model_fields[registry.kind].default))
+                given = parse_options(values.get(name, {}), flag_name(name))
+                values = values | {name: checked_options(registry, chosen, given)}
         return cls._by_section(values)
 
     @field_validator("*", mode="before")
@@ -270,15 +197,3 @@ class Settings(BaseModel):
         if isinstance(value, str) and (get_origin(annotation) is Literal or value.strip().lower() in leaves):
             return value.strip().lower()
         return value
-
-
-def _explain(error: ValidationError, names: Collection[str]) -> str:
-    """One sentence about the first setting that is wrong."""
-    first = error.errors()[0]
-    if first["type"] == "value_error":
-        return str(first["ctx"]["error"])
-    # A union fails once per member, and each failure names something that would have done.
-    name = next(str(part) for part in first["loc"] if part in names)
-    failures = [failure for failure in error.errors() if name in failure["loc"]]
-    wanted = dict.fromkeys(failure["msg"].split(", unable")[0].removeprefix("Input ") for failure in failures)
-    return f"{flag_name(name)} cannot be {first['input']!r}: it {', or it '.join(wanted)}."

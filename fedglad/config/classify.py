@@ -5,15 +5,13 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from fedglad.config import defaults
 from fedglad.config.base import Rivals, option, section
 from fedglad.config.data import absolute
-from fedglad.config.network import BACKBONE_DEFAULTS, NetworkSettings, Norm
+from fedglad.config.network import NetworkSettings, Norm
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON, PrivacySettings
 from fedglad.config.sparsity import SparsitySettings
 from fedglad.config.train import TrainSettings
-
-ADAM_DEFAULTS: dict[str, Any] = {"lr": 1e-3}
-PRIVATE_DEFAULTS: dict[str, Any] = {"batch_size": 512, "lr": 0.6, "weight_decay": 0.0}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "dp-emnist": {
@@ -57,7 +55,8 @@ class ClassifySettings(TrainSettings):
     task_name: ClassVar[str] = "classify"
     runner: ClassVar[str] = "fedglad.training.tasks.classifier:Classification"
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
-    rivals: ClassVar[Rivals] = (*TrainSettings.rivals, *NetworkSettings.rivals, ("anneal", "milestones"))
+    conditional_defaults = defaults.CLASSIFY
+    rivals: ClassVar[Rivals] = (*TrainSettings.rivals, ("anneal", "milestones"))
     free: ClassVar[set[str]] = TrainSettings.free | {"max_physical_batch_size", "ledgers"}
 
     network: ClassifierSettings = section()
@@ -66,41 +65,41 @@ class ClassifySettings(TrainSettings):
 
     batch_size: int = option(
         128,
-        f"Examples in a step. Under --epsilon, the mean lot, by default {PRIVATE_DEFAULTS['batch_size']}.",
+        "Examples in a step. Under --epsilon, their mean number.",
         group="Training",
         aliases=("batch_train", "lot_size"),
         ge=1,
     )
-    optimizer: Literal["sgd", "adam"] = option("sgd", "adam decouples its weight decay.", group="Training")
-    lr: float = option(
-        0.05,
-        f"The learning rate. By default {ADAM_DEFAULTS['lr']} for adam, and {PRIVATE_DEFAULTS['lr']} for sgd "
-        "under --epsilon.",
-        group="Training",
-        aliases=("lr_net",),
-        gt=0,
-        le=1e9,
+    optimizer: Literal["sgd", "adam"] = option(
+        "sgd", "SGD, or Adam with decoupled weight decay.", group="Training"
     )
+    lr: float = option(0.05, "The learning rate.", group="Training", aliases=("lr_net",), gt=0, le=1e9)
     momentum: float = option(0.9, "SGD's momentum, or Adam's β₁.", group="Training", ge=0, lt=1)
-    weight_decay: float = option(
-        5e-4, "Weight decay. By default 0 under --epsilon.", group="Training", aliases=("reg",), ge=0, le=1e3
-    )
+    weight_decay: float = option(5e-4, "Weight decay.", group="Training", aliases=("reg",), ge=0, le=1e3)
     anneal: bool = option(True, "Let the rate fall to zero along a cosine.", group="Training")
     milestones: tuple[PositiveInt, ...] = option(
         (), "Instead, divide the rate by 10 after each of these epochs.", group="Training", metavar="N..."
     )
-    dsa_strategy: str = option("none", "Any part of color_crop_cutout_flip_scale_rotate.", group="Training")
+    dsa_strategy: str = option(
+        "none", "Augmentation: any part of color_crop_cutout_flip_scale_rotate.", group="Training"
+    )
     batches: Literal["auto", "shuffled", "poisson"] = option(
         "auto",
-        "A sequence that the seed fixes. auto is shuffled or, under --epsilon, secret Poisson lots.",
+        "How batches are drawn from the seed. auto is shuffled or, under --epsilon, secret Poisson samples.",
         group="Training",
     )
     remove_points: tuple[NonNegativeInt, ...] = option(
-        (), "Drop these training rows, and leave the sequence as it was.", group="Training", metavar="N..."
+        (),
+        "Leave out these training rows, and keep every batch otherwise as it was.",
+        group="Training",
+        metavar="N...",
     )
 
     reduction: Literal["sum", "mean"] = option(
-        "sum", "mean divides by the lot's actual size, and gives no guarantee.", group="Privacy"
+        "sum",
+        "How clipped gradients are combined. mean divides by the batch's actual size, and gives no "
+        "guarantee.",
+        group="Privacy",
     )
     ledgers: Path | None = option(
         None,
@@ -142,14 +141,6 @@ class ClassifySettings(TrainSettings):
             return "--reduction mean divides by the lot's actual size"
         return "its lots follow from the seed" if self.seeded_batches else None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _dependent_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        private = {} if values.get("epsilon") is None else PRIVATE_DEFAULTS
-        adam = ADAM_DEFAULTS if str(values.get("optimizer")).strip().lower() == "adam" else {}
-        pretrained = BACKBONE_DEFAULTS if values.get("backbone") else {}
-        return private | pretrained | adam | {"anneal": not values.get("milestones")} | values
-
     @field_validator("ledgers")
     @classmethod
     def _absolute_ledgers(cls, path: Path | None) -> Path | None:
@@ -159,8 +150,6 @@ class ClassifySettings(TrainSettings):
     def _check_training(self) -> Self:
         if len(self.network.backbone) > 1:
             raise ValueError("A classifier has one backbone. Give --backbone once.")
-        if self.anneal and self.milestones:
-            raise ValueError("--anneal and --milestones are two ways to lower the rate. Give only one.")
         if self.privacy.epsilon is None and self.reduction == "mean":
             raise ValueError("--reduction is about clipped gradients. Give --epsilon too, or leave it out.")
         if self.privacy.epsilon is not None:

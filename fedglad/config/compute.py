@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from fedglad.config.base import Settings, option
+from fedglad.config.base import Section, option
 
 
-class DeviceSettings(Settings):
+class DeviceSettings(Section):
     seed: int = option(0, "Seed of everything but the partition.", group="Compute", ge=0, lt=2**63)
     device: str = option("auto", "cpu, cuda, cuda:N, mps, or auto for the best there is.", group="Compute")
     precision: Literal["fp32", "bf16"] = option(
@@ -25,7 +25,7 @@ class ComputeSettings(DeviceSettings):
     )
     memory: float | None = option(
         None,
-        "The GB that --sg-batch auto and --jobs plan for.  [default: half of the device's]",
+        "The memory in GB that --sg-batch auto and --jobs plan for.  [default: half of the device's]",
         group="Compute",
         gt=0,
     )

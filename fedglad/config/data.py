@@ -6,15 +6,17 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from fedglad.config.base import Rivals, Settings, option
-from fedglad.data.registry import DATASETS
+from fedglad.config.base import Rivals, option
+from fedglad.config.conditions import absent
+from fedglad.config.datasets import DATASETS
+from fedglad.config.migration import LEGACY
+from fedglad.config.resolution import Settings
 
 SIDES = (32, 64, 128, 256, 512)
 DEFAULT_BETA = 0.5
 _DATASET_FAMILIES = dict.fromkeys(re.sub("-.*", "-NAME", name) for name in DATASETS.entries)
 
 LEVELS = ("site", "split", "class", "any")
-LEGACY = "legacy"
 NO_COLUMN = "none"
 READING = ("layout", "label_file", "label_column", "group_column", "client_column")
 """The settings that say what one dataset's folders and tables mean."""
@@ -31,9 +33,9 @@ class SourceSettings(Settings):
     )
     data_path: Path | None = option(
         None,
-        "Your own data: images in class folders or beside a table of labels, a zip or tar of those, or .npz, "
-        ".pt, parquet, IDX, CIFAR or LEAF files. With --dataset, where its files are. With --client-dirs, "
-        "the test data.",
+        "Your own data: images in class folders or beside a table of labels, a zip or tar of those, or "
+        ".npz, .pt, parquet, IDX, CIFAR or LEAF files. With --dataset, where its files are. With "
+        "--client-dirs, the test data.",
         group="Data",
     )
     layout: str | None = option(
@@ -58,18 +60,19 @@ class SourceSettings(Settings):
         group="Data",
     )
     attribute: str | None = option(
-        None, "Of multi-label data, the attribute that divides the images into two classes.", group="Data"
+        None,
+        "For multi-label data such as CelebA, the attribute that divides the images into two classes.",
+        group="Data",
     )
     res: int | None = option(
         None, "Image side in pixels: 32, 64, 128, 256 or 512.  [default: follows the data]", group="Data"
     )
-    max_res: int = option(
-        128, "Without --res, larger photos are reduced to this. By default 256 with --backbone.", group="Data"
-    )
-    fit: Fit = option("crop", "How other shapes become square.", group="Data")
+    max_res: int = option(128, "Without --res, larger photos are reduced to this side.", group="Data")
+    fit: Fit = option("crop", "How images that are not square become so.", group="Data")
     window: tuple[float, float] | None = option(
         None,
-        "The stored values that become black and white.  [default: follows the data]",
+        "For 16-bit or float images, the stored values that become black and white.  [default: follows "
+        "the data]",
         group="Data",
         metavar="LOW HIGH",
     )
@@ -86,7 +89,7 @@ class SourceSettings(Settings):
         metavar="FILE.csv",
     )
     duplicates: Literal["together", "anywhere"] = option(
-        "together", "Where copies of a picture go when a split has to be made.", group="Data"
+        "together", "Whether copies of an image stay on one side of a split that fedglad makes.", group="Data"
     )
 
     @field_validator("dataset")
@@ -137,13 +140,16 @@ class SourceSettings(Settings):
 class DataSettings(SourceSettings):
     rivals: ClassVar[Rivals] = (("beta", "bias"),)
 
-    nworkers: int = option(10, "Number of clients.", group="Clients", ge=1)
+    nworkers: int = option(
+        10, "The number of clients among which the data is divided.", group="Clients", ge=1
+    )
     beta: float | None = option(
-        None,
-        f"Dirichlet concentration; smaller is more uneven.  [default: {DEFAULT_BETA}]",
+        DEFAULT_BETA,
+        "How evenly classes spread over clients (a Dirichlet α): 0.1 is very uneven, 100 is even.",
         group="Clients",
         gt=0,
         le=1e9,
+        needs=(absent("client_dirs"),),
     )
     bias: float | None = option(
         None,
@@ -151,6 +157,7 @@ class DataSettings(SourceSettings):
         group="Clients",
         ge=0,
         le=1,
+        needs=(absent("client_dirs"),),
     )
     partition_seed: int = option(2020, "Seed of the division among clients.", group="Clients", ge=0, lt=2**32)
     client_dirs: tuple[Path, ...] = option(
@@ -162,9 +169,7 @@ class DataSettings(SourceSettings):
     def _fill_division(cls, values: dict[str, Any]) -> dict[str, Any]:
         folders = values.get("client_dirs")
         if folders and isinstance(folders, list | tuple):
-            return {"nworkers": len(folders)} | values
-        if values.get("beta") is None and values.get("bias") is None:
-            return values | {"beta": DEFAULT_BETA}
+            return {"nworkers": len(folders), "beta": None} | values
         return values
 
     @field_validator("client_dirs")
@@ -177,8 +182,6 @@ class DataSettings(SourceSettings):
 
     @model_validator(mode="after")
     def _check_data(self) -> Self:
-        if self.beta is not None and self.bias is not None:
-            raise ValueError("--beta and --bias are two ways to divide the data. Give only one.")
         if self.client_dirs and self.dataset is not None:
             raise ValueError("--client-dirs and --dataset both name the training data. Give only one.")
         if self.client_dirs and self.nworkers != len(self.client_dirs):
@@ -187,11 +190,6 @@ class DataSettings(SourceSettings):
                 "Leave --nworkers out, or make it agree."
             )
         return self
-
-
-def as_recorded(values: dict[str, Any]) -> dict[str, Any]:
-    """A run's stored settings. One from release 0.1 reads and splits its data as it did then."""
-    return values if "duplicates" in values else {"layout": LEGACY, "duplicates": "anywhere"} | values
 
 
 def absolute(path: Path) -> Path:

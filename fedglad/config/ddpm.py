@@ -7,6 +7,7 @@ from pydantic import field_validator, model_validator
 
 from fedglad.config.base import option, section
 from fedglad.config.compute import DeviceSettings
+from fedglad.config.resolution import Settings
 from fedglad.config.sparsity import SparsitySettings
 from fedglad.config.train import GenerativeSettings, TrainingDataSettings
 from fedglad.core.errors import InputError
@@ -78,7 +79,7 @@ class DdpmSettings(GenerativeSettings):
         return self
 
 
-class SampleSettings(DeviceSettings):
+class SampleSettings(Settings, DeviceSettings):
     count: int = option(64, "How many images to draw.", group="Options", ge=1)
     classes: tuple[str, ...] = option(
         (),

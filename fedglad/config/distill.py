@@ -1,34 +1,37 @@
 """Every setting of `fedglad distill`, and the combinations that are refused."""
 
 import math
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, Self
 
 from pydantic import model_validator
 
-from fedglad.config import migration
-from fedglad.config.base import Settings, flag_name, section
+from fedglad.config import absent, defaults, migration
+from fedglad.config.base import Condition, Values, flag_name, section
 from fedglad.config.compute import ComputeSettings
+from fedglad.config.conditions import DISTILS
 from fedglad.config.data import DataSettings
 from fedglad.config.evaluation import EvaluationSettings
 from fedglad.config.federation import FederationSettings
-from fedglad.config.files import read_config
-from fedglad.config.names import CLIENT_FIT_DEFAULTS, DEFAULT_OBJECTIVE, METHOD_DEFAULTS
-from fedglad.config.network import BACKBONE_DEFAULTS, NetworkSettings
+from fedglad.config.names import METHODS
+from fedglad.config.network import NetworkSettings
 from fedglad.config.output import OutputSettings
-from fedglad.config.private_run import PRIVATE_DEFAULTS, PrivateRunSettings
+from fedglad.config.presets import PRESETS
+from fedglad.config.private_run import PrivateRunSettings
+from fedglad.config.resolution import Settings
 from fedglad.config.sparsity import FederatedSparsitySettings
 from fedglad.config.synthesis import (
-    DEFAULT_BUDGET,
-    DEFAULT_IPC,
-    SIZES,
     FittingSettings,
     PriorSettings,
     SynthesisSettings,
 )
 from fedglad.config.training import TrainingSettings
 from fedglad.config.transport import TransportSettings
+from fedglad.core.errors import InputError
+
+ITERATION = "Iteration"
+_OF_IMAGES = ("synthesis", "prior", "fitting")
+"""The sections that apply only to methods that make images."""
 
 
 class DistillSettings(Settings):
@@ -46,20 +49,8 @@ class DistillSettings(Settings):
     transport: TransportSettings = section()
     output: OutputSettings = section()
 
-    rivals = DataSettings.rivals + SynthesisSettings.rivals + PriorSettings.rivals + NetworkSettings.rivals
-
-    @classmethod
-    def resolve(cls, *layers: Mapping[str, Any], plugins: Iterable[str] = ()) -> Self:
-        """A run that is resumed keeps the settings that are not given again."""
-        given = cls.merge(*layers)
-        resuming = given.get("resume") is True and isinstance(given.get("out"), str | Path)
-        if resuming and (stored := Path(given["out"]) / "config.toml").is_file():
-            layers = (cls.migrated(read_config(stored)), *layers)
-        return super().resolve(*layers, plugins=plugins)
-
-    @classmethod
-    def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return migration.migrated(values)
+    presets = PRESETS
+    conditional_defaults = defaults.DISTILL
 
     def distils_in(self, number: int) -> bool:
         left = self.federation.planned_rounds - number
@@ -74,23 +65,46 @@ class DistillSettings(Settings):
         final = self.training.final_rate
         return final + (1 - final) * (1 + math.cos(math.pi * progress)) / 2
 
-    @model_validator(mode="before")
     @classmethod
-    def _method_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        method = METHOD_DEFAULTS.get(str(values.get("method")).strip().lower(), {})
-        if values.get("backbone"):
-            values = BACKBONE_DEFAULTS | {"eval_mode": "S"} | values
-        values = ({} if values.get("epsilon") is None else PRIVATE_DEFAULTS) | method | values
-        shared = str(values.get("objective", DEFAULT_OBJECTIVE)).strip().lower() == DEFAULT_OBJECTIVE
-        if all(values.get(name) is None for name in SIZES):
-            values |= {"ipc": DEFAULT_IPC} if shared else {"budget": DEFAULT_BUDGET}
-        return values if shared else CLIENT_FIT_DEFAULTS | values
+    def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return migration.migrated(values)
+
+    @classmethod
+    def refuse_absent(cls, key: str) -> None:
+        absent.refuse_absent(key)
+
+    def as_meant(self, given: Values) -> Values:
+        """In FedDG's baselines, which fit no images, --Iteration is the local epochs."""
+        if ITERATION not in given or DISTILS.holds(self.flat()):
+            return given
+        return {"local_epochs" if name == ITERATION else name: value for name, value in given.items()}
+
+    def needs(self, name: str) -> Sequence[Condition]:
+        method = self.federation.method
+        section = next(key for key, kind in self.sections().items() if name in kind.fields())
+        used = Condition(
+            f"a method other than {method}",
+            lambda _: METHODS.load(method).ignores.isdisjoint({name, section}),
+        )
+        return [*[DISTILS] * (section in _OF_IMAGES), *super().needs(name), used]
+
+    def check_preset(self, preset: str) -> None:
+        if self.privacy.epsilon is None or "epsilon" in self.preset_values(preset):
+            return
+        values, unused = self.flat(), self.unused()
+        if mixed := [
+            f"{flag_name(name)} {value}"
+            for name, value in defaults.DP_SGD.values.items()
+            if self.origin(name) == f"--preset {preset}" and values[name] != value and name not in unused
+        ]:
+            raise InputError(
+                f"--preset {preset} was tuned without privacy, and would replace settings that --epsilon "
+                f"needs. Leave the preset out, or give these private defaults, or your own values: "
+                f"{' '.join(mixed)}"
+            )
 
     @model_validator(mode="after")
     def _check_rounds(self) -> Self:
-        for group in (*SynthesisSettings.rivals, *PriorSettings.rivals):
-            if len(given := [flag_name(name) for name in group if getattr(self, name)]) > 1:
-                raise ValueError(f"{' and '.join(given)} exclude each other. Give only one.")
         if self.evaluation.soft_labels and self.synthesis.learn_labels:
             raise ValueError("--soft-labels and --learn-labels are two ways to label the set. Give only one.")
         if self.synthesis.keep_latents and self.federation.pool == "all":

@@ -12,7 +12,7 @@ SOURCE = ("dataset", "data_path", "client_dirs", "groups", "attribute", *READING
 DATA = (*SOURCE, "res", "max_res", "fit", "window", "flip", "holdout", "duplicates")
 NETWORKS = ("eval_mode", "model", "width", "depth", "norm", "backbone", "fine_tune", "model_options")
 RECIPE = (
-    *("eval_recipe", "epoch_eval_train", "lr_eval", "full_epochs", "batch_train", "dsa_strategy", "flip"),
+    *("eval_recipe", "epoch_eval_train", "lr_eval", "batch_train", "dsa_strategy", "flip"),
     *sparsity.NAMES,
 )
 TRIALS = ("num_eval", "best_by", "batch_test", "coresets", "initial_control", "full_control")
@@ -52,7 +52,7 @@ def evaluation_settings(
     if "backbone" in given:
         dropped.update(("eval_mode", "fine_tune"))
     if "eval_recipe" in given:
-        dropped.update(("epoch_eval_train", "lr_eval", "full_epochs"))
+        dropped.update(("epoch_eval_train", "lr_eval"))
     if "keep" in given:
         dropped.update(sparsity.NAMES)
     kept = {name: value for name, value in relevant(recorded).items() if name not in dropped}

@@ -1,4 +1,4 @@
-"""Which networks judge a synthetic set, and how they are trained."""
+"""Which networks test a synthetic set, and how they are trained."""
 
 import math
 from dataclasses import replace
@@ -6,7 +6,8 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from fedglad.config.base import Settings, option
+from fedglad.config.base import Section, option
+from fedglad.config.conditions import DISTILS
 from fedglad.core.errors import suggestion
 from fedglad.models.names import ModelSpec, backbone_name, check_labels
 
@@ -25,45 +26,73 @@ FIGURES = ("accuracy", "balanced-accuracy", "auroc", "worst-recall")
 RECALL_OF = "recall:"
 
 
-class EvaluationSettings(Settings):
+class EvaluationSettings(Section):
     eval_mode: str = option(
         "narrow",
-        "Architectures: narrow, S, M, CIFAR, imagenet, none, or a list such as S,VGG11,ResNet18-w16.",
+        "The architectures that are trained on the set to test it: S for --model alone, narrow for five "
+        "small ones, M for their published sizes, imagenet, none, or a list such as S,VGG11,ResNet18-w16.",
         group="Evaluation",
+        needs=(DISTILS,),
     )
-    num_eval: int = option(1, "Fresh networks for each architecture and set.", group="Evaluation", ge=1)
-    eval_it: int = option(0, "Evaluate every N rounds as well as the last.", group="Evaluation", ge=0)
+    num_eval: int = option(
+        1,
+        "How many networks of each architecture are trained on each set.",
+        group="Evaluation",
+        ge=1,
+        needs=(DISTILS,),
+    )
+    eval_it: int = option(
+        0, "Evaluate every N rounds, as well as after the last.", group="Evaluation", ge=0, needs=(DISTILS,)
+    )
     best_by: str | None = option(
         None,
         f"Choose the best round by this figure on validation data: {', '.join(FIGURES)} or "
         f"{RECALL_OF}CLASS.  [default: accuracy with --eval-it, else the last round]",
         group="Evaluation",
         metavar="FIGURE",
+        needs=(DISTILS,),
     )
-    wait_eval: bool = option(False, "Until the end, evaluate the matching model only.", group="Evaluation")
+    wait_eval: bool = option(
+        False, "Until the last round, evaluate with --model alone.", group="Evaluation", needs=(DISTILS,)
+    )
     eval_recipe: Literal["quick", "reference"] = option(
-        "quick", "Adam for about 1,000 steps, or GLaD's SGD with weight averaging.", group="Evaluation"
+        "quick",
+        "How they are trained: Adam for about 1,000 steps, or GLaD's SGD with weight averaging.",
+        group="Evaluation",
+        needs=(DISTILS,),
     )
     epoch_eval_train: int | None = option(
-        None, "Epochs of each evaluation.  [default: follows the recipe]", group="Evaluation", ge=1
+        None,
+        "Epochs of each evaluation.  [default: follows the recipe]",
+        group="Evaluation",
+        ge=1,
+        needs=(DISTILS,),
     )
     lr_eval: float | None = option(
-        None, "The rate of every evaluation.  [default: follows the recipe]", group="Evaluation", gt=0
+        None,
+        "The learning rate of each evaluation.  [default: follows the recipe]",
+        group="Evaluation",
+        gt=0,
+        needs=(DISTILS,),
     )
     batch_test: int = option(128, "Batch size when testing.", group="Evaluation", ge=1)
     soft_labels: bool = option(
-        False, "Label the set, and its controls, with the global model's probabilities.", group="Evaluation"
+        False,
+        "Label the set, and the real images that it is compared with, by the global model's probabilities.",
+        group="Evaluation",
+        needs=(DISTILS,),
     )
     coresets: Literal["first", "all", "none"] = option(
-        "first", "The architectures that also judge herding, k-centre and centroids.", group="Evaluation"
-    )
-    initial_control: bool = option(False, "Also evaluate the images before any fitting.", group="Evaluation")
-    full_control: bool = option(False, "Also evaluate the whole training set.", group="Evaluation")
-    full_epochs: int | None = option(
-        None,
-        "Epochs of --full-control.  [default: 30, or 100 with the reference recipe]",
+        "first",
+        "Which architectures also test real images chosen by herding and k-centre, and centroids.",
         group="Evaluation",
-        ge=1,
+        needs=(DISTILS,),
+    )
+    initial_control: bool = option(
+        False, "Also evaluate the images before any fitting.", group="Evaluation", needs=(DISTILS,)
+    )
+    full_control: bool = option(
+        False, "Also evaluate the whole training set.", group="Evaluation", needs=(DISTILS,)
     )
 
     @property

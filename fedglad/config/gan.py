@@ -42,9 +42,11 @@ class GanSettings(GenerativeSettings):
     )
     unconditional: bool = option(False, "Ignore the labels.", group=_GENERATOR)
     channels: int | None = option(
-        None, "The width of an untrained one.  [default: its layout's]", group=_GENERATOR, ge=1
+        None, "The channels of an untrained generator.  [default: its layout's]", group=_GENERATOR, ge=1
     )
-    layers: int | None = option(None, "Its depth.  [default: its layout's]", group=_GENERATOR, ge=3)
+    layers: int | None = option(
+        None, "The layers of an untrained generator.  [default: its layout's]", group=_GENERATOR, ge=3
+    )
     kernel: int | None = option(None, "Its kernels' side, 1 or 3.  [default: its layout's]", group=_GENERATOR)
     grow: bool = option(
         False, "Add a super-resolution head for each doubling up to the images' size.", group=_GENERATOR
@@ -67,7 +69,9 @@ class GanSettings(GenerativeSettings):
         gt=0,
     )
     d_lr: float = option(0.001, "The discriminator's rate.", group=_TRAINING, gt=0)
-    d_width: int = option(24, "The channels of its first layer.", group=_TRAINING, ge=1, le=1024)
+    d_width: int = option(
+        24, "The channels of the discriminator's first layer.", group=_TRAINING, ge=1, le=1024
+    )
     dsa_strategy: str | None = option(
         None,
         "Augmentation of all that it sees, real or generated, or none.  "
@@ -83,7 +87,7 @@ class GanSettings(GenerativeSettings):
     )
     averaging: float = option(
         0.998,
-        "The decay of the weights' average, which is the result. 0 for none.",
+        "The decay of the moving average of the weights, which is what is saved. 0 for none.",
         group=_TRAINING,
         ge=0,
         lt=1,

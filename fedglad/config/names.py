@@ -1,7 +1,5 @@
 """The methods and parts of distillation that can be named. Adding one takes its file and a line here."""
 
-from typing import Any
-
 from fedglad.core.registry import Registry
 
 SPACES = Registry(
@@ -29,11 +27,12 @@ OBJECTIVES = Registry(
     "objective",
     {
         "ridge": "fedglad.distillation.objectives.ridge:Ridge",
-        "groups": "fedglad.distillation.objectives.means:GroupMatching",
+        "clusters": "fedglad.distillation.objectives.means:GroupMatching",
         "dm": "fedglad.distillation.objectives.means:DistributionMatching",
         "dc": "fedglad.distillation.objectives.gradients:GradientMatching",
         "mtt": "fedglad.distillation.objectives.trajectories:TrajectoryMatching",
     },
+    aliases={"groups": "clusters"},
     plugin_type="fedglad.distillation.objectives.base:Objective",
 )
 
@@ -53,22 +52,3 @@ METHODS = Registry(
 )
 
 DEFAULT_OBJECTIVE = "ridge"
-CLIENT_FIT_DEFAULTS: dict[str, Any] = {
-    "features": "blend",
-    "blend": (0.5, 1.0),
-    "iterations": 40,
-    "distil_every": 3,
-    "start_steps": 6,
-    "latent_optimizer": "adam",
-    "lr_g": 1e-4,
-}
-"""Where the defaults differ under any other objective, by which each client fits a set of its own."""
-
-_IMAGES_ONLY: dict[str, Any] = {"distil_every": 1, "server_epochs": 30, "lr_server": 0.02}
-METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
-    "feddm": _IMAGES_ONLY | {"objective": "dm", "features": "perturbed", "reference": "global"},
-    "fedaf": _IMAGES_ONLY
-    | {"objective": "dm", "features": "blend", "blend": (0.9, 0.9), "reference": "global"},
-    "feddg": _IMAGES_ONLY | {"objective": "mtt", "pix_init": "noise"},
-}
-"""Where a method's own defaults differ from the general ones."""

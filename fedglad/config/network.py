@@ -4,13 +4,14 @@ from typing import Any, Literal, Self
 
 from pydantic import NonNegativeInt, field_validator, model_validator
 
-from fedglad.config.base import Settings, option, plugin_options
+from fedglad.config.base import Section, option, plugin_options
+from fedglad.config.conditions import absent
 from fedglad.models.names import EXAMPLE_BACKBONE, MODELS, ModelSpec, backbone_name, check_labels
 
 Norm = Literal["instance", "batch", "layer", "group", "none"]
 
 DEFAULT_MODEL = "ConvNet"
-BACKBONE_DEFAULTS: dict[str, Any] = {"max_res": 256}
+_MODELS = ", ".join(MODELS.entries)
 
 
 def backbone_names(given: Any) -> tuple[str, ...]:
@@ -20,17 +21,23 @@ def backbone_names(given: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-class NetworkSettings(Settings):
+class NetworkSettings(Section):
     model: str = option(
-        DEFAULT_MODEL,
-        f"The global and matching model: {', '.join(MODELS.entries)} or torchvision's.",
-        group="Model",
+        DEFAULT_MODEL, f"The architecture to train: {_MODELS}, or one of torchvision's.", group="Model"
     )
     width: int | None = option(
-        None, "Its width.  [default: 32 for ConvNet, else the published size]", group="Model"
+        None,
+        "The channels of its first layer.  [default: 32 for ConvNet, else as published]",
+        group="Model",
+        needs=(absent("backbone"),),
     )
-    depth: int | None = option(None, "Its depth.  [default: 3 for ConvNet at 32 px]", group="Model")
-    norm: Norm = option("instance", "Normalisation in every network.", group="Model")
+    depth: int | None = option(
+        None,
+        "Its number of blocks.  [default: 3 for ConvNet at 32 px]",
+        group="Model",
+        needs=(absent("backbone"),),
+    )
+    norm: Norm = option("instance", "The normalisation layers of every network.", group="Model")
     backbone: tuple[str, ...] = option(
         (),
         f"Instead of --model, a head on a pretrained network: a Hugging Face id, such as {EXAMPLE_BACKBONE}, "
@@ -41,7 +48,7 @@ class NetworkSettings(Settings):
     fine_tune: NonNegativeInt | Literal["all"] = option(
         0, "Train this many of the backbone's last blocks too, or all of it.", group="Model"
     )
-    model_options: dict[str, Any] = plugin_options(MODELS, group="Plug-ins")
+    model_options: dict[str, Any] = plugin_options(MODELS)
 
     rivals = (("model", "backbone"),)
 
@@ -53,8 +60,6 @@ class NetworkSettings(Settings):
             raise ValueError(
                 f"--model takes an architecture. For a pretrained one, use --backbone {self.model}."
             )
-        if self.backbone and self.model != DEFAULT_MODEL:
-            raise ValueError("--model and --backbone both choose the global model. Give only one.")
         if self.fine_tune and not self.backbone:
             raise ValueError("--fine-tune trains part of a pretrained network. Give --backbone too.")
         self.spec(32)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import field_validator
 
-from fedglad.config.base import Settings, option
+from fedglad.config.base import Section, option
 
 
-class OutputSettings(Settings):
+class OutputSettings(Section):
     out: Path | None = option(
         None,
         "The run's folder, new or empty.  [default: a new one in --logdir]",

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from fedglad.config.defaults import SameAs
 from fedglad.config.training import DSA
-from fedglad.core.errors import InputError, suggestion
 
 # The published methods use SGD on unscaled losses, a new network at each step and unbounded pixels.
 _PUBLISHED: dict[str, Any] = {
@@ -32,7 +32,7 @@ _FEDDG_SETTING = _PUBLISHED | {
     "local_epochs": 20,
     "server_epochs": 1000,
     "lr_net": 0.01,
-    "lr_server": 0.01,
+    "lr_server": SameAs("lr_net"),
     "layer": 5,
     "lr_w": 1.0,
 }
@@ -74,6 +74,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "private": {
         "dataset": "FashionMNIST",
+        "method": "fedglad",
         "epsilon": 1.0,
         "width": 16,
         "rounds": 20,
@@ -97,7 +98,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fedavg-cifar10": _BASELINE | {"method": "fedavg"},
     "fedprox-cifar10": _BASELINE | {"method": "fedprox"},
     "fednova-cifar10": _BASELINE | {"method": "fednova"},
-    "feddm-cifar10": _BASELINE | {"method": "feddm", "lr_img": 1.0},
+    "feddm-cifar10": _BASELINE | {"method": "feddm", "space": "p", "momentum": 0.0, "lr_img": 1.0},
     "glad-cifar10": _PUBLISHED
     | {
         "method": "feddm",
@@ -113,12 +114,3 @@ PRESETS: dict[str, dict[str, Any]] = {
         "num_eval": 5,
     },
 }
-
-
-def preset_values(name: str) -> dict[str, Any]:
-    if (values := PRESETS.get(name.strip().lower().replace("_", "-"))) is None:
-        raise InputError(
-            f"There is no preset called {name!r}.{suggestion(name, PRESETS)} "
-            f"Choose from: {', '.join(PRESETS)}."
-        )
-    return values

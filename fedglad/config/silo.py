@@ -1,17 +1,21 @@
 """What a site's operator decides. The server can change none of it."""
 
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import platformdirs
 from pydantic import PositiveInt, field_validator, model_validator
 
-from fedglad.config.base import Settings, option, section
+from fedglad.config import defaults
+from fedglad.config.base import Flag, Section, option, section
 from fedglad.config.compute import ComputeSettings
 from fedglad.config.data import DataSettings, Fit
-from fedglad.config.network import BACKBONE_DEFAULTS, backbone_names
+from fedglad.config.network import backbone_names
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
 from fedglad.config.private_run import PrivateRunSettings
+from fedglad.config.resolution import Settings
 from fedglad.config.synthesis import PriorSettings
 from fedglad.core.errors import InputError
 from stylegan_xl.catalogue import OFFICIAL_NAMES
@@ -21,11 +25,14 @@ RUN_SETTINGS = {"device", "memory", "sg_batch", "backbone", "generator", "genera
 """Those of a run's settings that each site gives for itself."""
 
 
-def _like(settings: type[Settings], name: str) -> Any:
-    return settings.model_fields[name]
+def _like(settings: type[Section], name: str) -> Any:
+    """A setting of `distill`. Here it always applies, since a site cannot know which runs will come."""
+    field = copy(settings.fields()[name])
+    field.metadata = [replace(x, needs=()) if isinstance(x, Flag) else x for x in field.metadata]
+    return field
 
 
-class SiteDataSettings(Settings):
+class SiteDataSettings(Section):
     data_path: Path | None = option(None, "The site's images, in any form that distill reads.", group="Data")
     layout: str | None = _like(DataSettings, "layout")
     label_file: Path | None = _like(DataSettings, "label_file")
@@ -37,7 +44,7 @@ class SiteDataSettings(Settings):
     window: tuple[float, float] | None = _like(DataSettings, "window")
 
 
-class SiteComputeSettings(Settings):
+class SiteComputeSettings(Section):
     generator: str | None = option(
         None, "The trained generator that runs may use: an official name or a file.", group="Compute"
     )
@@ -64,6 +71,8 @@ class SiteComputeSettings(Settings):
 
 
 class SiloSettings(Settings):
+    conditional_defaults = (defaults.BACKBONE,)
+
     keys: Path | None = option(
         None, "This site's folder from `fedglad silo keys`.", group="Site", metavar="DIR"
     )
@@ -80,7 +89,7 @@ class SiloSettings(Settings):
 
     epsilon: float | None = option(
         None,
-        "The ceiling on all runs together. Give this or --no-privacy.",
+        "The privacy budget ε that all runs together may spend. Give this or --no-privacy.",
         group="Privacy",
         ge=MIN_EPSILON,
         le=MAX_EPSILON,
@@ -88,7 +97,7 @@ class SiloSettings(Settings):
     privacy: bool = option(
         True, "--no-privacy serves runs without a guarantee, which can reveal the images.", group="Privacy"
     )
-    delta: float = option(1e-5, "The ceiling's δ.", group="Privacy", gt=0, lt=1)
+    delta: float = option(1e-5, "The δ of that budget.", group="Privacy", gt=0, lt=1)
     examples: int | None = option(
         None,
         "The size to state in public: a round number within a factor of 2 of the true one.",
@@ -118,11 +127,6 @@ class SiloSettings(Settings):
                 "A silo must state its privacy. Give --epsilon E, the ceiling on all runs together, or "
                 "--no-privacy to serve runs that can reveal its images."
             )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _dependent_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return (BACKBONE_DEFAULTS if values.get("backbone") else {}) | values
 
     @model_validator(mode="after")
     def _check_declared(self) -> Self:

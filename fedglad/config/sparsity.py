@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from fedglad.config.base import Settings, flag_name, option
+from fedglad.config.base import Section, flag_name, option
 from fedglad.core.errors import InputError
 
 Schedule = Literal["constant", "linear", "cosine", "bar"]
@@ -91,23 +91,39 @@ DENSE = Sparsity()
 NAMES = tuple(field.name for field in fields(Sparsity))
 
 
-class SparsitySettings(Settings):
+class SparsitySettings(Section):
     keep: float = option(
-        1.0, "The share of each convolution's channels that the backward pass keeps.", group=GROUP, gt=0, le=1
+        1.0,
+        "Train faster by keeping only this share of each convolution's channels in the backward pass.",
+        group=GROUP,
+        gt=0,
+        le=1,
     )
     min_keep: float | None = option(
         None, f"The share that a --schedule falls to.  [default: {MIN_KEEP}]", group=GROUP, gt=0, le=1
     )
-    schedule: Schedule = option("constant", "How the share falls. bar drops it halfway.", group=GROUP)
-    interleave: bool = option(False, "Alternate dense and scheduled epochs, dense first.", group=GROUP)
-    sparse_warmup: int = option(0, "Dense epochs before the schedule starts.", group=GROUP, ge=0)
+    schedule: Schedule = option(
+        "constant",
+        "How the share falls from --keep to --min-keep. bar switches from one to the other in mid-training.",
+        group=GROUP,
+    )
+    interleave: bool = option(
+        False, "Keep every channel in every other epoch, starting with the first.", group=GROUP
+    )
+    sparse_warmup: int = option(0, "Keep every channel for this many epochs first.", group=GROUP, ge=0)
     sparse_period: int | None = option(
-        None, "Run the schedule in this many steps, again and again.  [default: once]", group=GROUP, ge=2
+        None, "Repeat the schedule every this many steps.  [default: it runs once]", group=GROUP, ge=2
     )
     sparse_channels: Channels = option(
-        "top", "Keep those with the largest gradient, or any. --epsilon needs random.", group=GROUP
+        "top",
+        "Keep the channels with the largest gradients, or random ones. --epsilon needs random.",
+        group=GROUP,
     )
-    sparse_weights_only: bool = option(False, "Keep the gradients of the inputs exact.", group=GROUP)
+    sparse_weights_only: bool = option(
+        False,
+        "Drop channels only from the weights' gradients, not from those passed to earlier layers.",
+        group=GROUP,
+    )
 
     @property
     def sparsity(self) -> Sparsity:
@@ -157,7 +173,7 @@ def _for_discriminator(name: str) -> Any:
     return field
 
 
-class DiscriminatorSparsitySettings(Settings):
+class DiscriminatorSparsitySettings(Section):
     d_keep: float = _for_discriminator("keep")
     d_min_keep: float | None = _for_discriminator("min_keep")
     d_schedule: Schedule = _for_discriminator("schedule")
@@ -177,11 +193,11 @@ class DiscriminatorSparsitySettings(Settings):
         return self
 
 
-def _read(settings: Settings, prefix: str) -> Sparsity:
+def _read(settings: Section, prefix: str) -> Sparsity:
     return Sparsity(**{name: getattr(settings, prefix + name) for name in NAMES})
 
 
-def _check(settings: Settings, prefix: str) -> None:
+def _check(settings: Section, prefix: str) -> None:
     sparsity = _read(settings, prefix)
 
     def flag(name: str) -> str:

@@ -2,40 +2,31 @@
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import PositiveInt, ValidationInfo, field_validator
+from pydantic import PositiveInt, field_validator
 
-from fedglad.config.base import Rivals, Settings, option, plugin_options
-from fedglad.config.names import CLIENT_FIT_DEFAULTS, DEFAULT_OBJECTIVE, FEATURES, OBJECTIVES, SPACES
+from fedglad.config.base import Rivals, Section, option, plugin_options
+from fedglad.config.conditions import CLIENT_SETS, GENERATOR, LEARNS_GENERATOR, ONE_SET, read_by
+from fedglad.config.names import DEFAULT_OBJECTIVE, FEATURES, OBJECTIVES, SPACES
 
-DEFAULT_IPC, DEFAULT_BUDGET = 10, 300
 SIZES = ("ipc", "budget", "storage")
 GENERATOR_CHOICES = ("generator", "special_gan", "rand_gan_con", "rand_gan_un")
 
-_SET, _SPACE, _FITTING = "Synthetic set", "Space", "Fitting"
+_SET, _SPACE, _FITTING = "Synthetic set", "Space and generator", "Fitting"
+_OBJECTIVES, _FEATURES = ", ".join(OBJECTIVES.entries), ", ".join(FEATURES.entries)
+_MTT = (read_by("objective", "mtt"),)
 
 
-def _otherwise(name: str) -> str:
-    value = CLIENT_FIT_DEFAULTS[name]
-    return f" Other objectives start from {' '.join(map(str, value)) if isinstance(value, tuple) else value}."
-
-
-class SynthesisSettings(Settings):
+class SynthesisSettings(Section):
     rivals: ClassVar[Rivals] = (SIZES,)
 
     ipc: int | None = option(
-        None,
-        f"Images a class in the set or, unless the objective is {DEFAULT_OBJECTIVE}, from each client.  "
-        f"[default: {DEFAULT_IPC} for {DEFAULT_OBJECTIVE}]",
+        10,
+        "Synthetic images for each class: in the whole set or, if each client fits one, in each client's.",
         group=_SET,
         ge=1,
         le=100_000,
     )
-    budget: int | None = option(
-        None,
-        f"In place of --ipc: the most images in all.  [default: {DEFAULT_BUDGET} for other objectives]",
-        group=_SET,
-        ge=1,
-    )
+    budget: int | None = option(None, "In place of --ipc: the number of images in all.", group=_SET, ge=1)
     storage: float | None = option(
         None,
         "In place of --ipc: as many images as this many MB of parameters hold.",
@@ -45,16 +36,25 @@ class SynthesisSettings(Settings):
     )
     distil_every: int = option(
         0,
-        "Fit every N rounds, counting back from the last; 0 for the last alone." + _otherwise("distil_every"),
+        "Fit the images every N rounds, counting back from the last; 0 for the last alone.",
         group=_SET,
         ge=0,
     )
-    tiles: int = option(1, "Pictures packed into each image: 1, 4 or 16.", group=_SET)
-    learn_labels: bool = option(False, "Fit soft labels along with the images.", group=_SET)
+    tiles: int = option(1, "Pack 4 or 16 smaller pictures into each stored image.", group=_SET)
+    learn_labels: bool = option(False, "Fit soft labels along with the images.", group=_SET, needs=(ONE_SET,))
     server_ipc: int | None = option(
-        None, "FedDG distils this many images a class from the clients' average step.", group=_SET, ge=1
+        None,
+        "Distil this many images a class from the clients' average step, not a set from each step.",
+        group=_SET,
+        ge=1,
+        needs=(read_by("method", "feddg"),),
     )
-    keep_latents: bool = option(False, "Clients carry their latents from round to round.", group=_SET)
+    keep_latents: bool = option(
+        False,
+        "Each client goes on improving one set, and does not start again in each round.",
+        group=_SET,
+        needs=(CLIENT_SETS,),
+    )
 
     @field_validator("tiles")
     @classmethod
@@ -64,122 +64,186 @@ class SynthesisSettings(Settings):
         return tiles
 
 
-class PriorSettings(Settings):
+class PriorSettings(Section):
     rivals: ClassVar[Rivals] = (GENERATOR_CHOICES,)
 
-    space: str = option("wp", "wp for a generator's latents, or p for pixels.", group=_SPACE)
+    space: str = option(
+        "wp", "What is optimised: wp for a generator's latents, or p for pixels.", group=_SPACE, names=SPACES
+    )
     generator: str | None = option(
         None,
-        "lean, compact, random:LAYOUT, an official name or a file.  "
-        f"[default: lean for {DEFAULT_OBJECTIVE}; else the dataset's own, or compact]",
+        "The network that turns latents into images: the untrained lean or compact, random:LAYOUT, a "
+        "released StyleGAN-XL by name, or a file.  [default: lean for ridge; else the dataset's own, or "
+        "compact]",
         group=_SPACE,
         metavar="NAME|PATH",
+        needs=(GENERATOR,),
     )
-    special_gan: Literal["ffhq", "pokemon"] | None = option(None, "An unrelated official one.", group=_SPACE)
-    rand_gan_con: bool = option(False, "GLaD's random conditional generator.", group=_SPACE)
-    rand_gan_un: bool = option(False, "GLaD's random unconditional generator.", group=_SPACE)
+    special_gan: Literal["ffhq", "pokemon"] | None = option(
+        None,
+        "Use the released StyleGAN-XL of faces or of Pokémon, whatever the data.",
+        group=_SPACE,
+        needs=(GENERATOR,),
+    )
+    rand_gan_con: bool = option(
+        False,
+        "Use an untrained class-conditional StyleGAN-XL, as GLaD does.",
+        group=_SPACE,
+        needs=(GENERATOR,),
+    )
+    rand_gan_un: bool = option(
+        False, "Use an untrained unconditional StyleGAN-XL, as GLaD does.", group=_SPACE, needs=(GENERATOR,)
+    )
     layer: int | None = option(
         None,
-        "The cut at which f is optimised; -1 for w only.  [default: follows the generator]",
+        "The generator's layer whose feature map f is optimised beside the style vectors w; -1 for w "
+        "alone.  [default: follows the generator]",
         group=_SPACE,
+        needs=(GENERATOR,),
     )
     sg_batch: PositiveInt | Literal["auto"] = option(
-        "auto", "Images in the generator at once. Its memory follows this.", group=_SPACE
+        "auto", "Images that are rendered at once. Lower it to save memory.", group=_SPACE
     )
-    avg_w: bool = option(False, "Start w from its class's mean.", group=_SPACE)
-    rand_f: bool = option(False, "Start f from noise.", group=_SPACE)
-    pix_init: Literal["groups", "noise", "real"] = option(
-        "groups",
-        "Start from the means of groups of five or more, at random, or from real images.",
+    avg_w: bool = option(
+        False,
+        "Start the style vectors from their class's mean, not from one random draw.",
         group=_SPACE,
+        needs=(GENERATOR,),
     )
-    start_members: int | None = option(
-        None, "Average only this many of a group, for a sharper start.  [default: all]", group=_SPACE, ge=5
+    rand_f: bool = option(
+        False,
+        "Start the feature map from noise, not from the generator's own.",
+        group=_SPACE,
+        needs=(GENERATOR,),
+    )
+    pix_init: Literal["clusters", "noise", "real"] = option(
+        "clusters",
+        "Start each image from the mean of a cluster of five or more real ones, from noise, or from a "
+        "real one.",
+        group=_SPACE,
     )
     start_steps: int = option(
-        16, "Steps that fit latents to those means." + _otherwise("start_steps"), group=_SPACE, ge=1
+        16, "Steps that fit the latents to those starting images.", group=_SPACE, ge=1, needs=(GENERATOR,)
     )
-    clamp: bool = option(True, "Keep images between black and white.", group=_SPACE)
+    clamp: bool = option(True, "Keep pixel values between black and white.", group=_SPACE)
     learn_g: bool = option(
         False,
-        "Train the generator with the set. Where clients fit, the server averages theirs.",
+        "Train the generator along with the latents. If each client does, the server averages theirs.",
         group=_SPACE,
+        needs=(GENERATOR,),
     )
     learn_g_after: bool = option(
-        False, "As --learn-g, but clients send latents for the averaged generator to render.", group=_SPACE
+        False,
+        "Like --learn-g, but clients send latents, and the server renders them with the averaged generator.",
+        group=_SPACE,
+        needs=(GENERATOR, CLIENT_SETS),
     )
+
+    @field_validator("pix_init", mode="before")
+    @classmethod
+    def _stored_name(cls, start: Any) -> Any:
+        """Stored settings and silos' requests have the name of release 0.1.0."""
+        return "clusters" if start == "groups" else start
 
     @property
     def learns_generator(self) -> bool:
         return self.learn_g or self.learn_g_after
 
-    @field_validator("space")
-    @classmethod
-    def _known_space(cls, name: str) -> str:
-        return SPACES.canonical(name)
 
-
-class FittingSettings(Settings):
-    objective: str = option(DEFAULT_OBJECTIVE, f"One of {', '.join(OBJECTIVES.entries)}.", group=_FITTING)
+class FittingSettings(Section):
+    objective: str = option(
+        DEFAULT_OBJECTIVE,
+        f"The loss that fits the images: {_OBJECTIVES}. With ridge the server fits one set; with the "
+        "others, each client fits its own.",
+        group=_FITTING,
+        names=OBJECTIVES,
+    )
     iterations: int = option(
         288,
-        "Steps on the objective in a round that fits." + _otherwise("iterations"),
+        "Optimisation steps on the images, in each round that fits them.",
         group=_FITTING,
         aliases=("Iteration",),
         ge=0,
     )
     targets: int = option(
         3,
-        "Measurements of its data that a client's steps cycle through; 0 for one a step.",
+        "How often a client measures its data for those steps, which reuse the results; 0 for every step.",
         group=_FITTING,
         ge=0,
+        needs=(CLIENT_SETS,),
     )
     features: str = option(
         "trained",
-        f"The networks that compare images: {', '.join(FEATURES.entries)}." + _otherwise("features"),
+        f"The networks in whose features real and synthetic images are compared: {_FEATURES}.",
         group=_FITTING,
         aliases=("networks",),
+        names=FEATURES,
     )
     blend: tuple[float, float] = option(
         (0.0, 1.0),
-        "The range of the reference's share in a blend." + _otherwise("blend"),
+        "Those networks mix the global model's weights with random ones. The range of the global model's "
+        "share.",
         group=_FITTING,
         metavar="LOW HIGH",
     )
-    reference: Literal["global", "local"] = option(
-        "global", "The global model as received, or after local training.", group=_FITTING
+    augment_matching: bool = option(
+        False,
+        "Augment real and synthetic images alike before comparing them.",
+        group=_FITTING,
+        needs=(CLIENT_SETS,),
     )
-    match_logits: bool = option(False, "Match mean logits as well as embeddings.", group=_FITTING)
-    logit_weight: float = option(0.001, "FedAF's weight on all clients' mean logits.", group=_FITTING, ge=0)
-    augment_matching: bool = option(False, "Augment real and synthetic images alike.", group=_FITTING)
     batch_real: int = option(
         256,
-        "Real examples in a measurement: in all for ridge, else of each class or group.",
+        "Real examples in each measurement: in all for ridge, else of each class or cluster.",
         group=_FITTING,
         ge=5,
     )
-    dis_metric: Literal["ours", "mse", "cos"] = option("ours", "dc's distance.", group=_FITTING)
-    syn_steps: int = option(20, "mtt's steps on the synthetic set.", group=_FITTING, ge=1)
-    batch_syn: int | None = option(None, "Their batch size.  [default: the whole set]", group=_FITTING, ge=1)
-    lr_teacher: float = option(0.01, "Their first step size, which is then learned.", group=_FITTING, gt=0)
-    lr_lr: float = option(1e-5, "The rate at which it is learned.", group=_FITTING, ge=0)
+    dis_metric: Literal["ours", "mse", "cos"] = option(
+        "ours",
+        "The distance between gradients. ours is the layer-wise cosine of the DC paper.",
+        group=_FITTING,
+        needs=(read_by("objective", "dc"),),
+    )
+    syn_steps: int = option(
+        20,
+        "Training steps on the synthetic set that must retrace a client's training.",
+        group=_FITTING,
+        ge=1,
+        needs=_MTT,
+    )
+    batch_syn: int | None = option(
+        None, "The batch size of those steps.  [default: the whole set]", group=_FITTING, ge=1, needs=_MTT
+    )
+    lr_teacher: float = option(
+        0.01,
+        "The first learning rate of those steps, which is then learned.",
+        group=_FITTING,
+        gt=0,
+        needs=_MTT,
+    )
+    lr_lr: float = option(1e-5, "How fast that learning rate is learned.", group=_FITTING, ge=0, needs=_MTT)
     latent_optimizer: Literal["sgd", "adam", "novograd"] = option(
         "novograd",
-        "SGD with momentum 0.5, or Adam with a second moment for each value or each image."
-        + _otherwise("latent_optimizer"),
+        "The optimiser of the images. novograd is Adam with one second moment for each image.",
         group=_FITTING,
     )
     lr_img: float | None = option(
-        None, "Rate of pixels, of f, or of w alone.  [default: follows the space]", group=_FITTING, gt=0
+        None,
+        "The learning rate of pixels, of the feature map, or of w alone.  [default: follows the space]",
+        group=_FITTING,
+        gt=0,
     )
-    lr_w: float = option(0.003, "Rate of w beside f.", group=_FITTING, ge=0)
-    lr_g: float = option(3e-4, "Rate of the generator." + _otherwise("lr_g"), group=_FITTING, gt=0)
-    objective_options: dict[str, Any] = plugin_options(OBJECTIVES, group="Plug-ins")
-
-    @field_validator("features", "objective")
-    @classmethod
-    def _known_part(cls, name: str, info: ValidationInfo) -> str:
-        return (FEATURES if info.field_name == "features" else OBJECTIVES).canonical(name)
+    lr_w: float = option(
+        0.003,
+        "The learning rate of the style vectors w, beside a feature map.",
+        group=_FITTING,
+        ge=0,
+        needs=(GENERATOR,),
+    )
+    lr_g: float = option(
+        3e-4, "The generator's learning rate.", group=_FITTING, gt=0, needs=(LEARNS_GENERATOR,)
+    )
+    objective_options: dict[str, Any] = plugin_options(OBJECTIVES)
 
     @field_validator("blend")
     @classmethod

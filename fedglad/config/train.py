@@ -1,17 +1,18 @@
 """The tasks of `fedglad train`, and the settings that they share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import NonNegativeInt, field_validator, model_validator
 
-from fedglad.config.base import Rivals, Settings, option, plain_key, section
+from fedglad.config.base import Rivals, option, plain_key, section
 from fedglad.config.compute import DeviceSettings
 from fedglad.config.data import READING, SourceSettings, absolute
 from fedglad.config.files import read_config
 from fedglad.config.output import OutputSettings
-from fedglad.core.errors import InputError, suggestion
+from fedglad.config.resolution import Settings
+from fedglad.core.errors import InputError
 from fedglad.core.registry import Registry
 
 KIND = "fedglad train"
@@ -50,7 +51,7 @@ class TrainingDataSettings(SourceSettings):
     )
     blocks: int | None = option(
         None,
-        "Cut the training data into this many blocks. Under DP, each has a ledger.",
+        "Cut the training data into this many blocks, each with a privacy ledger of its own.",
         group="Data",
         ge=1,
         le=1000,
@@ -59,9 +60,9 @@ class TrainingDataSettings(SourceSettings):
         (), "The blocks to train on, numbered from 0.  [default: all]", group="Data", metavar="N..."
     )
     fraction: float = option(
-        1.0, "Train on this share of them, chosen by the seed.", group="Data", gt=0, le=1
+        1.0, "Train on this share of the examples, chosen by the seed.", group="Data", gt=0, le=1
     )
-    test_size: int | None = option(None, "Test on this many images.  [default: all]", group="Data", ge=1)
+    test_size: int | None = option(None, "Test on only this many images.  [default: all]", group="Data", ge=1)
 
     @field_validator("synthetic")
     @classmethod
@@ -92,7 +93,6 @@ class TrainSettings(Settings):
     task_name: ClassVar[str]
     runner: ClassVar[str]
     """The `module:attribute` of the task's `Task`."""
-    presets: ClassVar[dict[str, dict[str, Any]]] = {}
     free: ClassVar[set[str]] = {
         *("device", "batch_test", "evaluate_every", "checkpoint_every", "force_save", "logdir"),
         *("tensorboard", "data_path", "groups", "synthetic", *READING),
@@ -127,31 +127,22 @@ class TrainSettings(Settings):
     )
 
     @classmethod
-    def resolve(cls, *layers: Mapping[str, Any], plugins: Iterable[str] = ()) -> Self:
-        """A run that is resumed keeps the settings that are not given again."""
-        given = cls.merge(*layers)
-        if given.get("resume") is True and "out" in given:
-            if (earlier := resumed_values(Path(str(given["out"])))) and task_of(earlier) != cls.task_name:
-                raise InputError(
-                    f"{given['out']} is a run of --task {task_of(earlier)}, not {cls.task_name}. "
-                    "Resume it with `fedglad train --resume --out DIR` alone, or choose another --out."
-                )
-            layers = (earlier, *layers)
-        return super().resolve(*layers, plugins=plugins)
+    def resumed(cls, config: Path) -> dict[str, Any]:
+        if (task := task_of(earlier := resumed_values(config.parent))) != cls.task_name:
+            raise InputError(
+                f"{config.parent} is a run of --task {task}, not {cls.task_name}. "
+                "Resume it with `fedglad train --resume --out DIR` alone, or choose another --out."
+            )
+        return earlier
 
     @classmethod
     def respell(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
         if layer.get("task") and (named := task_of(layer)) != cls.task_name:
             raise InputError(f"The settings are for --task {named}, and this is --task {cls.task_name}.")
-        for key in layer:
-            cls.refuse_foreign(key)
         return super().respell(layer)
 
     @classmethod
-    def refuse_foreign(cls, key: str) -> None:
-        """Raise InputError if this is the name of a setting that only other tasks have."""
-        if plain_key(key) in cls.spellings():
-            return
+    def refuse_absent(cls, key: str) -> None:
         spelt = {plain_key(key), plain_key(key).removeprefix("no_")}
         if owners := [name for name in TASKS.entries if spelt & TASKS.load(name).spellings().keys()]:
             raise InputError(
@@ -159,13 +150,6 @@ class TrainSettings(Settings):
                 f"--task {cls.task_name}. Leave it out: `fedglad train --task {cls.task_name} --help` "
                 "lists the flags."
             )
-
-    @classmethod
-    def preset_values(cls, name: str) -> dict[str, Any]:
-        if (values := cls.presets.get(name.strip().lower().replace("_", "-"))) is None:
-            choices = f"{suggestion(name, cls.presets)} Choose from: {', '.join(cls.presets)}."
-            raise InputError(f"--task {cls.task_name} has no preset called {name!r}.{choices}")
-        return values
 
     @property
     def memory_advice(self) -> str:
@@ -182,17 +166,13 @@ class TrainSettings(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_task_and_length(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """A length that is given replaces the default one, in whichever unit that is."""
-        lengths = {} if values.keys().isdisjoint(LENGTHS) else dict.fromkeys(LENGTHS)
-        return lengths | values | {"task": cls.task_name}
+    def _fill_task(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return values | {"task": cls.task_name}
 
     @model_validator(mode="after")
     def _check_run(self) -> Self:
         if self.output.resume and self.output.out is None:
             raise ValueError("--resume continues the run in --out. Give that folder.")
-        if (self.epochs is None) == (self.steps is None):
-            raise ValueError("--epochs and --steps are two ways to say how long to train. Give one.")
         return self
 
 

@@ -3,17 +3,25 @@
 from pathlib import Path
 from typing import Literal
 
-from fedglad.config.base import Settings, option
+from fedglad.config.base import Section, option
+from fedglad.config.conditions import chosen
 
 _GROUP = "Engine"
 
 
-class TransportSettings(Settings):
+class TransportSettings(Section):
     engine: Literal["auto", "local", "torchrun", "flower"] = option(
-        "auto", "Where clients run. auto is torchrun when that started us, else local.", group=_GROUP
+        "auto",
+        "Where clients run: in this process, in torchrun's, or at real sites through Flower. auto is "
+        "torchrun under torchrun, else local.",
+        group=_GROUP,
     )
     keys: Path | None = option(
-        None, "For flower: the server's folder from `fedglad silo keys`.", group=_GROUP, metavar="DIR"
+        None,
+        "The server's folder from `fedglad silo keys`.",
+        group=_GROUP,
+        metavar="DIR",
+        needs=(chosen("engine", "flower"),),
     )
     quorum: float = option(
         0.5, "The fraction of the clients asked that must answer, or the run stops.", group=_GROUP, gt=0, le=1

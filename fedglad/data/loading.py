@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from fedglad.config.data import DataSettings
+from fedglad.config.datasets import DATASETS
 from fedglad.core.errors import InputError
 from fedglad.data.attributes import Needs, as_classes, check_needs, is_multi_label, join_attributes
 from fedglad.data.classes import check_coverage, labelled_only, match_classes
@@ -21,7 +22,6 @@ from fedglad.data.named.sample import sample
 from fedglad.data.originals import Originals
 from fedglad.data.partitioners import places_by_key
 from fedglad.data.readers.python import PythonData, read_python_data
-from fedglad.data.registry import DATASETS
 from fedglad.data.source import Part, Role, Source, held_out
 from fedglad.data.splitting import complete_splits, report_overlap, report_set_aside, with_copies
 from fedglad.data.summary import describe

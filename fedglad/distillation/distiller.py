@@ -29,8 +29,10 @@ def random_latents(renderer: Renderer, labels: Tensor, seed: Seed) -> Latents:
     )
 
 
-def start_latents(problem: Problem, renderer: Renderer, meter: Meter = UNWATCHED) -> Latents:
-    """The latents before the objective's first step, as `--pix-init` asks."""
+def start_latents(
+    problem: Problem, renderer: Renderer, meter: Meter = UNWATCHED, members: int | None = None
+) -> Latents:
+    """The latents before the first step, as `--pix-init` asks. A cluster's mean is of `members` at most."""
     settings, seed, space = problem.settings, problem.seed.at("start"), renderer.space
     if settings.prior.pix_init == "noise":
         return random_latents(renderer, problem.image_labels, seed)
@@ -38,7 +40,7 @@ def start_latents(problem: Problem, renderer: Renderer, meter: Meter = UNWATCHED
         pictures = problem.data.reveal(problem.pictures_per_class, seed)
     else:
         pairing = problem.by_group
-        pictures = problem.data.mean_images(pairing.cells, settings.prior.start_members, seed.at("members"))
+        pictures = problem.data.mean_images(pairing.cells, members, seed.at("members"))
         pictures = pictures[pairing.owners]
     if (latents := space.encode(images := pack_tiles(pictures, settings.synthesis.tiles))) is not None:
         return latents

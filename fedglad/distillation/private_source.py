@@ -41,6 +41,8 @@ CENTRE_SIDE, IMAGE_SIDE = 8, 16
 """Noise grows with the number of values released, so groups are found, and started, on small images."""
 CLASS_REACH, GROUP_REACH = 0.8, 0.45
 """The clip bounds: a normalised pixel's typical distance from grey, and from its group's centre."""
+TARGET_REACH = 0.5
+"""Embeddings are clipped this far from their centre's, as a share of its norm."""
 TALLY = 0.25
 """An example adds this share of the clip bound to its cell's count, in the same release."""
 CLASS_PER_NOISE, GROUP_PER_NOISE = 20, 50
@@ -178,7 +180,7 @@ class PrivateSource(ClientData):
         return self._settings.max_grad_norm
 
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
-        raise InputError("A private client never shows real images. Use --pix-init groups or noise.")
+        raise InputError("A private client never shows real images. Use --pix-init clusters or noise.")
 
     def forfeit_rest(self) -> None:
         """Pay for a set's queries that were not made. An ε that follows noised counts would be no bound."""
@@ -230,7 +232,7 @@ class PrivateSource(ClientData):
         batches = zip(*(x.split(self._batch) for x in (cells.images, owners)), strict=True)
         with self._compute.autocast():
             origins = torch.cat([statistic(*batch).float() for batch in batches])
-        return origins, self._settings.target_clip * max(float(origins.norm(dim=1).mean()), 1e-6)
+        return origins, TARGET_REACH * max(float(origins.norm(dim=1).mean()), 1e-6)
 
     @torch.no_grad()
     def _release(

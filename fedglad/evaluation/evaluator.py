@@ -93,7 +93,7 @@ class Evaluator:
         """For all the training data. It never takes fewer steps than the set does."""
         settings, recipe = self.settings, self.recipe(spec, max(set_examples, 1))
         as_long = math.ceil(recipe.steps(set_examples) / replace(recipe, epochs=1).steps(examples))
-        return replace(recipe, epochs=settings.full_epochs or max(as_long, FULL_EPOCHS[settings.eval_recipe]))
+        return replace(recipe, epochs=max(as_long, FULL_EPOCHS[settings.eval_recipe]))
 
     def network(self, spec: ModelSpec, seed: Seed) -> Network:
         network = build_model(spec, self.shape, self.classes, seed.generator(), self.test.normalisation)

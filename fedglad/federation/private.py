@@ -56,11 +56,14 @@ def check(settings: DistillSettings) -> None:
             settings.network.norm == "batch",
             "batch normalisation mixes examples. Use --norm instance or group",
         ),
-        (measures and settings.prior.pix_init == "real", "real images would be sent. Use --pix-init groups"),
+        (
+            measures and settings.prior.pix_init == "real",
+            "real images would be sent. Use --pix-init clusters",
+        ),
         (
             measures and OBJECTIVES.load(settings.fitting.objective).federated,
             f"the gradients of --objective {settings.fitting.objective} have no share of it. "
-            "Use --objective groups",
+            "Use --objective clusters",
         ),
         (
             tested_on_clients,
@@ -98,8 +101,8 @@ def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:
     trainings = settings.federation.rounds * method.trains_locally * bool(settings.training.local_epochs)
     measurements = min(settings.fitting.targets or settings.fitting.iterations, settings.iterations)
     measurements *= settings.fitting.objective != "mtt"
-    by_group = settings.prior.pix_init == "groups" or (
-        settings.fitting.objective == "groups" and measurements > 0
+    by_group = settings.prior.pix_init == "clusters" or (
+        settings.fitting.objective == "clusters" and measurements > 0
     )
     by_class = settings.fitting.objective in ("dm", "dc") and measurements > 0
     queries = {

@@ -100,7 +100,7 @@ def choose_chunk(settings: DistillSettings, device: torch.device, image_bytes: f
     if device.type == "cpu" and not OBJECTIVES.load(settings.fitting.objective).federated:
         wanted = max(
             CPU_CHUNK_BYTES / image_bytes,
-            1 if settings.fitting.objective == "groups" else settings.synthesis.ipc or 1,
+            1 if settings.fitting.objective == "clusters" else settings.synthesis.ipc or 1,
         )
     # Half of the budget is left to the latents, the networks and the data.
     return max(int(min(wanted, LARGEST_CHUNK, memory_budget(settings, device) / 2 / jobs / image_bytes)), 1)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedglad.config.data import as_recorded
+from fedglad.config.migration import as_recorded
 from fedglad.core.errors import InputError
 from fedglad.core.records import Tensors
 from fedglad.data.dataset import Dataset

@@ -11,7 +11,6 @@ from fedglad.config.base import flag_name, leaf_types, named_code, plain_key
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import PRESET, pop_preset
 from fedglad.config.plugins import Option, declared_options, parse_options
-from fedglad.config.presets import preset_values
 from fedglad.core import trust
 from fedglad.core.errors import InputError
 
@@ -36,7 +35,7 @@ class Point:
 
     def settings(self, **further: Any) -> DistillSettings:
         values = dict(self.values)
-        preset = preset_values(str(values.pop(PRESET))) if PRESET in values else {}
+        preset = DistillSettings.preset_values(str(values.pop(PRESET))) if PRESET in values else {}
         return DistillSettings.resolve(preset, _nested(values), further, plugins=self.plugins)
 
 

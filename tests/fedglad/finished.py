@@ -18,8 +18,7 @@ JUDGED = {"rounds": 2, "eval_mode": "S", "epoch_eval_train": 20}
 KINDS = {
     "plain": JUDGED | {"start_steps": 8, "num_eval": 2},
     "soft": JUDGED | {"space": "p", "rounds": 1, "tiles": 4, "soft_labels": True, "epoch_eval_train": 2},
-    "private": JUDGED
-    | {"space": "p", "epsilon": 200, "lot_size": 30, "full_control": True, "full_epochs": 1},
+    "private": JUDGED | {"space": "p", "epsilon": 200, "lot_size": 30, "full_control": True},
     "fedavg": {"method": "fedavg", "rounds": 2},
 }
 

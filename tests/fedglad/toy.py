@@ -1,5 +1,6 @@
 """A miniature federation on a few real images, for tests of everything above the data."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 import fedglad
+from fedglad.config.base import named_code
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.core.meter import Meter
@@ -60,8 +62,17 @@ def datasets():
 
 def options(**overrides):
     """Each client fits its own set, unless the objective is named: such a round is a single exchange."""
-    own_sets = {"objective": "groups"} if overrides.get("method", "fedglad") == "fedglad" else {}
+    own_sets = {"objective": "clusters"} if overrides.get("method", "fedglad") == "fedglad" else {}
     return SMALL | own_sets | ({"ipc": None} if {"budget", "storage"} & set(overrides) else {}) | overrides
+
+
+def applying(given):
+    """Without the settings that the chosen method has no use for, which a user may not give."""
+    with contextlib.suppress(fedglad.InputError):
+        names = {name: value for name, value in given.items() if name in DistillSettings.fields()}
+        unused = DistillSettings.resolve(names, plugins=named_code(names)).unused()
+        return {name: value for name, value in given.items() if name not in unused}
+    return given
 
 
 def plan(**overrides):
@@ -77,7 +88,7 @@ def rounds(plan, folder):
 
 
 def distill(out, **overrides):
-    return fedglad.distill(dataset=datasets(), out=out, **options(**overrides))
+    return fedglad.distill(dataset=datasets(), out=out, **applying(options(**overrides)))
 
 
 def flags(folder, **overrides):
@@ -85,5 +96,9 @@ def flags(folder, **overrides):
     (x_train, y_train), _, (x_test, y_test) = arrays()
     path = folder / "toy.npz"
     np.savez(path, x_train=x_train[:, 0], y_train=y_train, x_test=x_test[:, 0], y_test=y_test)
-    given = {name: value for name, value in options(data_path=path, **overrides).items() if value is not None}
+    given = {
+        name: value
+        for name, value in applying(options(data_path=path, **overrides)).items()
+        if value is not None
+    }
     return [f"--{name}={value}" for name, value in given.items()]

@@ -12,10 +12,10 @@ from torch.testing import assert_close
 
 import fedglad
 import stylegan_xl
+from fedglad.config.defaults import CLIENT_FIT
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
-from fedglad.config.migration import RETIRED
-from fedglad.config.names import CLIENT_FIT_DEFAULTS
+from fedglad.config.migration import CONSTANT, RETIRED
 from fedglad.core.records import Record
 from fedglad.privacy.ledger import Ledger
 from tests.fedglad.finished import command
@@ -51,11 +51,17 @@ def test_a_generator_draws_the_same_image(name, expected):
 def test_a_config_gives_the_same_settings_but_for_the_old_default_fit(run):
     stored = tomllib.loads(Path(run, "config.toml").read_text(encoding="utf-8"))
     stored["features"] = stored.pop("networks")
+    stored = {name: "clusters" if value == "groups" else value for name, value in stored.items()}
     now = DistillSettings.resolve(DistillSettings.migrated(read_config(Path(run, "config.toml"))))
     changed = {name for name, value in stored.items() if now.model_dump(mode="json").get(name) != value}
-    refitted = {"objective", *CLIENT_FIT_DEFAULTS} if run == "run" else set()
-    assert changed == {"format", "data_path", *RETIRED & stored.keys(), *refitted}  # the path is now absolute
-    assert now.objective == {"run": "ridge", "private": "groups"}[run]
+    refitted = {"objective", *CLIENT_FIT.values.keys() - {"budget"}} if run == "run" else set()
+    assert changed == {
+        "format",
+        "data_path",
+        *(RETIRED | CONSTANT) & stored.keys(),
+        *refitted,
+    }  # the path is now absolute
+    assert now.objective == {"run": "ridge", "private": "clusters"}[run]
 
 
 def test_the_old_defaults_condensed_size_becomes_the_sets():

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from fedglad.config.data import LEGACY, DataSettings, SourceSettings
+from fedglad.config.datasets import IMAGENET_SUBSETS
 from fedglad.core.errors import InputError
 from fedglad.data.layout.images import read_images
 from fedglad.data.named.published import Published
 from fedglad.data.names import is_image
-from fedglad.data.registry import IMAGENET_SUBSETS
 from fedglad.data.source import Role, Source, some
 from fedglad.data.tree import open_tree
 from fedglad.events import Listener

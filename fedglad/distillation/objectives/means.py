@@ -96,9 +96,7 @@ class MeanEmbeddings:
         first, last = int(owners[0]), int(owners[-1])
         averaging = averaging_matrix(owners - first).to(pictures.device)
         errors = averaging @ self.clipping(features, owners) - self.means[first : last + 1]
-        loss, classifier = errors.square().sum(), self.network.classifier
-        if problem.settings.fitting.match_logits:
-            loss = loss + F.linear(errors[:, : classifier.in_features], classifier.weight).square().sum()
+        loss = errors.square().sum()
         return loss if penalties is None else loss + (averaging @ penalties).sum()
 
 

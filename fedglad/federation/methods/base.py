@@ -57,6 +57,8 @@ class Method(ABC):
     clients_distil: ClassVar[bool] = False
     """Whether it is the clients who make them."""
     trains_locally: ClassVar[bool] = True
+    ignores: ClassVar[frozenset[str]] = frozenset()
+    """Settings, or whole sections, that have no effect on it, beyond what follows from the above."""
 
     def __init__(self, context: Context) -> None:
         self.context = context

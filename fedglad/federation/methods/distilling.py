@@ -31,7 +31,7 @@ from fedglad.training.tiles import unpack_tiles
 
 SET_PARTS = frozenset({"images", "latents", "generator"})
 """The parts of an upload that can carry a synthetic set."""
-CLIENTS_OWN = ("keep_latents", "pool", "match_logits", "augment_matching", "reference")
+CLIENTS_OWN = ("keep_latents", "pool", "augment_matching")
 
 
 class DistillingMethod(Method):
@@ -56,7 +56,7 @@ class DistillingMethod(Method):
             if getattr(settings, flag) != DistillSettings.fields()[flag].default:
                 raise InputError(
                     f"{flag_name(flag)} is for sets that clients fit, and with {name} the server fits one. "
-                    "Leave it out, or use --objective groups."
+                    "Leave it out, or use --objective clusters."
                 )
         if settings.synthesis.learn_labels and not objective.federated:
             raise InputError(f"{name} cannot learn labels. Use --objective ridge, or --soft-labels.")
@@ -134,7 +134,7 @@ class DistillingMethod(Method):
         amend: Callable[[Target], Target] = lambda target: target,
     ) -> Latents:
         starting = self.settings.prior.start_steps * (
-            kept is None and self.settings.prior.pix_init == "groups"
+            kept is None and self.settings.prior.pix_init == "clusters"
         )
         start, fit = meter.split([starting * renderer.space.uses_generator, self.settings.fitting.iterations])
         if kept is None:
@@ -247,7 +247,7 @@ class DistillingMethod(Method):
     def _local_problem(self, turn: Turn, trained: Network | None) -> Problem:
         settings, number = self.settings, turn.request.round
         received = self.context.network(turn.request.content.parts["weights"])
-        evaluator = received if number > 1 else None  # the first round's model is untrained
+        reference = received if number > 1 else None  # the first round's model is untrained
         class_totals = turn.data.class_totals()
         counts = turn.data.class_counts() if settings.prior.pix_init == "real" else class_totals.counts
         if settings.synthesis.keep_latents and "set" in turn.state.parts:
@@ -257,7 +257,6 @@ class DistillingMethod(Method):
             sizes = allocation.per_class(counts, settings.synthesis.ipc)
         else:
             sizes = allocation.by_share(counts, self.quota(turn.client), settings.synthesis.tiles)
-        reference = trained if settings.fitting.reference == "local" and trained else evaluator
         trajectory = Trajectory(received, trained) if trained else None
         problem = self.problem(sizes, reference, turn.seed.at("distil"))
         return replace(problem, source=turn.data, class_totals=class_totals, trajectory=trajectory)

@@ -21,6 +21,8 @@ from fedglad.models.network import Network
 MEASURE = Exchange("measure", frozenset({"targets"}))
 TEMPERATURE = 2.0
 DIRECTIONS = 64
+LOGIT_WEIGHT, LABEL_WEIGHT = 0.001, 0.01
+"""Of the clients' term on mean logits, and of the server's on soft labels."""
 
 
 class FedAF(DistillingMethod):
@@ -50,7 +52,7 @@ class FedAF(DistillingMethod):
         uploads = this.ask(DISTIL, self.request(state) | Record({"targets": {"logits": logits}}), distilling)
 
         def agreement(network: Network, logits: Tensor, labels: Tensor) -> Tensor:
-            return self.settings.federation.label_weight * label_divergence(logits, labels, soft_labels)
+            return LABEL_WEIGHT * label_divergence(logits, labels, soft_labels)
 
         state = self.pool_uploads(state, uploads, this)
         return self.train_on_pool(state, this, training, agreement)
@@ -120,9 +122,9 @@ class _WithLogits:
         return [sum(self.target.terms)]
 
     def score(self, pictures: Tensor, rows: slice) -> Tensor:
-        pairing, settings = self.problem.by_class, self.problem.settings
+        pairing = self.problem.by_class
         with self.problem.compute.autocast():
             logits = self.network(pictures, fused=True).float()
         means = averaging_matrix(pairing.owners).to(logits.device) @ logits
         distance = sliced_wasserstein(means, self.logits[pairing.cells.labels], self.directions)
-        return self.target.score(pictures, rows) + settings.fitting.logit_weight * distance
+        return self.target.score(pictures, rows) + LOGIT_WEIGHT * distance

@@ -24,6 +24,7 @@ from fedglad.training.trainer import train
 
 class FedDG(DistillingMethod):
     clients_distil = False
+    ignores = frozenset({"server_momentum"})
 
     @classmethod
     def check(cls, settings: DistillSettings) -> None:

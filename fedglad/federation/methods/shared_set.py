@@ -83,7 +83,7 @@ class SharedSet:
         )
         if not sizes:
             return Record()
-        settings = self.settings if real else self.settings.but(pix_init="groups")
+        settings = self.settings if real else self.settings.but(pix_init="clusters")
         problem = replace(method.problem(sizes, None, turn.seed.at("distil")), settings=settings, source=data)
         renderer = method.renderer()
         return method.upload(turn, problem, renderer, start_latents(problem, renderer, meter))[0]
@@ -156,11 +156,8 @@ class SharedSet:
         sizes = dict.fromkeys(pool.labels.unique().tolist(), self.ipc)
         # A pooled image is nobody's example, so one can stand for its group, and is sharper than their mean.
         problem = self.method.problem(sizes, None, this.seed.at("start"))
-        sharp = self.settings.but(start_members=1)
-        problem = replace(
-            problem, settings=sharp, source=source, class_totals=ClassCounts(source.class_counts(), 1)
-        )
-        latents = start_latents(problem, renderer, meter)
+        problem = replace(problem, source=source, class_totals=ClassCounts(source.class_counts(), 1))
+        latents = start_latents(problem, renderer, meter, members=1)
         return _with_set(state, this, _Version(self.method.finished(problem, renderer, latents), latents, {}))
 
     def fit(self, state: ServerState, this: Round, meter: Meter) -> ServerState:

@@ -82,7 +82,7 @@ def estimate(plan: Plan) -> Estimate:
     elif isinstance(plan.method, DistillingMethod):
         cost = probe.distillation(plan.method)
         starts = settings.prior.start_steps * (
-            settings.prior.pix_init == "groups" and plan.method.renderer().space.uses_generator
+            settings.prior.pix_init == "clusters" and plan.method.renderer().space.uses_generator
         )
         started = next(filter(None, images), 0) if settings.synthesis.keep_latents else sum(images)
         fitting = (starts * started + sum(images)) * cost.start_step
@@ -182,7 +182,7 @@ class _Probe:
         label = int(data.class_ids.mode().values)
         examples = data.subset((data.class_ids == label).nonzero()[:PROBE_EXAMPLES, 0])
         count = min(renderer.chunk_size, len(examples) // SMALLEST_GROUP)
-        if context.settings.fitting.objective != "groups":
+        if context.settings.fitting.objective != "clusters":
             count = context.settings.synthesis.ipc or count
         start, end = (context.fresh_network(context.seed.at(side)) for side in (0, 1))
         problem = replace(

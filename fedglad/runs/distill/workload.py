@@ -51,7 +51,7 @@ def examples_measured(plan: Plan) -> int:
     if plan.settings.privacy.epsilon is not None:
         lot = plan.settings.fitting.batch_real * plan.context.classes
         return sum(min(size, lot) for size in plan.context.client_sizes)
-    if plan.settings.fitting.objective == "groups":
+    if plan.settings.fitting.objective == "clusters":
         return len(plan.training_data)
     counts = class_counts(plan.dataset.train.labels, plan.clients, plan.dataset.classes)
     return int(counts[counts >= SMALLEST_CLASS].clip(max=plan.settings.fitting.batch_real).sum())

@@ -75,7 +75,7 @@ def test_useless_images_are_said_to_lose(made_from, tmp_path):
 
 def test_hlr_and_a_lost_teacher_compare_hard_labels(made, made_from, tmp_path):
     export_run(made("soft").folder, None, tmp_path / "set.npz")
-    given = {"data_path": made_from, "full_control": True, "full_epochs": 1}
+    given = {"data_path": made_from, "full_control": True}
     row = reassess(tmp_path / "set.npz", given)["evaluation"][MODEL]
     hard = reassess(made("soft").folder, {}, hard_labels=True, test_only=True)["evaluation"][MODEL][
         "synthetic"

@@ -1,15 +1,12 @@
 import contextlib
-import tomllib
 from pathlib import Path
 
 import pytest
-import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedglad.config.distill import DistillSettings
-from fedglad.config.files import MAX_DEPTH, read_config, stored_layers
-from fedglad.config.presets import PRESETS, preset_values
+from fedglad.config.presets import PRESETS
 from fedglad.core.errors import InputError
 
 
@@ -25,7 +22,7 @@ def saved(tmp_path_factory):
 
 
 def resolved(path, preset=None):
-    return DistillSettings.resolve(*stored_layers(read_config(path) if path else {}, preset, preset_values))
+    return DistillSettings.load({}, preset, path)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -64,11 +61,11 @@ def test_a_file_can_name_its_preset_and_the_caller_overrides_it(saved):
         ("format = 2", "Upgrade fedglad"),
         (b"# caf\xe9", "Save it as UTF-8"),
         (" " * (2 << 20), "limit of 1 MiB"),
-        ("a = " + "[" * 100_000, "limit is 8 levels"),
-        ("a = " + "{a = " * 100_000, "limit is 8 levels"),
-        ("a." * 400_000 + "a = 1", "limit is 8 levels"),
-        ('"a,".' * 200_000 + "a = 1", "limit is 8 levels"),
-        ("rounds = " + "9" * 5000, "over 200 characters"),
+        ("a = " + "[" * 100_000, "nests too deeply"),
+        ("a = " + "{a = " * 100_000, "nests too deeply"),
+        ("a." * 400_000 + "a = 1", "over 256 dots"),
+        ('"a,".' * 200_000 + "a = 1", "over 256 dots"),
+        ("rounds = " + "9" * 5000, "not valid TOML"),
         ("a = " + '"\\' * 400_000, "not valid TOML"),
         ("a = " + '"""\\' * 200_000, "not valid TOML"),
     ],
@@ -77,18 +74,6 @@ def test_a_file_can_name_its_preset_and_the_caller_overrides_it(saved):
 def test_a_wrong_config_is_explained(content, message, saved):
     with pytest.raises(InputError, match=message):
         resolved(saved(content))
-
-
-def test_nesting_up_to_the_limit_is_read(saved):
-    text = "model_options.sizes = " + "[" * MAX_DEPTH + "]" * MAX_DEPTH + " # " + "[." * 50
-    assert read_config(saved(text)) == tomllib.loads(text)
-
-
-@settings(derandomize=True, database=None, deadline=None)
-@given(st.lists(st.text("\"'\\[{.#=a\n", max_size=60), max_size=3), st.booleans())
-def test_text_never_counts_as_nesting(saved, texts, multiline):
-    values = {"model_options": {"names": texts, "first": "".join(texts[:1])}}
-    assert read_config(saved(tomli_w.dumps(values, multiline_strings=multiline))) == values
 
 
 @settings(derandomize=True, database=None, deadline=None)

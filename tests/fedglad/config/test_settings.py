@@ -2,10 +2,10 @@ import pytest
 
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config, write_config
-from fedglad.config.presets import PRESETS, preset_values
+from fedglad.config.presets import PRESETS
 from fedglad.core.errors import InputError
 
-resolve = DistillSettings.resolve
+resolve, preset_values = DistillSettings.resolve, DistillSettings.preset_values
 
 
 def test_later_layers_win_and_displace_their_rivals():
@@ -73,7 +73,7 @@ def test_settings_survive_their_file(name, tmp_path):
 def test_published_presets_have_none_of_our_aids(name):
     settings = resolve(preset_values(name))
     aids = ("prior_shift", "server_momentum", "targets", "clamp")
-    aids += ("keep_latents", "soft_labels", "match_logits", "holdout")
+    aids += ("keep_latents", "soft_labels", "holdout")
     assert [aid for aid in aids if getattr(settings, aid)] == []
     assert {settings.rate_scale(number) for number in range(1, settings.rounds + 1)} == {1}
     assert settings.distilling_rounds == list(range(1, settings.rounds + 1))

@@ -2,7 +2,8 @@ import pytest
 
 from fedglad.config.distill import DistillSettings
 from fedglad.config.evaluate import evaluation_settings
-from fedglad.config.sparsity import DENSE, DiscriminatorSparsitySettings, Sparsity
+from fedglad.config.gan import GanSettings
+from fedglad.config.sparsity import DENSE, Sparsity
 from fedglad.core.errors import InputError
 
 FALLING = {"keep": 0.8, "min_keep": 0.2}
@@ -73,9 +74,9 @@ def test_what_is_allowed():
 
 
 def test_the_discriminator_has_its_own_flags():
-    assert DiscriminatorSparsitySettings.resolve({"d-keep": 0.5}).d_sparsity == Sparsity(keep=0.5)
+    assert GanSettings.resolve({"d-keep": 0.5}).d_sparse.d_sparsity == Sparsity(keep=0.5)
     with pytest.raises(InputError, match=r"--d-interleave does nothing.*--d-keep"):
-        DiscriminatorSparsitySettings.resolve({"d-interleave": True})
+        GanSettings.resolve({"d-interleave": True})
 
 
 @pytest.mark.parametrize(

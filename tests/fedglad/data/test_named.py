@@ -9,10 +9,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 
+from fedglad.config.datasets import DATASETS, IMAGENET_SUBSETS
 from fedglad.core.errors import InputError
 from fedglad.data.named import cifar, imagenet, mnist
 from fedglad.data.named.sample import SAMPLE_PATH
-from fedglad.data.registry import DATASETS, IMAGENET_SUBSETS
 from scripts.make_sample import DEBIAN_FOLDER, make_sample
 from tests.fedglad.data.making import cifar10_files, class_files, flat, idx_files, levels, load, noise, write
 

@@ -40,18 +40,15 @@ def assert_same_loss(got, expected, pictures):
     assert (ours - theirs).norm() < 1e-2 * theirs.norm()
 
 
-@pytest.mark.parametrize("logits", [False, True])
-def test_dm_equals_a_loop_over_classes(logits):
-    _, problem, objective, pictures, real, labels = setting(
-        objective="dm", augment_matching=True, match_logits=logits
-    )
+def test_dm_equals_a_loop_over_classes():
+    _, problem, objective, pictures, real, labels = setting(objective="dm", augment_matching=True)
     target = objective.measure(Seed(5), 0.5)
     expected = 0
     for cell, label in enumerate(SIZES):
         sides = real[labels == label], pictures[problem.picture_labels == label]
         seen = [target.draw.apply(side, torch.full((len(side),), cell)) for side in sides]
-        for feature in [target.network.embed, target.network][: 1 + logits]:
-            expected = expected + (feature(seen[0]).mean(0) - feature(seen[1]).mean(0)).square().sum()
+        means = [target.network.embed(side).mean(0) for side in seen]
+        expected = expected + (means[0] - means[1]).square().sum()
     assert_same_loss(target.score(pictures, ALL), expected, pictures)
 
 
@@ -157,7 +154,7 @@ def test_mtts_step_size_is_learned_and_stays_positive():
     assert objective.step_size.item() > 0
 
 
-@pytest.mark.parametrize("name", ["groups", "dm", "dc", "mtt"])
+@pytest.mark.parametrize("name", ["clusters", "dm", "dc", "mtt"])
 @pytest.mark.parametrize("space", [{"space": "p"}, {"space": "wp"}, {"space": "wp", "layer": -1}])
 def test_a_clients_objective_falls_in_every_space(name, space):
     plan, problem, objective, *_ = setting(objective=name, iterations=6, targets=1, pix_init="noise", **space)

@@ -27,8 +27,8 @@ from tests.fedglad.privacy.reference import independent_epsilon
 
 PRIVATE = {"epsilon": 500, "space": "p", "nworkers": 1, "targets": 2, "lot_size": 120}
 VARIANTS = [
-    {"objective": "groups", "prior_shift": 1.0},
-    {"objective": "groups", "augment_matching": True, "tiles": 4},
+    {"objective": "clusters", "prior_shift": 1.0},
+    {"objective": "clusters", "augment_matching": True, "tiles": 4},
     {"objective": "dm"},
     {"objective": "dc"},
     {"objective": "mtt"},
@@ -168,7 +168,7 @@ def test_nothing_is_measured_once_the_budget_is_spent(tmp_path):
         ({"pix_init": "real"}, "real images"),
         ({"norm": "batch"}, "batch normalisation"),
         ({"method": "fedaf"}, "FedAF"),
-        ({"objective": "ridge"}, "--objective groups"),
+        ({"objective": "ridge"}, "--objective clusters"),
     ],
 )
 def test_what_cannot_be_private_is_refused_before_anything_is_written(options, reason, tmp_path):

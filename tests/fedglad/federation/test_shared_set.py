@@ -108,7 +108,7 @@ def test_without_validation_data_clients_judge_on_examples_that_were_not_fitted(
     assert MEASURE.name in counts
 
 
-@pytest.mark.parametrize("options", [RIDGE, {"objective": "groups"}, {"method": "feddm"}])
+@pytest.mark.parametrize("options", [RIDGE, {"objective": "clusters"}, {"method": "feddm"}])
 def test_six_images_stored_ten_times_are_never_distilled(options, tmp_path):
     (x, y), _, (x_test, y_test) = toy.arrays()
     rows = np.r_[np.tile(np.arange(6), 10), 40:120]

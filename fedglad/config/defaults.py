@@ -1,0 +1,70 @@
+"""The defaults that depend on other settings. All others stand beside their setting.
+
+In each list, the first entry that holds and names a setting decides it. A condition sees what was given and
+what the entries above it decided, so it must stand below every entry that can set what it reads.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fedglad.config.base import Condition
+from fedglad.config.conditions import PRIVATE, chosen, given
+from fedglad.config.names import DEFAULT_OBJECTIVE
+
+
+class Defaults:
+    def __init__(self, when: Condition, **values: Any) -> None:
+        self.when, self.values = when, values
+
+
+@dataclass(frozen=True)
+class SameAs:
+    """In a preset: whatever value another setting has."""
+
+    name: str
+
+
+BACKBONE = Defaults(given("backbone"), max_res=256)
+DP_SGD = Defaults(PRIVATE, local_epochs=1, lr_net=1.3, momentum=0.5, server_momentum=0.6, final_rate=0.2)
+"""These were tuned together, so a preset that was made without privacy may not replace some of them."""
+CLIENT_FIT = Defaults(
+    Condition(
+        f"an objective other than {DEFAULT_OBJECTIVE}",
+        lambda values: values["objective"] != DEFAULT_OBJECTIVE,
+    ),
+    budget=300,
+    features="blend",
+    blend=(0.5, 1.0),
+    iterations=40,
+    distil_every=3,
+    start_steps=6,
+    latent_optimizer="adam",
+    lr_g=1e-4,
+)
+
+DISTILL = (
+    BACKBONE,
+    Defaults(given("backbone"), eval_mode="S"),
+    Defaults(chosen("method", "feddm"), objective="dm", features="perturbed"),
+    Defaults(chosen("method", "fedaf"), objective="dm", blend=(0.9, 0.9)),
+    Defaults(chosen("method", "feddg"), objective="mtt", pix_init="noise"),
+    Defaults(chosen("method", "feddm", "fedaf", "feddg"), distil_every=1, server_epochs=30, lr_server=0.02),
+    DP_SGD,
+    Defaults(
+        PRIVATE,
+        objective="clusters",
+        distil_every=0,
+        iterations=90,
+        targets=30,
+        batch_real=100,
+        augment_matching=True,
+        blend=(0.0, 1.0),
+    ),
+    CLIENT_FIT,
+)
+
+CLASSIFY = (
+    BACKBONE,
+    Defaults(chosen("optimizer", "adam"), lr=1e-3),
+    Defaults(PRIVATE, batch_size=512, lr=0.6, weight_decay=0.0),
+)
