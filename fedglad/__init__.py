@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from fedglad.commands.distill import distill
     from fedglad.runs.backbones import load_model
     from fedglad.runs.dataset import SyntheticDataset, load_synthetic
-    from fedglad.runs.distill.run import Result
+    from fedglad.runs.result import Result
 
 __all__ = [
     "FedgladError",
@@ -24,7 +24,7 @@ __all__ = [
 
 _HOMES = {
     "distill": "fedglad.commands.distill",
-    "Result": "fedglad.runs.distill.run",
+    "Result": "fedglad.runs.result",
     "load_model": "fedglad.runs.backbones",
     "load_synthetic": "fedglad.runs.dataset",
     "SyntheticDataset": "fedglad.runs.dataset",

@@ -14,9 +14,9 @@ from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
 from fedglad.config.train import KIND, task_of
+from fedglad.core.checkpoints import ROUNDS, STEPS, CheckpointStore
 from fedglad.core.errors import InputError
-from fedglad.core.files import read_json
-from fedglad.core.records import Tensors
+from fedglad.core.records import Record, Tensors
 from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import partition
@@ -24,16 +24,14 @@ from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.checkpoints import stored_state
 from fedglad.models.build import build_model
 from fedglad.models.network import Network
-from fedglad.runs.folder import FORMAT, RunFolder
+from fedglad.runs.folder import RunFolder
 from fedglad.runs.hardware import choose_device
-from fedglad.runs.identity import split_digest
+from fedglad.runs.identity import check_data, split_digest
 from fedglad.runs.origins import data_of, given_source
 from fedglad.runs.reading import not_a_set, read_synthetic, run_of
 from fedglad.runs.schemas import Summary, TrainingSummary, checked
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
-from fedglad.runs.train.checkpoints import StepCheckpoints
-from fedglad.runs.train.continuation import check_data
 from fedglad.runs.train.plan import make_plan, real_examples
 from fedglad.training.examples import Examples, ImageSet, Normalisation, RealExamples
 from fedglad.training.tasks.budget import WEIGHTS
@@ -103,12 +101,12 @@ def _training(
         raise InputError(f"{folder.path} is a training: it has no --round or --client. Use --checkpoints.")
     given = given_source(audit.data) | {"device": audit.device, "tensorboard": False}
     plan = make_plan(ClassifySettings.resolve(read_config(folder.config), given, plugins=plugins), listener)
-    check_data(folder, plan.fingerprint)
-    checkpoints, privacy = StepCheckpoints(folder.checkpoints), summary["privacy"]
+    check_data(folder, {"training data": plan.fingerprint})
+    checkpoints, privacy = CheckpointStore(folder.checkpoints, STEPS), summary["privacy"]
     history = History(
         unit="step",
-        kept=checkpoints.steps(),
-        weights=lambda step: checkpoints.load(step).parts[MODEL],
+        kept=checkpoints.numbers(),
+        weights=lambda step: Record.load(checkpoints.path(step)).parts[MODEL],
         network=starting_network(plan, ignore),
         examples=plan.training,
         rows=plan.batches.members,
@@ -151,7 +149,7 @@ def _distillation(
     kept = {name: value for name, value in recorded.items() if name in _OF_A_DISTILLATION}
     settings = DistillSettings.resolve(kept, given_source(audit.data), plugins=plugins)
     dataset = load_dataset(settings.data, listener)
-    _check_fingerprint(folder, dataset, private=summary["privacy"] is not None)
+    check_data(folder, {"training data": split_digest(dataset.train)})  # other data would look harmless
     clients = partition(dataset, settings.data)
     if audit.client >= len(clients):
         raise InputError(f"{folder.path} has no client {audit.client}. Choose from 0 to {len(clients) - 1}.")
@@ -175,10 +173,9 @@ def _distillation(
         settings.network.spec(side), (channels, side, side), len(dataset.classes), torch.Generator(), levels
     )
     spent = privacy and privacy["clients"][audit.client]["mechanisms"].get(WEIGHTS)
-    numbers = (path.stem.removeprefix("server_round_") for path in folder.checkpoints.glob("server_round_*"))
     history = History(
         unit="round",
-        kept=sorted(int(number) for number in numbers if number.isdecimal()),
+        kept=CheckpointStore(folder.checkpoints, ROUNDS).numbers(),
         weights=weights,
         network=network.to(device),
         examples=members,
@@ -243,10 +240,3 @@ def _non_members(dataset: Dataset, audit: AuditSettings, device: torch.device) -
             "There is no validation data. Use --non-members test, or repeat the run with --holdout N."
         )
     return [real_examples(dataset, split, device) for split in chosen]
-
-
-def _check_fingerprint(folder: RunFolder, dataset: Dataset, private: bool) -> None:
-    """Against other data, any run would look harmless."""
-    path = folder.place("fingerprints.json", private)
-    if path.is_file() and read_json(path, FORMAT)["data"]["training data"] != split_digest(dataset.train):
-        raise InputError(f"This is not the data that {folder.path} was made from. Give its --data-path.")

@@ -1,4 +1,4 @@
-"""Events on the terminal: notices as lines, progress as bars with the time left."""
+"""Events on the terminal: notices and measurements as lines, progress as bars with the time left."""
 
 import logging
 import signal
@@ -10,6 +10,7 @@ from typing import Self
 
 from tqdm import tqdm
 
+from fedglad.cli.output import measurement_line
 from fedglad.events import Event, Notice, Progress
 
 SHARE_FORMAT = "{l_bar}{bar}| {elapsed} so far, {remaining} left"
@@ -54,6 +55,8 @@ class Console(logging.Handler):
                 tqdm.write(event.text, file=sys.stderr)
             elif isinstance(event, Progress):
                 self._advance(event)
+            elif line := measurement_line(event):
+                tqdm.write(line, file=sys.stderr)
 
     def _advance(self, progress: Progress) -> None:
         if progress.task not in self._bars:

@@ -1,7 +1,6 @@
 """`fedglad distill`."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 import click
 
@@ -10,7 +9,7 @@ from fedglad.cli.console import Console, stopping_gently
 from fedglad.cli.options import DistillCommand, settings_options
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
-from fedglad.events import Event, Measurement, Notice
+from fedglad.events import Notice
 
 
 @click.command(cls=DistillCommand)
@@ -33,21 +32,11 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
 
     Flags override --config, which overrides --preset.
     """
+    from fedglad.runs.distill.announcement import introduction
     from fedglad.runs.distill.estimate import estimate
     from fedglad.runs.distill.launch import RankZeroFailed, is_worker, launch
-    from fedglad.runs.distill.plan import Plan, make_plan
-    from fedglad.runs.folder import RunFolder
+    from fedglad.runs.distill.plan import make_plan
     from fedglad.runs.hardware import explaining_memory
-
-    def listener(event: Event) -> None:
-        if isinstance(event, Measurement) and event.name == "round":
-            event = Notice(output.round_line(event.values))
-        console(event)
-
-    def announce(plan: Plan) -> None:
-        click.echo(output.introduction(plan))
-        if plan.stand_in and plan.clients and plan.context.compute.device.type == "cpu":
-            click.echo(output.slow_start(estimate(plan)))
 
     with Console() as console, explaining_memory(), stopping_gently():
         if dry_run and settings.transport.engine == "flower":
@@ -59,10 +48,8 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
                 if not dry_run:
                     launch(settings, console)
         elif dry_run:
-            click.echo(output.introduction(plan := make_plan(settings, console)))
-            click.echo("\n" + plan.settings.explained() + "\n")
-            click.echo(output.costs(estimate(plan)))
+            console(Notice(introduction(plan := make_plan(settings, console))))
+            click.echo(plan.settings.explained())
+            console(Notice(str(estimate(plan, dry_run=True))))
         else:
-            result = launch(settings, listener, announce=announce)
-            full = RunFolder(result.folder).read_full_summary()
-            click.echo("\n" + output.results(replace(result, summary=full)))
+            click.echo("\n".join(["", *output.distillation_lines(launch(settings, console).folder)]))

@@ -1,78 +1,26 @@
-"""What `fedglad distill` prints before, during and after a run."""
+"""A run's measurements and results, as lines of text."""
 
 import shlex
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from fedglad.evaluation.tables import BALANCED, at_most, evaluation_lines
+from fedglad.events import Measurement
+from fedglad.runs.estimate import size
+from fedglad.runs.folder import RunFolder
 
-if TYPE_CHECKING:
-    from fedglad.config.distill import DistillSettings
-    from fedglad.runs.distill.estimate import Estimate
-    from fedglad.runs.distill.plan import Plan
-    from fedglad.runs.distill.run import Result
-
-
-def introduction(plan: "Plan") -> str:
-    from stylegan_xl.catalogue import fresh_layout
-    from stylegan_xl.ops import backend_name
-
-    settings, context, dataset = plan.settings, plan.context, plan.dataset
-    size = f"{sum(context.client_sizes):,} training images, {context.classes} classes, {context.shape[1]} px"
-    data = f"{dataset.name}: {size}"
-    federation = f"clients: {len(context.client_sizes)}, rounds: {settings.federation.rounds}"
-    if not plan.clients:
-        data = f"silos that state {size}; test data: {dataset.name}"
-    if plan.bundled:
-        data += "\nFor other data, give --dataset NAME or --data-path PATH."
-    lines = {
-        "Privacy": _promise(settings),
-        "Data": data,
-        "Method": f"{settings.federation.method} with {context.model.label}; {federation}",
-    }
-    if plan.method.distils:
-        origin = "random weights" if fresh_layout(settings.prior.generator) else "trained"
-        cut = "w only" if settings.prior.layer == -1 else f"cut at layer {settings.layer}"
-        origin += ", learned with the set" * settings.prior.learns_generator
-        generates = context.renderer and context.renderer.space.uses_generator
-        lines["Generator"] = f"{settings.prior.generator} ({origin}), {cut}" if generates else "none"
-        lines["Judged on"] = (
-            ", ".join(spec.label for spec in settings.evaluation.pool_specs(context.model)) or "none"
-        )
-        if settings.evaluation.eval_mode == "narrow":
-            lines["Judged on"] += "\nThese are narrowed; --eval-mode M has the published sizes."
-    lines["Device"] = (
-        f"{settings.compute.device}, {backend_name(context.compute.device)} back end, "
-        f"{settings.compute.precision}"
-    )
-    return "\n".join(f"{name:<11}" + text.replace("\n", "\n" + " " * 11) for name, text in lines.items())
+HELD_OUT = ("validation", "test")
 
 
-def _promise(settings: "DistillSettings") -> str:
-    if settings.privacy.epsilon is None:
-        return "nothing is protected, and no guarantee holds: images and weights can reveal training examples"
-    privacy = settings.privacy
-    return f"all that each client sends is private to ε = {privacy.epsilon:g} at δ = {privacy.delta:g}"
+def measurement_line(measurement: Measurement) -> str | None:
+    """Those of single evaluations are left to the table at the end."""
+    line = {"round": _round_line, "epoch": _epoch_line}.get(measurement.name)
+    return line(measurement.values) if line else None
 
 
-def costs(estimate: "Estimate") -> str:
-    parts = ", ".join(f"{work} {_duration(seconds)}" for work, seconds in estimate.seconds.items())
-    return (
-        "Estimates, from a few timed steps on this machine:\n"
-        f"Time       {_duration(sum(estimate.seconds.values()))} ({parts})\n"
-        f"Memory     {_size(estimate.memory_bytes)}\n"
-        f"Upload     {_size(estimate.upload_bytes)} from all clients over all rounds"
-    )
-
-
-def slow_start(estimate: "Estimate") -> str:
-    return (
-        f"\nOn this CPU, expect this run to take about {_duration(sum(estimate.seconds.values()))}.\n"
-        "The quick alternative is --generator compact, or for CIFAR-10 --preset cpu-cifar10.\n"
-    )
-
-
-def round_line(values: dict[str, Any]) -> str:
+def _round_line(values: dict[str, Any]) -> str:
     label, score = next(iter(values["accuracy"].items()))
     split = "test" if score["validation"] is None else "validation"
     images = f", {values['synthetic_images']:,} synthetic images" if values["synthetic_images"] else ""
@@ -80,10 +28,25 @@ def round_line(values: dict[str, Any]) -> str:
     return f"Round {values['round']}: {label} {score[split]:.1%} on {split} data{images}{spent}"
 
 
-def results(result: "Result") -> str:
-    from fedglad.runs.folder import RunFolder
+def _epoch_line(values: dict[str, Any]) -> str:
+    """The losses and accuracies among a task's figures, any kept fraction below 1, and ε."""
+    figures = [
+        f"{name.replace('_', ' ')} {_shown(name, value)}"
+        for name, value in values.items()
+        if isinstance(value, float)
+        and (name.endswith(("loss", "accuracy")) or ("keep" in name and value < 1))
+    ]
+    for split in filter(values.get, HELD_OUT):
+        name = "accuracy" if "accuracy" in values[split] else next(iter(values[split]))
+        title = split if name == "accuracy" else f"{split} {name.replace('_', ' ')}"
+        figures.append(f"{title} {_shown(name, values[split][name])}")
+    if values.get("epsilon") is not None:
+        figures.append(f"ε {at_most(values['epsilon'])}")
+    return f"Epoch {values['epoch']}, step {values['step']:,}: {', '.join(figures)}"
 
-    summary = result.summary
+
+def distillation_lines(folder: Path) -> list[str]:
+    summary = RunFolder(folder).read_full_summary()
     lines = [
         f"Server's {label}: {accuracy:.1%} on test data"
         for label, accuracy in summary["server_models"].items()
@@ -94,7 +57,7 @@ def results(result: "Result") -> str:
             balanced = summary["global_balanced_accuracy"]
             score = f"{balanced:.1%} balanced accuracy ({score}, which is imbalanced)"
         lines[0] = f"Global model ({summary['global_model']}): {score}"
-    lines.append(f"Uploaded: {_size(summary['upload_bytes'])}")
+    lines.append(f"Uploaded: {size(summary['upload_bytes'])}")
     if stored := summary.get("stored_bytes"):
         lines.append(f"Set: {summary['synthetic_images']:,} images, from {stored / 1e6:.2f} MB of parameters")
     if fit := (summary["synthetic_set"] or {}).get("fit"):
@@ -113,25 +76,65 @@ def results(result: "Result") -> str:
         lines.append(f"Left out: {', '.join(counted)}{', ...' * (len(absences) > 10)}")
     if summary["evaluation"]:
         lines += ["", *evaluation_lines(summary["evaluation"], summary["synthetic_images"])]
-    lines += ["", f"Run folder  {result.folder}", f"Summary     {result.folder / 'summary.json'}"]
-    if (report := result.folder / "report.html").exists():
+    lines += ["", f"Run folder  {folder}", f"Summary     {folder / 'summary.json'}"]
+    if (report := folder / "report.html").exists():
         lines += [f"Report      {report}"]
     if summary["privacy"]:
-        lines += [f"Do not share {RunFolder(result.folder).outside}: ε does not cover it."]
+        lines += [f"Do not share {RunFolder(folder).outside}: ε does not cover it."]
     if summary["synthetic_images"]:
-        lines += [f"Tensors     {result.folder / 'images_best.pt'}"]
-        if (picture := result.folder / "images_best.png").exists():
+        lines += [f"Tensors     {folder / 'images_best.pt'}"]
+        if (picture := folder / "images_best.png").exists():
             lines += [f"Picture     {picture}"]
-        lines += [f"To export   fedglad export {shlex.quote(str(result.folder))} --out synthetic.npz"]
-    return "\n".join(lines)
+        lines += [f"To export   fedglad export {shlex.quote(str(folder))} --out synthetic.npz"]
+    return lines
 
 
-def _duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 1.5 * length:
-            return f"{seconds / length:.1f} {unit}"
-    return f"{seconds:.0f} s"
+def training_lines(folder: Path) -> Iterator[str]:
+    summary = RunFolder(folder).read_full_summary()
+    if summary["seconds"] is not None:  # a private run's may have stayed behind when its folder was shared
+        yield from _figures(summary)
+    yield from _privacy(summary)
+    if (full := RunFolder(folder).full_summary).is_file():
+        yield f"Do not share {full.parent}: ε does not cover it."
+    if (grid := folder / "samples.png").is_file():
+        yield f"Samples   {grid}"
+    if summary["task"] == "ddpm":
+        yield f"For more  fedglad sample {shlex.quote(str(folder))} --seed 1"
+    yield f"Wrote {folder / summary['file']} and summary.json"
 
 
-def _size(nbytes: float) -> str:
-    return f"{nbytes / 1e9:.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.1f} MB"
+def _figures(summary: dict[str, Any]) -> Iterator[str]:
+    tested = f"on {summary['data']['test_images']:,} test images"
+    if "attributes" in summary:
+        yield f"Accuracy  {summary['accuracy']:.2%} {tested}, the mean over attributes"
+        yield f"Baseline  {summary['majority_accuracy']:.2%} by always giving each one's commoner answer"
+    elif "accuracy" in summary:
+        yield f"Accuracy  {summary['accuracy']:.2%} {tested}"
+    elif "test_loss" in summary:
+        yield f"Loss      {summary['test_loss']:.4f} {tested}"
+    yield "Seconds   " + ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in summary["seconds"].items())
+
+
+def _shown(name: str, value: float | None) -> str:
+    if value is None:
+        return "not finite"
+    return (
+        f"{value:.1%}" if name.endswith("accuracy") else f"{value:.0%}" if "keep" in name else f"{value:.3f}"
+    )
+
+
+def _privacy(summary: dict[str, Any]) -> Iterator[str]:
+    privacy, inherited = summary["privacy"], (summary["synthetic_set"] or {}).get("privacy")
+    if inherited:
+        yield f"Privacy   that of the set: ε = {at_most(inherited['epsilon'])} at δ = {inherited['delta']:g}"
+        if summary["task"] == "gan":
+            yield "          It does not cover what the generator had seen before."
+    elif privacy is None:
+        cause = "without --epsilon, " * (summary["task"] == "classify")
+        yield f"Privacy   none: {cause}the weights can reveal training examples"
+    elif not privacy["guarantee"]:
+        yield f"Privacy   NO guarantee: {privacy['no_guarantee_because']}"
+    else:
+        yield f"Privacy   ε = {at_most(privacy['epsilon'])} at δ = {privacy['delta']:g}"
+        for block in privacy["blocks"]:
+            yield f"Block {block['block']:<3} ε = {at_most(block['epsilon'])}, all jobs in {block['ledger']}"

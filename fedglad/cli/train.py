@@ -1,21 +1,16 @@
 """`fedglad train`: a command for each task, made from that task's settings."""
 
 import inspect
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-from fedglad.cli.console import Console
+from fedglad.cli.console import Console, stopping_gently
 from fedglad.cli.options import GroupedCommand, settings_options
-from fedglad.cli.training_output import figures_line, results
+from fedglad.cli.output import training_lines
 from fedglad.config.files import read_config
 from fedglad.config.train import DEFAULT_TASK, KIND, TASKS, TrainSettings, resumed_values, task_of
-from fedglad.events import Event, Measurement, Notice
 
 ADVICE = "Settings resolve as defaults < --preset < --config < flags. Ctrl-C stops at a checkpoint."
 
@@ -47,7 +42,7 @@ def task_command(task: str, words: str = KIND, cls: type[TaskCommand] = TaskComm
 
     @settings_options(settings_class)
     def train(settings: TrainSettings) -> None:
-        _train(settings, words)
+        _train(settings)
 
     advice = ADVICE if presets else ADVICE.replace(" < --preset", "")
     command = click.command(cls=cls, help=f"{inspect.getdoc(settings_class)}\n\n{advice}")(train)
@@ -72,39 +67,9 @@ def _task_asked(args: list[str]) -> str:
     return TASKS.canonical(task or task_of(read_config(Path(config)) if config else {}, task_of(resumed)))
 
 
-def _train(settings: TrainSettings, words: str) -> None:
-    from fedglad.runs.hardware import explaining_memory
+def _train(settings: TrainSettings) -> None:
     from fedglad.runs.train.run import run_training
 
-    with Console() as console, explaining_memory(settings.memory_advice), _stopping() as stop:
-
-        def listener(event: Event) -> None:
-            if isinstance(event, Measurement) and event.name == "epoch":
-                event = Notice(figures_line(event.values, by_step=settings.epochs is None))
-            console(event)
-
-        trained = run_training(settings, listener, stop, words)
-    click.echo("\n".join(results(trained.summary, trained.folder)))
-
-
-@contextmanager
-def _stopping() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM lets the step end: a private step that is lost has still been paid for."""
-    stop = threading.Event()
-    main = threading.current_thread() is threading.main_thread()
-    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if main}
-
-    def restore() -> None:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-
-    def request(*_: object) -> None:
-        stop.set()
-        restore()
-
-    for number in usual:
-        signal.signal(number, request)
-    try:
-        yield stop
-    finally:
-        restore()
+    with Console() as console, stopping_gently():
+        result = run_training(settings, console)
+    click.echo("\n".join(training_lines(result.folder)))

@@ -13,7 +13,7 @@ from fedglad.distillation.objectives.base import Objective
 from fedglad.events import Listener, ignore
 from fedglad.federation.methods.base import Method
 from fedglad.runs.distill.launch import launch
-from fedglad.runs.distill.run import Result
+from fedglad.runs.result import Result
 
 PathLike = str | os.PathLike[str]
 

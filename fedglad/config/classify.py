@@ -57,7 +57,6 @@ class ClassifySettings(TrainSettings):
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
     conditional_defaults = defaults.CLASSIFY
     rivals: ClassVar[Rivals] = (*TrainSettings.rivals, ("anneal", "milestones"))
-    free: ClassVar[set[str]] = TrainSettings.free | {"max_physical_batch_size", "ledgers"}
 
     network: ClassifierSettings = section()
     privacy: PrivacySettings = section()

@@ -28,7 +28,6 @@ class GanSettings(GenerativeSettings):
 
     task_name: ClassVar[str] = "gan"
     runner: ClassVar[str] = "fedglad.training.tasks.gan:GanTraining"
-    free: ClassVar[set[str]] = GenerativeSettings.free | {"generator"}
 
     data: GanDataSettings = section()
     sparse: SparsitySettings = section()

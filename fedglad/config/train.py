@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt, field_validator, model_validator
 
 from fedglad.config.base import Rivals, option, plain_key, section
 from fedglad.config.compute import DeviceSettings
-from fedglad.config.data import READING, SourceSettings, absolute
+from fedglad.config.data import SourceSettings, absolute
 from fedglad.config.files import read_config
 from fedglad.config.output import OutputSettings
 from fedglad.config.resolution import Settings
@@ -93,11 +93,6 @@ class TrainSettings(Settings):
     task_name: ClassVar[str]
     runner: ClassVar[str]
     """The `module:attribute` of the task's `Task`."""
-    free: ClassVar[set[str]] = {
-        *("device", "batch_test", "evaluate_every", "checkpoint_every", "force_save", "logdir"),
-        *("tensorboard", "data_path", "groups", "synthetic", *READING),
-    }
-    """What a resumed run may change. Files may move: a fingerprint tells whether they are the same."""
 
     task: str = option(
         None,
@@ -177,8 +172,6 @@ class TrainSettings(Settings):
 
 
 class GenerativeSettings(TrainSettings):
-    free: ClassVar[set[str]] = TrainSettings.free | {"sample_every"}
-
     sample_every: int | None = option(
         None, "Steps between grids of samples.  [default: 1/5 of the run]", group="Output", ge=1
     )

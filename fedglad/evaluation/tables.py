@@ -152,6 +152,14 @@ def training_words(row: dict[str, Any]) -> str:
     return f"--norm {row['norm']}, {recipe_words(row['recipe'])}{longer}"
 
 
+def evaluation_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """For each architecture, the mean test figure of the set and of each control."""
+    return [
+        {"model": label} | {name: figure["mean"] for name in SETS if (figure := headline(row, name))}
+        for label, row in evaluation.items()
+    ]
+
+
 def evaluation_lines(evaluation: Evaluation, images: int) -> list[str]:
     """Test accuracy, with the verdict."""
     sets, gaps = columns(evaluation, SETS), columns(evaluation, GAPS)

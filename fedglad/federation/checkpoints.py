@@ -10,9 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, StrictInt, ValidationError
+from pydantic import BaseModel, StrictInt
 
-from fedglad.core.records import DamagedRecord, Record
+from fedglad.core.checkpoints import ROUNDS, CheckpointStore
+from fedglad.core.records import Record
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.messages import Request
 
@@ -20,7 +21,6 @@ Position = tuple[int, int]
 """A round, and an exchange's place in it."""
 
 _TURN = re.compile(r"client_(\d+)_round_(\d+)_(\d+)\.safetensors")
-_ROUND = re.compile(r"server_round_(\d+)\.safetensors")
 
 
 class _Turn(BaseModel):
@@ -33,17 +33,16 @@ class _Round(BaseModel):
     turns: list[tuple[StrictInt, StrictInt, StrictInt]]
 
 
-class Checkpoints:
+class Checkpoints(CheckpointStore):
     def __init__(self, folder: Path, keep_all: bool, listener: Listener = ignore) -> None:
-        self.folder, self.keep_all, self._listener = folder, keep_all, listener
+        super().__init__(folder, ROUNDS, listener)
+        self.keep_all = keep_all
         self.pinned: set[int] = set()
         """Rounds to keep besides the last two."""
         names = [path.name for path in folder.glob("*.safetensors")]
-        self._rounds = {int(match[1]) for match in map(_ROUND.fullmatch, names) if match}
         self._turns: dict[int, set[Position]] = {}
         for match in filter(None, map(_TURN.fullmatch, names)):
             self._turns.setdefault(int(match[1]), set()).add((int(match[2]), int(match[3])))
-        self._reported: set[Path] = set()
         self._indexing = threading.Lock()
 
     def answer(
@@ -54,7 +53,7 @@ class Checkpoints:
             return work(Record())[0]
         position = (request.round, request.turn)
         path = self._turn_path(client, position)
-        if (stored := self._read(path, _Turn)) and stored.values["request"] == key:
+        if (stored := self.read(path, _Turn)) and stored.values["request"] == key:
             return stored.section("upload")
         before = self.client_state(client, position)
         upload, after = work(before)
@@ -66,15 +65,14 @@ class Checkpoints:
 
     def client_state(self, client: int, before: Position) -> Record:
         for position in sorted(self._turns.get(client, ()), reverse=True):
-            if position < before and (stored := self._read(self._turn_path(client, position), _Turn)):
+            if position < before and (stored := self.read(self._turn_path(client, position), _Turn)):
                 return stored.section("state")
         return Record()
 
     def commit(self, round: int, server: Record) -> None:
         """End a round. Older files go only now, so a failure in mid-round leaves the last ones whole."""
         needs = [[client, *position] for client, position in self._last_turns(round).items()]
-        (server | Record(values={"turns": needs})).save(self._round_path(round))
-        self._rounds.add(round)
+        (server | Record(values={"turns": needs})).save(self.path(round))
         self.prune(round)
 
     def prune(self, round: int) -> None:
@@ -82,70 +80,37 @@ class Checkpoints:
         if self.keep_all:
             return
         kept = {round - 1, round} | self.pinned
-        for old in [number for number in self._rounds if number < round and number not in kept]:
-            self._round_path(old).unlink(missing_ok=True)
-            self._rounds.remove(old)
+        self.keep_only(kept, below=round)
         needed = {turn for number in kept for turn in self._last_turns(number).items()}
         for client, positions in self._turns.items():
             for position in [p for p in positions if p[0] < round and (client, p) not in needed]:
                 self._turn_path(client, position).unlink(missing_ok=True)
                 positions.remove(position)
 
-    def restore(self) -> Record | None:
-        """The server's record of the newest round whose files are all whole."""
-        for number in sorted(self._rounds, reverse=True):
-            server = self._read(self._round_path(number), _Round)
-            turns = server.values["turns"] if server else ()
-            whole = all(self._read(self._turn_path(k, (n, i)), _Turn) for k, n, i in turns)
-            if server and whole and server.values.get("round", number) == number:
-                return server
-            self._listener(
-                Notice(f"Round {number}'s checkpoint is not whole. Falling back to the one before.")
-            )
+    def whole(self, number: int) -> Record | None:
+        """The server's record of a round, if the clients' states are whole too."""
+        server = self.read(self.path(number), _Round)
+        turns = server.values["turns"] if server else ()
+        whole = all(self.read(self._turn_path(k, (n, i)), _Turn) for k, n, i in turns)
+        if server and whole and server.values.get("round", number) == number:
+            return server
+        self._listener(Notice(f"Round {number}'s checkpoint is not whole. Falling back to the one before."))
         return None
-
-    def evaluation(self, key: str, work: Callable[[], Record]) -> Record:
-        """The result that is stored under `key`, or else that of `work`, which is then stored."""
-        path = self.folder / f"evaluation_{key}.safetensors"
-        if (result := self._read(path)) is None:
-            (result := work()).save(path)
-        return result
-
-    def forget_evaluations(self) -> None:
-        for path in self.folder.glob("evaluation_*.safetensors"):
-            path.unlink()
 
     def _last_turns(self, round: int) -> dict[int, Position]:
         so_far = {client: [p for p in turns if p[0] <= round] for client, turns in self._turns.items()}
         return {client: max(positions) for client, positions in sorted(so_far.items()) if positions}
 
-    def _read(self, path: Path, kind: type[BaseModel] | None = None) -> Record | None:
-        try:
-            record = Record.load(path)
-            if kind is not None:
-                kind.model_validate(record.values)
-            return record
-        except FileNotFoundError:
-            return None
-        except (DamagedRecord, ValidationError):
-            if path not in self._reported:
-                self._reported.add(path)
-                self._listener(Notice(f"{path} is damaged, and is passed over."))
-            return None
-
     def _turn_path(self, client: int, position: Position) -> Path:
         return self.folder / f"client_{client:05d}_round_{position[0]:05d}_{position[1]}.safetensors"
-
-    def _round_path(self, round: int) -> Path:
-        return self.folder / f"server_round_{round:05d}.safetensors"
 
 
 def stored_state(folder: Path, round: int, client: int | None) -> Record:
     """A client's state, or with None the server's, as a round left it. It is empty if that was pruned."""
     checkpoints = Checkpoints(folder, keep_all=True)
     if client is None:
-        return checkpoints._read(checkpoints._round_path(round)) or Record()
+        return checkpoints.read(checkpoints.path(round)) or Record()
     # An older turn's state would be another set's, so none is offered in place of a pruned one.
     turns = [position for position in checkpoints._turns.get(client, ()) if position[0] == round]
-    stored = checkpoints._read(checkpoints._turn_path(client, max(turns))) if turns else None
+    stored = checkpoints.read(checkpoints._turn_path(client, max(turns))) if turns else None
     return stored.section("state") if stored else Record()

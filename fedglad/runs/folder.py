@@ -5,6 +5,8 @@ import json
 import shutil
 import threading
 import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +21,8 @@ FORMAT = 1
 BEST = "best"
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 OUTSIDE = "outside-guarantee"
+OLD_NOTES = "training.json"
+"""Where release 0.1.0 kept a training's fingerprint and seconds."""
 
 
 class RunFolder:
@@ -127,18 +131,17 @@ class RunFolder:
         with self._logging, path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"format": FORMAT} | line) + "\n")
 
-    def rewind_log(self, round: float) -> None:
-        """Drop torn lines, and the measurements from this round's on, since they will be made again."""
+    def rewind_log(self, unit: str, first: float) -> None:
+        """Drop torn lines, and the measurements from this round or step on, since they will be made again."""
         kept, stale = [], False
-        for line in self.metrics.read_text(encoding="utf-8", errors="replace").splitlines():
-            try:
-                event = json.loads(line)
-                stale |= event["event"] == "round" and event["round"] >= round
-            except (ValueError, LookupError, TypeError, RecursionError):
-                continue
+        for event in self._events():
+            stale |= isinstance(position := event.get(unit), int) and position >= first
             if not stale or event["event"] == "notice":
-                kept.append(line + "\n")
+                kept.append(json.dumps(event) + "\n")
         write_text(self.metrics, "".join(kept))
+
+    def measurements(self, name: str) -> list[dict[str, Any]]:
+        return [event for event in self._events() if event["event"] == name]
 
     def remove_scratch(self) -> None:
         """Delete what a killed process was writing."""
@@ -149,13 +152,27 @@ class RunFolder:
     def write_seconds(self, seconds: dict[str, float], private: bool) -> None:
         write_json(self.place("seconds.json", private), {"format": FORMAT, "seconds": seconds})
 
-    def read_seconds(self) -> dict[str, float]:
-        """The time spent on "rounds" and on "evaluation", over all sittings. It is 0 where unknown."""
+    def read_seconds(self, kinds: Collection[str] = ("rounds", "evaluation")) -> dict[str, float]:
+        """The time spent on each kind of work, over all sittings. It is 0 where unknown."""
+        path = next(filter(Path.is_file, map(self.find, ("seconds.json", OLD_NOTES))), self.path)
         try:
-            seconds = read_json(self.find("seconds.json"), FORMAT)["seconds"]
-            return {work: float(seconds[work]) for work in ("rounds", "evaluation")}
+            seconds = read_json(path, FORMAT)["seconds"]
+            return {work: float(seconds[work]) for work in kinds}
         except (ValueError, LookupError, TypeError):
-            return {"rounds": 0.0, "evaluation": 0.0}
+            return dict.fromkeys(kinds, 0.0)
+
+    def write_fingerprints(self, data: dict[str, str], threads: int, private: bool) -> None:
+        write_json(
+            self.place("fingerprints.json", private), {"format": FORMAT, "data": data, "threads": threads}
+        )
+
+    def read_fingerprints(self) -> dict[str, Any]:
+        """Empty if they are gone, as from a private run's folder that was shared."""
+        if (path := self.find("fingerprints.json")).is_file():
+            return {"data": {}} | read_json(path, FORMAT)
+        if (path := self.find(OLD_NOTES)).is_file():
+            return {"data": {"training data": read_json(path, FORMAT).get("fingerprint")}}
+        return {}
 
     def write_summary(self, summary: dict[str, Any], full: dict[str, Any] | None = None) -> None:
         """`full` also has the figures that a private run must leave out."""
@@ -186,6 +203,12 @@ class RunFolder:
             f"{self.path} is not a run's folder: it has no summary.json. Give the folder of a finished run."
         )
 
+    def _events(self) -> Iterator[dict[str, Any]]:
+        for line in self.metrics.read_text(encoding="utf-8", errors="replace").splitlines():
+            with suppress(ValueError, RecursionError):  # a line may be torn
+                if isinstance(event := json.loads(line), dict) and "event" in event:
+                    yield event
+
     def _is_ours(self) -> bool:
         """Other tools write a metrics.jsonl and a config.toml too."""
         return _may_start(self.metrics, b'{"format":') or (
@@ -206,8 +229,7 @@ class RunFolder:
         if not self._is_ours():
             remedy = "Choose another --out, or delete it"
         elif not resume:
-            verb = "extend it with --resume --rounds N" if self.summary.exists() else "continue with --resume"
-            remedy = f"Choose another --out, or {verb}"
+            remedy = "Choose another --out, or continue with --resume"
         elif self.config.is_file() or not (self.checkpoints.exists() or self.summary.exists()):
             return
         else:

@@ -87,7 +87,7 @@ def bytes_per_image(architecture: Architecture, layer: int, device: torch.device
 def choose_jobs(settings: DistillSettings, device: torch.device, image_bytes: float) -> int:
     if settings.compute.jobs is not None or device.type != "cpu":
         return settings.compute.jobs or 1
-    chunk = 1 if settings.prior.sg_batch == "auto" else settings.sg_batch
+    chunk = 1 if settings.prior.sg_batch == "auto" else settings.prior.sg_batch
     affordable = memory_budget(settings, device) // (SMALLEST_JOB_BYTES + chunk * image_bytes)
     return max(min(torch.get_num_threads(), int(affordable)), 1)
 
@@ -97,10 +97,10 @@ def choose_chunk(settings: DistillSettings, device: torch.device, image_bytes: f
         return settings.prior.sg_batch
     wanted: float = LARGEST_CHUNK
     # A chunk that holds a whole term of the loss, which is a class or the set, saves the first rendering.
-    if device.type == "cpu" and not OBJECTIVES.load(settings.fitting.objective).federated:
+    if device.type == "cpu" and not (objective := OBJECTIVES.load(settings.fitting.objective)).federated:
         wanted = max(
             CPU_CHUNK_BYTES / image_bytes,
-            1 if settings.fitting.objective == "clusters" else settings.synthesis.ipc or 1,
+            1 if objective.by_cluster else settings.synthesis.ipc or 1,
         )
     # Half of the budget is left to the latents, the networks and the data.
     return max(int(min(wanted, LARGEST_CHUNK, memory_budget(settings, device) / 2 / jobs / image_bytes)), 1)

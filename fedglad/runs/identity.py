@@ -1,15 +1,15 @@
 """What makes a run the same run: its settings and its data."""
 
 import hashlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedglad.config.base import flag_name
+from fedglad.config.base import Settings, flag_name
 from fedglad.config.data import READING
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
+from fedglad.config.train import LENGTHS
 from fedglad.core.errors import InputError
 from fedglad.data.dataset import Dataset, Split
 from fedglad.events import Listener, Notice
@@ -20,7 +20,8 @@ from stylegan_xl.catalogue import generator_digest
 ROUNDING = {"device", "jobs", "memory", "sg_batch", "max_physical_batch_size"}
 """These change a result by rounding at most."""
 FREE = {"engine", "keys", "quorum", "deadline", "max_upload", "logdir", "force_save", "tensorboard"}
-PLACES = {"data_path", "client_dirs", "groups", "generator", *READING}
+FREE |= {"batch_test", "evaluate_every", "checkpoint_every", "sample_every", "ledgers"}
+PLACES = {"data_path", "client_dirs", "groups", "generator", "synthetic", *READING}
 """Files may move: their fingerprints tell whether they are the same."""
 
 _ROWS_AT_ONCE = 1024
@@ -34,7 +35,7 @@ def fingerprints(dataset: Dataset, settings: DistillSettings) -> dict[str, str]:
     for name, value in (("list of classes", dataset.classes), ("division among clients", division)):
         found[name] = hashlib.sha256(repr(value).encode()).hexdigest()
     found |= {f"backbone {label}": digest for label, digest in backbones.digests(settings).items()}
-    return found | {"generator": generator_digest(settings.generator)}
+    return found | {"generator": generator_digest(settings.prior.generator)}
 
 
 def split_digest(split: Split) -> str:
@@ -50,46 +51,45 @@ def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
 def with_first_schedule(settings: DistillSettings) -> DistillSettings:
     """Another --rounds must not change the schedules that the finished rounds followed."""
-    config = RunFolder(settings.out).config if settings.resume and settings.out else None
-    if config is None or not config.is_file() or settings.schedule_rounds is not None:
+    config = RunFolder(settings.output.out).config if settings.output.resume and settings.output.out else None
+    if config is None or not config.is_file() or settings.federation.schedule_rounds is not None:
         return settings
     first = read_config(config).get("rounds")
-    moved = isinstance(first, int) and first != settings.rounds
+    moved = isinstance(first, int) and first != settings.federation.rounds
     return settings.but(schedule_rounds=first) if moved else settings
 
 
-def check_continuation(config: Path, settings: DistillSettings, listener: Listener) -> int:
-    """Refuse settings that would make the run another experiment. Returns the --rounds that it had."""
-    now = settings.flat()
-    defaults = DistillSettings.defaults()  # for settings newer than the run
-    stored = DistillSettings.respell(DistillSettings.migrated(read_config(config)))
-    then: dict[str, Any] = {
-        name: None if now[name] is None else value for name, value in defaults.items()
-    } | stored
-    if now["rounds"] != then["rounds"]:
-        then["schedule_rounds"] = then["schedule_rounds"] or then["rounds"]
+def stored_settings(folder: RunFolder, settings: Settings) -> dict[str, Any]:
+    """Those of the run in the folder. Any that are newer than it had their defaults."""
+    kind, now = type(settings), settings.flat()
+    stored = kind.respell(kind.migrated(read_config(folder.config)))
+    unset = {name for name in now if now[name] is None}
+    unset |= set(LENGTHS)  # a training stores the one that it goes by
+    return kind.defaults() | dict.fromkeys(unset) | stored
+
+
+def check_settings(folder: RunFolder, then: dict[str, Any], now: dict[str, Any], listener: Listener) -> None:
+    """Refuse settings that would make the run another experiment."""
     changed = [name for name in differences(then, now) if name not in FREE | PLACES]
-    if (then["engine"] == "flower") != (now["engine"] == "flower"):
+    if (then.get("engine") == "flower") != (now.get("engine") == "flower"):
         changed.append("engine")
-    if now["rounds"] != then["rounds"]:
-        if settings.epsilon is not None:
-            raise InputError(
-                f"--rounds cannot change from {then['rounds']} in a private run: its budget was shared "
-                "out over that many. Leave --rounds out, or start a new run, whose ε adds to this one's."
-            )
-        changed.remove("rounds")
-    refuse_changes(config.parent, [name for name in changed if name not in ROUNDING], then, now)
+    if refused := [name for name in changed if name not in ROUNDING]:
+        changes = (f"{flag_name(name)} was {_show(then[name])}, not {_show(now[name])}" for name in refused)
+        raise InputError(
+            f"Cannot resume {folder.path} with other settings: {'; '.join(changes)}. "
+            "Give only --out and --resume, or start a new run."
+        )
     if changed:
         names = ", ".join(map(flag_name, changed))
         listener(Notice(f"With another {names}, the result may differ by rounding from an unbroken run's."))
-    return then["rounds"]
 
 
-def refuse_changes(run: Path, names: list[str], then: dict[str, Any], now: dict[str, Any]) -> None:
-    if changes := [f"{flag_name(name)} was {_show(then[name])}, not {_show(now[name])}" for name in names]:
+def check_data(folder: RunFolder, now: dict[str, str]) -> None:
+    """Refuse other data than the run's, if the folder still says what that was."""
+    if changed := differences(folder.read_fingerprints().get("data", now), now):
         raise InputError(
-            f"Cannot resume {run} with other settings: {'; '.join(changes)}. Give only --out and --resume, "
-            "or start a new run."
+            f"This is not the data that {folder.path} was made from: its {' and '.join(changed)} changed. "
+            "Restore the files that it read, give their new path, or start a new run."
         )
 
 

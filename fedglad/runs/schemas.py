@@ -26,11 +26,12 @@ class _Data(BaseModel):
 
 class _Set(BaseModel):
     best_round: int
-    rounds: list[int]
-    chosen_by: str | None
     tiles: int
-    soft_labels: bool
     clamped: bool
+    rounds: list[int] = []
+    """progress.json lacks this and those that follow."""
+    chosen_by: str | None = None
+    soft_labels: bool = False
 
 
 class _Privacy(BaseModel):

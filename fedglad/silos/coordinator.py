@@ -19,11 +19,11 @@ from fedglad.federation.loop import quorum
 from fedglad.federation.validation import LeftOut
 from fedglad.models.backbones import load_backbone
 from fedglad.models.names import ModelSpec
-from fedglad.runs.distill.books import Books
-from fedglad.runs.distill.launch import Announce
+from fedglad.runs.distill.announcement import announce
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
-from fedglad.runs.distill.run import Result, Run
+from fedglad.runs.distill.run import Distillation
 from fedglad.runs.folder import FORMAT
+from fedglad.runs.result import Result
 from fedglad.silos.engine import RECONNECT_SECONDS, FlowerEngine, read_reply
 from fedglad.silos.hub import Hub, open_hub
 from fedglad.silos.keys import ServerKeys
@@ -45,9 +45,7 @@ class Roster(BaseModel):
     absent: dict[str, str]
 
 
-def run_with_silos(
-    settings: DistillSettings, listener: Listener, datasets: PythonData | None, announce: Announce
-) -> Result:
+def run_with_silos(settings: DistillSettings, listener: Listener, datasets: PythonData | None) -> Result:
     if settings.data.client_dirs or datasets is not None:
         raise InputError("With --engine flower, silos hold the training data. Give only --data-path TEST.")
     require_flower()
@@ -69,19 +67,19 @@ def run_with_silos(
             private.check_delta(settings, sum(roster.sizes.values()))
 
         @contextmanager
-        def start_engine(plan: Plan, books: Books) -> Iterator[Engine]:
-            write_json(books.folder.path / ROSTER, {"format": FORMAT} | roster.model_dump())
-            terms, patience = terms_of(plan, roster.run), 0 if hub else RECONNECT_SECONDS
+        def start_engine(run: Distillation) -> Iterator[Engine]:
+            write_json(run.folder.path / ROSTER, {"format": FORMAT} | roster.model_dump())
+            terms, patience = terms_of(run.plan, roster.run), 0 if hub else RECONNECT_SECONDS
             yield FlowerEngine(
                 hub or stack.enter_context(open_hub(keys)),
                 terms,
                 list(roster.sizes),
-                books.accounts,
+                run.ledgers.accounts,
                 patience,
             )
 
-        announce(plan := plan.with_sizes(list(roster.sizes.values())))
-        return Run(plan, listener, start_engine).execute()
+        announce(plan := plan.with_sizes(list(roster.sizes.values())), listener)
+        return Distillation(plan, listener, start_engine).run()
 
 
 def terms_of(plan: Plan, run: str) -> Terms:

@@ -53,7 +53,7 @@ def test_a_config_gives_the_same_settings_but_for_the_old_default_fit(run):
     stored["features"] = stored.pop("networks")
     stored = {name: "clusters" if value == "groups" else value for name, value in stored.items()}
     now = DistillSettings.resolve(DistillSettings.migrated(read_config(Path(run, "config.toml"))))
-    changed = {name for name, value in stored.items() if now.model_dump(mode="json").get(name) != value}
+    changed = {name for name, value in stored.items() if now.flat().get(name) != value}
     refitted = {"objective", *CLIENT_FIT.values.keys() - {"budget"}} if run == "run" else set()
     assert changed == {
         "format",
@@ -134,7 +134,7 @@ def test_a_training_continues_from_its_middle_to_the_same_weights():
     unfinished("plain")
     max(Path("plain/checkpoints").iterdir()).unlink()
     weights = Path("plain/model.safetensors").rename("then.safetensors")
-    assert "Resuming after step 6 of 12" in command("train", "--resume", "--out", "plain")
+    assert "6 of 12 steps are done" in command("train", "--resume", "--out", "plain")
     now, then = map(safetensors.torch.load_file, ("plain/model.safetensors", weights))
     assert_close(now, then, rtol=0, atol=2e-3)
 

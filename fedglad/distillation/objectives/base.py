@@ -95,6 +95,8 @@ class Objective(ABC):
     """Whether it matches a stretch of training, which the caller must then provide."""
     federated = False
     """Whether its measurements add up over clients, so that the server fits one set, by `problem.clients`."""
+    by_cluster = False
+    """Whether each image stands for a cluster of its own, so that a measurement reads every example."""
     augmentation: str | None = None
     """Its own families, in place of those that --augment-matching gives."""
     rate_flags: ClassVar[tuple[str, ...]] = ()

@@ -57,6 +57,8 @@ class DistributionMatching(MeanMatching):
 class GroupMatching(MeanMatching):
     """Each picture stands for a group of similar examples, and lies a margin inside its class."""
 
+    by_cluster = True
+
     @property
     def pairing(self) -> Pairing:
         return self.problem.by_group

@@ -1,11 +1,13 @@
 """A method is a client half and a server half, joined by requests and uploads."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
 import torch
 
 from fedglad.config.distill import DistillSettings
@@ -16,6 +18,8 @@ from fedglad.distillation.client_data import ClientData
 from fedglad.federation.context import Context
 from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.state import ServerState
+from fedglad.federation.workload import Probe, Workload
+from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
 from fedglad.training.examples import Examples, ImageSet
 from fedglad.training.trainer import Penalty, train
@@ -77,6 +81,11 @@ class Method(ABC):
         )
 
     @property
+    def specs(self) -> list[ModelSpec]:
+        """The models that the server trains. The first is the global model."""
+        return [self.context.model]
+
+    @property
     def most_images(self) -> int:
         """In one upload."""
         return 0
@@ -84,6 +93,23 @@ class Method(ABC):
     def fraction(self, number: int) -> float:
         """Of the clients that a round asks."""
         return self.settings.federation.frac
+
+    def images_in(self, number: int, class_counts: np.ndarray) -> float:
+        """How many a round is expected to fit, if the clients hold so many examples of each class."""
+        return 0
+
+    def workload(self, probe: Probe) -> Workload:
+        """For the estimate that precedes a run. This much is local training; a method adds its own work."""
+        context, settings, sizes = self.context, self.settings, self.context.client_sizes
+        if not self.trains_locally:
+            return Workload()
+        recipe, private = context.local_recipe(1), settings.privacy.epsilon is not None
+        lot = recipe.batch_size  # a private epoch is a whole number of lots
+        examples = sum(math.ceil(size / lot) * min(lot, size) if private else size for size in sizes)
+        turns = settings.federation.frac * settings.federation.rounds
+        seconds = turns * recipe.epochs * examples * probe.training(context.model, recipe, private)
+        weights = len(sizes) * Record({"weights": self.start().weights}).nbytes
+        return Workload({"local training": seconds}, upload_bytes=turns * weights, memory_bytes=weights)
 
     def start(self) -> ServerState:
         network = self.context.fresh_network(self.context.seed.at("global model"))

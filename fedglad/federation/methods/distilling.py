@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
 import torch
 
 from fedglad.config.base import flag_name
@@ -15,6 +16,7 @@ from fedglad.core.meter import Meter
 from fedglad.core.records import Record, Tensors
 from fedglad.core.seeds import Seed
 from fedglad.distillation import allocation
+from fedglad.distillation.client_data import SMALLEST_GROUP
 from fedglad.distillation.distiller import Fit, require_finite, start_latents
 from fedglad.distillation.latents import gather, on_device
 from fedglad.distillation.objectives.base import Problem, Trajectory
@@ -22,8 +24,10 @@ from fedglad.distillation.spaces.base import Latents
 from fedglad.distillation.split_backward import Renderer, Target
 from fedglad.federation.averaging import average
 from fedglad.federation.messages import Upload
+from fedglad.federation.methods import costs
 from fedglad.federation.methods.base import Method, Round, Turn
 from fedglad.federation.state import SERVER, Origin, ServerState
+from fedglad.federation.workload import Probe, Workload
 from fedglad.models.network import Network
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import ImageSet
@@ -100,6 +104,24 @@ class DistillingMethod(Method):
         )
         return self.renderer().space.stored_bytes(images, settings.prior.learns_generator) + images * labels
 
+    def images_in(self, number: int, class_counts: np.ndarray) -> float:
+        settings, synthesis = self.settings, self.settings.synthesis
+        if not settings.distils_in(number):
+            return 0
+        if synthesis.ipc is not None:
+            images = synthesis.ipc * float((class_counts >= allocation.SMALLEST_CLASS).sum())
+        else:
+            room = sum(self.context.client_sizes) / SMALLEST_GROUP / synthesis.tiles
+            images = min(allocation.round_budget(settings, self.budget), room)
+        return settings.federation.frac * images
+
+    def workload(self, probe: Probe) -> Workload:
+        return super().workload(probe) + self.fitting_workload(probe)
+
+    def fitting_workload(self, probe: Probe) -> Workload:
+        """Of making the images, and of the server's training on them."""
+        return costs.of_separate_sets(self, probe)
+
     def request(self, state: ServerState) -> Record:
         return Record(
             {"weights": state.weights} | ({"generator": state.generator} if state.generator else {})
@@ -133,10 +155,8 @@ class DistillingMethod(Method):
         kept: Latents | None = None,
         amend: Callable[[Target], Target] = lambda target: target,
     ) -> Latents:
-        starting = self.settings.prior.start_steps * (
-            kept is None and self.settings.prior.pix_init == "clusters"
-        )
-        start, fit = meter.split([starting * renderer.space.uses_generator, self.settings.fitting.iterations])
+        starting = self.start_steps(renderer) * (kept is None)
+        start, fit = meter.split([starting, self.settings.fitting.iterations])
         if kept is None:
             latents = start_latents(problem, renderer, start)
         else:
@@ -144,6 +164,11 @@ class DistillingMethod(Method):
             latents = gather(count, renderer.chunk_size, lambda rows: on_device(kept, rows, device))
         Fit(problem, renderer, latents, amend).run(fit)
         return latents
+
+    def start_steps(self, renderer: Renderer) -> int:
+        """Those that bring a generator's images to where a fit begins."""
+        prior = self.settings.prior
+        return prior.start_steps * (prior.pix_init == "clusters" and renderer.space.uses_generator)
 
     def problem(self, images_per_class: dict[int, int], reference: Network | None, seed: Seed) -> Problem:
         context, settings = self.context, self.settings

@@ -6,10 +6,13 @@ Weights are never averaged. The server trains the small model, and larger ones t
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
 from fedglad.core.meter import Meter
 from fedglad.core.records import Record, Tensors
+from fedglad.distillation.allocation import SMALLEST_CLASS
 from fedglad.distillation.objectives.base import Trajectory
 from fedglad.distillation.spaces.base import Latents
 from fedglad.federation.averaging import average
@@ -46,6 +49,11 @@ class FedDG(DistillingMethod):
             small,
             *(spec for spec in self.settings.evaluation.pool_specs(small) if spec.label != small.label),
         ]
+
+    def images_in(self, number: int, class_counts: np.ndarray) -> float:
+        if (ipc := self.settings.synthesis.server_ipc) is not None:
+            return ipc * self.context.classes
+        return super().images_in(number, np.full_like(class_counts, SMALLEST_CLASS))
 
     def start(self) -> ServerState:
         seed = self.context.seed.at("global model")

@@ -3,6 +3,8 @@
 With a federated objective the server fits one set for all. With any other, the clients' sets are the set.
 """
 
+import numpy as np
+
 from fedglad.config.names import OBJECTIVES
 from fedglad.core.records import Forms, Record
 from fedglad.federation.averaging import average
@@ -12,6 +14,7 @@ from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import SET_PARTS, DistillingMethod
 from fedglad.federation.methods.shared_set import EXCHANGES, SharedSet
 from fedglad.federation.state import ServerState
+from fedglad.federation.workload import Probe, Workload
 
 TRAIN_AND_DISTIL = Exchange("train and distil", SET_PARTS | {"weights"})
 
@@ -29,6 +32,14 @@ class FedGlad(DistillingMethod):
 
     def fraction(self, number: int) -> float:
         return 1.0 if self.shared and self.shared.fits_in(number) else super().fraction(number)
+
+    def images_in(self, number: int, class_counts: np.ndarray) -> float:
+        if self.shared:
+            return self.shared.fits_in(number) * self.shared.ipc * self.context.classes
+        return super().images_in(number, class_counts)
+
+    def fitting_workload(self, probe: Probe) -> Workload:
+        return self.shared.workload(probe) if self.shared else super().fitting_workload(probe)
 
     def client(self, turn: Turn) -> tuple[Record, Record]:
         if self.shared and turn.request.exchange in EXCHANGES:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import islice
 from statistics import fmean
 
 import torch
@@ -18,15 +19,18 @@ from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.records import Forms, Record, Tensors
 from fedglad.core.seeds import Seed
 from fedglad.distillation import allocation
-from fedglad.distillation.client_data import ClassCounts, Head
-from fedglad.distillation.distiller import Fit, start_latents
+from fedglad.distillation.client_data import SMALLEST_GROUP, ClassCounts, Head
+from fedglad.distillation.distiller import Fit, random_latents, start_latents
+from fedglad.distillation.objectives.ridge import HEADS_AT_ONCE
 from fedglad.distillation.source import Source
 from fedglad.distillation.spaces.base import Latents
 from fedglad.federation.averaging import shares
 from fedglad.federation.messages import Exchange, Request, Upload
+from fedglad.federation.methods import costs
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.state import SERVER, Origin, ServerState
+from fedglad.federation.workload import Probe, Workload
 from fedglad.models.network import Network, without_norms
 from fedglad.training.examples import ImageSet
 from fedglad.training.trainer import Recipe, train
@@ -67,6 +71,37 @@ class SharedSet:
         settings = self.settings
         planned = settings.distils_in(number) and number <= settings.federation.planned_rounds
         return planned or number == settings.federation.rounds
+
+    def workload(self, probe: Probe) -> Workload:
+        context, settings, method = self.context, self.settings, self.method
+        renderer = method.renderer(trainable=settings.prior.learns_generator)
+        problem = method.problem(dict.fromkeys(range(context.classes), self.ipc), None, context.seed)
+        latents, size = (
+            random_latents(renderer, problem.image_labels, context.seed),
+            len(problem.image_labels),
+        )
+        start = probe.alone(costs.start_step(renderer, latents)) / size
+        source = Source(probe.data, context.classes, context.compute)
+        fit = Fit(
+            replace(problem, settings=settings.but(iterations=10**6), clients=source), renderer, latents
+        )
+        steps, iterations = fit.steps(), settings.fitting.iterations
+        step = probe.alone(lambda: list(islice(steps, HEADS_AT_ONCE))) / HEADS_AT_ONCE
+
+        rounds, tiles = settings.federation.rounds, settings.synthesis.tiles
+        fits = sum(map(self.fits_in, range(1, rounds + 1)))
+        pool = min(self.pool_size, len(probe.data) // SMALLEST_GROUP // tiles)
+        example = costs.server_training(method, probe)
+        checks = (CHECKS + 1) * min(PROBE_STEPS, 10 * iterations) * min(size * tiles, 50) * example
+        seconds = {
+            "distillation": pool * settings.prior.start_steps * start + fits * (iterations * step + checks),
+            "server training": rounds * settings.training.server_epochs * pool * tiles * example,
+        }
+        heads = fits * (iterations + min(CALIBRATION_STEPS, iterations)) * len(context.client_sizes)
+        head = 2 * (context.fresh_network(context.seed).classifier.in_features + 1) * (context.classes + 2)
+        return Workload(
+            seconds, pool * math.prod(context.shape) + heads * head, 3 * method.stored_bytes(size), size
+        )
 
     # A client's half
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -21,31 +22,29 @@ from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.link import Closed, Link
 from fedglad.federation.engines.torchrun import CONTROL, TorchrunEngine, Worker
 from fedglad.runs import hardware
-from fedglad.runs.distill.books import Books
-from fedglad.runs.distill.launch import Announce, RankZeroFailed
+from fedglad.runs.distill.announcement import announce
+from fedglad.runs.distill.launch import RankZeroFailed
 from fedglad.runs.distill.plan import Plan, make_plan
-from fedglad.runs.distill.run import Result, Run
+from fedglad.runs.distill.run import Distillation
 from fedglad.runs.identity import differences, fingerprints
+from fedglad.runs.result import Classifier, Result
 
 LONGEST_SILENCE = timedelta(days=365)
 """Ranks wait for as long as a job takes. One that dies is noticed by its connection."""
 
 
-def run_on_cluster(
-    settings: DistillSettings, listener: Listener, datasets: PythonData | None, announce: Announce
-) -> Result:
+def run_on_cluster(settings: DistillSettings, listener: Listener, datasets: PythonData | None) -> Result:
     """Every rank returns the same result."""
     with _links() as links:
         if dist.get_rank() > 0:
             return _follow(links[0], datasets)
-        announce(plan := make_plan(_on_own_device(settings), listener, datasets))
+        announce(plan := make_plan(_on_own_device(settings), listener, datasets), listener)
         plan = plan.with_real_generator(listener)
         _enlist(links, plan)
-        listener(Notice(f"Running on {1 + len(links)} ranks, each with --jobs {plan.settings.jobs}."))
-        result = Run(plan, listener, partial(_start_engine, links)).execute()
-        tensors = {"set": {"images": result.images, "labels": result.labels}}
+        listener(Notice(f"Running on {1 + len(links)} ranks, each with --jobs {plan.settings.compute.jobs}."))
+        result = Distillation(plan, listener, partial(_start_engine, links)).run()
         for link in links:
-            link.send(CONTROL, Record(tensors, {"summary": result.summary, "folder": str(result.folder)}))
+            link.send(CONTROL, _record_of(result))
         return result
 
 
@@ -68,7 +67,7 @@ def _links() -> Iterator[list[Link]]:
 
 
 def _on_own_device(settings: DistillSettings) -> DistillSettings:
-    device = hardware.choose_device(settings.device)
+    device = hardware.choose_device(settings.compute.device)
     if device.type != "cuda":
         return settings
     index = ((device.index or 0) + int(os.environ["LOCAL_RANK"])) % torch.cuda.device_count()
@@ -96,11 +95,19 @@ def _enlist(links: list[Link], plan: Plan) -> None:
             )
 
 
-def _start_engine(links: list[Link], plan: Plan, books: Books) -> AbstractContextManager[Engine]:
-    sources = plan.sources(books.journals)
+def _start_engine(links: list[Link], run: Distillation) -> AbstractContextManager[Engine]:
+    plan, journals, log_error = run.plan, run.ledgers.journals, run.ledgers.log_error
     return nullcontext(
-        TorchrunEngine(plan.method, sources, books.checkpoints, books.log_error, books.journals, links)
+        TorchrunEngine(plan.method, plan.sources(journals), run.checkpoints, log_error, journals, links)
     )
+
+
+def _record_of(result: Result) -> Record:
+    """Other ranks may not see rank 0's disk."""
+    weights = result.model.network.state_dict() if result.model else {}
+    values = {"summary": result.summary, "classes": result.classes, "tables": result.tables}
+    tensors = {"set": {"images": result.images, "labels": result.labels}, "weights": weights}
+    return Record(tensors, values | {"folder": str(result.folder)})
 
 
 def _follow(link: Link, datasets: PythonData | None) -> Result:
@@ -117,4 +124,7 @@ def _follow(link: Link, datasets: PythonData | None) -> Result:
         end = link.receive(CONTROL)
     except Closed:
         raise RankZeroFailed("Rank 0 stopped before the run was finished. Its message says why.") from None
-    return Result(**end.parts["set"], summary=end.values["summary"], folder=Path(end.values["folder"]))
+    weights, dataset = end.parts["weights"], plan.dataset
+    model = Classifier(plan.context.network(weights), dataset.mean, dataset.std) if weights else None
+    members: dict[str, Any] = end.values | end.parts["set"] | {"folder": Path(end.values["folder"])}
+    return Result(**members, model=model)

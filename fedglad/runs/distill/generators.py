@@ -27,12 +27,14 @@ SMALLEST_SPECIAL_GAN = 256
 
 def choose_source(settings: DistillSettings, dataset: Dataset) -> str:
     """The generator's name or absolute path, as `--generator` would give it."""
-    if settings.special_gan:
-        return f"{settings.special_gan}{max(dataset.train.images.shape[2], SMALLEST_SPECIAL_GAN)}"
-    if settings.rand_gan_con or settings.rand_gan_un:
-        return "random:conditional" if settings.rand_gan_con else "random:unconditional"
-    usual = (settings.epsilon is None and dataset.official_generator) or "compact"
-    source = settings.generator or ("lean" if OBJECTIVES.load(settings.objective).federated else usual)
+    if settings.prior.special_gan:
+        return f"{settings.prior.special_gan}{max(dataset.train.images.shape[2], SMALLEST_SPECIAL_GAN)}"
+    if settings.prior.rand_gan_con or settings.prior.rand_gan_un:
+        return "random:conditional" if settings.prior.rand_gan_con else "random:unconditional"
+    usual = (settings.privacy.epsilon is None and dataset.official_generator) or "compact"
+    source = settings.prior.generator or (
+        "lean" if OBJECTIVES.load(settings.fitting.objective).federated else usual
+    )
     named = fresh_layout(source) is not None or source.lower() in OFFICIAL_NAMES
     return source.lower() if named else str(Path(source).expanduser().absolute())
 

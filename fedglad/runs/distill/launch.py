@@ -2,18 +2,17 @@
 
 import os
 import pkgutil
-from collections.abc import Callable
 from importlib.util import find_spec
 
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError, RunError
 from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener
-from fedglad.runs.distill.plan import Plan, make_plan
-from fedglad.runs.distill.run import Result, Run
+from fedglad.runs.distill.announcement import announce
+from fedglad.runs.distill.plan import make_plan
+from fedglad.runs.distill.run import Distillation
 from fedglad.runs.hardware import explaining_memory
-
-Announce = Callable[[Plan], None]
+from fedglad.runs.result import Result
 
 LAUNCHERS = {
     "local": "fedglad.runs.distill.launch:run_locally",
@@ -26,22 +25,15 @@ class RankZeroFailed(RunError):
     """Raised on torchrun's other ranks. Rank 0 reports the cause."""
 
 
-def launch(
-    settings: DistillSettings,
-    listener: Listener,
-    datasets: PythonData | None = None,
-    announce: Announce = lambda plan: None,
-) -> Result:
-    """Start the run, or continue it. `announce` is shown the plan before any long work."""
+def launch(settings: DistillSettings, listener: Listener, data: PythonData | None = None) -> Result:
+    """Start the run, or continue it."""
     with explaining_memory():
-        return pkgutil.resolve_name(LAUNCHERS[engine_name(settings)])(settings, listener, datasets, announce)
+        return pkgutil.resolve_name(LAUNCHERS[engine_name(settings)])(settings, listener, data)
 
 
-def run_locally(
-    settings: DistillSettings, listener: Listener, datasets: PythonData | None, announce: Announce
-) -> Result:
-    announce(plan := make_plan(settings, listener, datasets))
-    return Run(plan.with_real_generator(listener), listener).execute()
+def run_locally(settings: DistillSettings, listener: Listener, data: PythonData | None) -> Result:
+    announce(plan := make_plan(settings, listener, data), listener)
+    return Distillation(plan.with_real_generator(listener), listener).run()
 
 
 def is_worker(settings: DistillSettings) -> bool:
@@ -51,14 +43,14 @@ def is_worker(settings: DistillSettings) -> bool:
 
 def engine_name(settings: DistillSettings) -> str:
     started = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
-    if settings.engine == "torchrun" and not started:
+    if settings.transport.engine == "torchrun" and not started:
         raise InputError(
             "--engine torchrun needs torchrun to start it: torchrun --nproc-per-node N -m fedglad distill ..."
         )
-    if settings.engine == "flower" and not (find_spec("flwr") and find_spec("cryptography")):
+    if settings.transport.engine == "flower" and not (find_spec("flwr") and find_spec("cryptography")):
         raise InputError("--engine flower needs its extra. Run: pip install 'fedglad[flower]'")
-    if settings.engine != "flower" and settings.keys is not None:
+    if settings.transport.engine != "flower" and settings.transport.keys is not None:
         raise InputError("--keys is for a run with silos. Add --engine flower, or leave it out.")
-    if settings.engine == "auto":
+    if settings.transport.engine == "auto":
         return "torchrun" if started else "local"
-    return settings.engine
+    return settings.transport.engine

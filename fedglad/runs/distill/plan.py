@@ -67,7 +67,15 @@ class Plan:
     @property
     def bundled(self) -> bool:
         """Whether the command named no data, and so got the bundled sample."""
-        return not (self.settings.dataset or self.settings.data_path or self.settings.client_dirs)
+        return not (
+            self.settings.data.dataset or self.settings.data.data_path or self.settings.data.client_dirs
+        )
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        if not self.clients:
+            return np.zeros((0, self.context.classes), int)
+        return class_counts(self.dataset.train.labels, self.clients, self.dataset.classes)
 
     def source(self, client: int, journal: Journal | None = None) -> private.Holding:
         own = self.training_data.subset(torch.from_numpy(self.clients[client]))
@@ -93,40 +101,42 @@ class Plan:
         return self.within(replace(self.context, settings=settings, client_sizes=sizes))
 
     def within(self, context: Context) -> "Plan":
-        method = type(self.method)(context, **self.settings.method_options)
+        method = type(self.method)(context, **self.settings.federation.method_options)
         return replace(self, method=method, evaluator=replace(self.evaluator, settings=context.settings))
 
 
 def make_plan(settings: DistillSettings, listener: Listener, datasets: PythonData | None = None) -> Plan:
     check_settings(settings, listener)
-    dataset = load_dataset(settings, listener, datasets, private=settings.epsilon is not None)
-    if settings.epsilon is not None:
+    dataset = load_dataset(settings.data, listener, datasets, private=settings.privacy.epsilon is not None)
+    if settings.privacy.epsilon is not None:
         check_whole(dataset)
-        check_window(dataset, settings.window)
+        check_window(dataset, settings.data.window)
         private.check_delta(settings, len(dataset.train))
-    clients = partition(dataset, settings, listener)
+    clients = partition(dataset, settings.data, listener)
     settings = settings.but(nworkers=len(clients))  # the data may have come divided
-    if METHODS.load(settings.method).distils and settings.epsilon is None:  # class counts are private
+    if (
+        METHODS.load(settings.federation.method).distils and settings.privacy.epsilon is None
+    ):  # class counts are private
         _check_classes(dataset, clients)
     return plan_for(settings, dataset, clients, [len(indices) for indices in clients], listener)
 
 
 def check_settings(settings: DistillSettings, listener: Listener) -> None:
     """All that can be refused before any data is read."""
-    (method_class := METHODS.load(settings.method)).check(settings)
+    (method_class := METHODS.load(settings.federation.method)).check(settings)
     private.check(settings)
-    if settings.out is not None:
-        RunFolder(settings.out).check(settings.resume)
-    elif settings.resume:
+    if settings.output.out is not None:
+        RunFolder(settings.output.out).check(settings.output.resume)
+    elif settings.output.resume:
         raise InputError("--resume needs the run's folder. Add --out DIR.")
-    for strategy in (settings.augmentation, settings.local_augmentation):
+    for strategy in (settings.training.augmentation, settings.training.local_augmentation):
         Augmentation.parse(strategy, flip=True)
-    shared = method_class.distils and OBJECTIVES.load(settings.objective).federated
+    shared = method_class.distils and OBJECTIVES.load(settings.fitting.objective).federated
     if method_class.distils and not (shared or settings.distilling_rounds):
-        cause = f"--distil-every counts back from round {settings.planned_rounds}"
+        cause = f"--distil-every counts back from round {settings.federation.planned_rounds}"
         listener(Notice(f"No round will make images: {cause}. Raise --rounds, or lower --schedule-rounds."))
-    device = hardware.choose_device(settings.device)
-    if settings.precision == "bf16" and not hardware.has_bfloat16(device):
+    device = hardware.choose_device(settings.compute.device)
+    if settings.compute.precision == "bf16" and not hardware.has_bfloat16(device):
         listener(Notice(f"This {device.type} has no bfloat16 arithmetic, so --precision bf16 will be slow."))
 
 
@@ -139,23 +149,23 @@ def plan_for(
 ) -> Plan:
     """`sizes` has an entry for every client, even if its data is elsewhere."""
     settings = with_first_schedule(settings)
-    method_class: type[Method] = METHODS.load(settings.method)
-    device = hardware.choose_device(settings.device)
+    method_class: type[Method] = METHODS.load(settings.federation.method)
+    device = hardware.choose_device(settings.compute.device)
     _, channels, side, _ = dataset.train.images.shape
     image_format = ImageFormat(
-        (channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.clamp
+        (channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.prior.clamp
     )
     check_models(settings, image_format, len(dataset.classes))
-    if {"clients", "server"} & set(settings.sparse_stages) and not (
+    if {"clients", "server"} & set(settings.sparse.sparse_stages) and not (
         spec := settings.network.spec(side)
     ).convolves:
         listener(Notice(NO_CONVOLUTIONS.format(spec.label)))
-    check_figure(settings.best_by, dataset.classes)
+    check_figure(settings.evaluation.best_by, dataset.classes)
 
-    compute, space, stand_in = Compute(device, settings.precision), None, False
+    compute, space, stand_in = Compute(device, settings.compute.precision), None, False
     chosen: dict[str, Any] = {"device": str(device)}
     image_bytes = 4.0 * PIXEL_COPIES * math.prod(image_format.shape)
-    if method_class.distils and SPACES.load(settings.space).uses_generator:
+    if method_class.distils and SPACES.load(settings.prior.space).uses_generator:
         source = generators.choose_source(settings, dataset)
         chosen |= {name: DistillSettings.fields()[name].default for name in GENERATOR_CHOICES}
         settings = settings.but(**chosen | {"generator": source})
@@ -172,7 +182,7 @@ def plan_for(
     renderer = None
     if method_class.distils:
         space = space or make_space(settings, dataset, image_format, compute, listener)
-        renderer = Renderer(space, device, chunk, settings.tiles)
+        renderer = Renderer(space, device, chunk, settings.synthesis.tiles)
     context = Context(
         settings,
         compute,
@@ -185,7 +195,7 @@ def plan_for(
     )
     private.check_model(context)
     evaluator = Evaluator.of(settings, compute, dataset, image_format.normalisation)
-    method = method_class(context, **settings.method_options)
+    method = method_class(context, **settings.federation.method_options)
     _ = method.most_images  # --storage may hold none
     training = evaluator.training or RealExamples.of(dataset.train, image_format.normalisation)
     return Plan(method, dataset, clients, training, evaluator, stand_in)

@@ -1,125 +1,184 @@
-"""Carry out a plan, or what is left of it, and write its run folder."""
+"""A distillation's own work: its rounds, and then the evaluation of its best set."""
 
-import shlex
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import asdict, dataclass, replace
-from functools import partial
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import asdict, replace
+from functools import cached_property, partial
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from fedglad.core.compute import versions
-from fedglad.core.errors import RunError
+from fedglad.config import migration
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import read_config
+from fedglad.core.checkpoints import ROUNDS, CheckpointStore
+from fedglad.core.errors import InputError
 from fedglad.core.files import write_json
 from fedglad.core.meter import Meter
 from fedglad.core.records import Record
-from fedglad.events import Event, Listener, Measurement, Notice
-from fedglad.federation.clients import is_full_disk
+from fedglad.data.partition import save_partition
+from fedglad.events import Listener, Measurement, Notice
+from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import Outcome, run_rounds
-from fedglad.privacy.data import SCORES_WITHHELD
-from fedglad.runs import backbones
-from fedglad.runs.distill.books import Books
+from fedglad.federation.state import Origin
+from fedglad.runs import backbones, schemas
+from fedglad.runs.distill.ledgers import ClientLedgers
 from fedglad.runs.distill.plan import Plan
+from fedglad.runs.distill.restoring import restored_outcome
+from fedglad.runs.distill.result import result_of
 from fedglad.runs.distill.selection import SetSelection
-from fedglad.runs.distill.workload import images_in_round
-from fedglad.runs.folder import FORMAT, RunFolder
+from fedglad.runs.identity import fingerprints
 from fedglad.runs.report.page import report_run
-from fedglad.runs.report.tensorboard import TensorBoardLog
-from fedglad.runs.sets import SetStore
-from fedglad.training.examples import Examples, Normalisation
+from fedglad.runs.result import Result
+from fedglad.runs.runner import Runner, Summary
+from fedglad.training.examples import Examples
 from stylegan_xl.ops import backend_name
 
 REAL_EXAMPLES_PER_IMAGE_STEP = 2
 """For the progress bar: a step on one image takes about as long as a round's work on this many examples."""
 
 
-@dataclass(frozen=True)
-class Result:
-    """A finished run."""
-
-    images: Tensor
-    """The set that was evaluated and that `fedglad export` writes: float32, N×C×H×W, 0 black and 1 white.
-
-    N is 0 for a method that makes no images.
-    """
-    labels: Tensor
-    summary: dict[str, Any]
-    """The content of summary.json."""
-    folder: Path
+StartEngine = Callable[["Distillation"], AbstractContextManager[Engine]]
 
 
-StartEngine = Callable[[Plan, Books], AbstractContextManager[Engine]]
+def start_locally(run: "Distillation") -> AbstractContextManager[Engine]:
+    sources = run.plan.sources(run.ledgers.journals)
+    return nullcontext(LocalEngine(run.plan.method, sources, run.checkpoints, run.ledgers.log_error))
 
 
-def start_locally(plan: Plan, books: Books) -> AbstractContextManager[Engine]:
-    return nullcontext(
-        LocalEngine(plan.method, plan.sources(books.journals), books.checkpoints, books.log_error)
-    )
+class Distillation(Runner[DistillSettings]):
+    unit = "round"
 
-
-class Run:
     def __init__(self, plan: Plan, listener: Listener, start_engine: StartEngine = start_locally) -> None:
-        self.plan, self.settings, self._listener = plan, plan.settings, listener
-        self._start_engine = start_engine
+        settings, private = plan.settings, plan.settings.privacy.epsilon is not None
+        super().__init__(settings, plan.dataset, settings.federation.rounds, private, listener)
+        self.plan, self._start_engine = plan, start_engine
+        self._restored: Outcome | None = None
+        self._standing: set[int] = set()
+        """The rounds behind a finished result, which stands until a newer one replaces it."""
 
-    def execute(self) -> Result:
-        settings = self.settings
-        self.folder = RunFolder.create(settings.out, settings.logdir, settings.method, settings.resume)
-        self._board = TensorBoardLog(self.folder.path, settings.tensorboard)
-        with self.folder, self._resumable():
-            self.books = Books(self.plan, self.folder, self._emit)
-            if self.books.open(self._listener):
-                with self._board, self._start_engine(self.plan, self.books) as engine:
-                    self._work(engine)
-            return self._result()
+    def run(self) -> Result:
+        return result_of(self.plan, self.execute(self.settings.federation.method))
 
-    def _work(self, engine: Engine) -> None:
-        books, plan = self.books, self.plan
-        if plan.method.distils and self.settings.space == "wp":
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder.checkpoints, self.settings.output.force_save, self.emit)
+
+    def fingerprints(self) -> dict[str, str]:
+        return fingerprints(self.plan.dataset, self.settings)
+
+    def extension(self, then: dict[str, Any]) -> dict[str, Any]:
+        if then["rounds"] == self.length:
+            return {}
+        if self.private:
+            raise InputError(
+                f"--rounds cannot change from {then['rounds']} in a private run: its budget was shared "
+                "out over that many. Leave --rounds out, or start a new run, whose ε adds to this one's."
+            )
+        return {"rounds": self.length, "schedule_rounds": then["schedule_rounds"] or then["rounds"]}
+
+    def is_finished(self) -> bool:
+        if self.folder.summary.is_file():
+            summary = schemas.checked(self.folder.read_summary(), schemas.Summary, self.folder.summary)
+            self._standing = {summary["rounds"], *(summary["synthetic_set"] or {}).get("rounds", ())}
+        return self.length == max(self._standing, default=0)
+
+    def begin(self) -> None:
+        self.ledgers = ClientLedgers(self.plan.context, self.folder, new=True)
+        if self.plan.clients:
+            path = self.folder.place("partition.json", self.private)
+            save_partition(path, self.plan.dataset, self.plan.clients, self.settings.data)
+
+    def restore(self) -> tuple[int, int]:
+        self.ledgers = ClientLedgers(self.plan.context, self.folder, new=False)
+        if self.plan.method.distils and migration.is_old(read_config(self.folder.config)):
+            method = f"today's --objective {self.settings.fitting.objective}"
+            self.emit(
+                Notice(f"This run began under release 0.1.0's method. Any further rounds use {method}.")
+            )
+        if (record := self.checkpoints.latest()) is not None:
+            self._restored = restored_outcome(record, self.plan.method, self.folder.path)
+        done = self._restored.number if self._restored else 0
+        if self.length < (least := max([done, *self._standing])):
+            back = f", or {max(self._standing)} for the finished result" if self._standing else ""
+            raise InputError(
+                f"{self.folder.path} has done {least} rounds, so --rounds cannot be {self.length}. "
+                f"Give {least} or more{back}."
+            )
+        return done, done
+
+    def work(self) -> Summary:
+        plan = _choosing_nothing(self.plan) if self.withholds_scores else self.plan
+        if plan.context.renderer and plan.context.renderer.space.uses_generator:
             backend_name(plan.context.compute.device)  # in a client's turn, compiling would look like a hang
-        if books.withholds_scores:
-            self._emit(Notice(SCORES_WITHHELD))
-            plan = _choosing_nothing(plan)
-        selection = SetSelection(plan, self.folder, self._emit, partial(self._spread, engine))
-        self._seconds, self._since = self.folder.read_seconds(), time.monotonic()
-        for outcome in self._rounds(engine, plan.evaluator.validation):
-            scores = self._record(outcome, selection)
-            selection.consider(outcome)
-            books.pin(outcome, selection.best_origins())
-            if outcome.state.images is not None:
-                write_json(self.folder.progress, self._summary(engine, outcome) | self._last_set(outcome))
-        self._clock("rounds")
-        selected = selection.conclude()
-        self._clock("evaluation")
+        with self._start_engine(self) as engine:
+            selection = SetSelection(plan, self.folder, self.emit, partial(self._spread, engine))
+            self._seconds, self._since = self.folder.read_seconds(), time.monotonic()
+            for outcome in self._rounds(engine, plan.evaluator.validation):
+                scores = self._record(outcome, selection)
+                selection.consider(outcome)
+                self._pin(outcome, selection.best_origins())
+                if outcome.state.images is not None:
+                    write_json(self.folder.progress, self._summary(engine, outcome) | self._last_set(outcome))
+            self._clock("rounds")
+            selected = selection.conclude()
+            self._clock("evaluation")
         backbones.save_model(
             plan.context.network(outcome.state.weights), self.folder.path, plan.dataset.classes
         )
-        facts, figures = self._summary(engine, outcome), self._figures(scores)
-        summary = full = facts | figures | selected.summary
-        if books.withholds_scores:
-            summary = full | dict.fromkeys(figures) | {"server_models": {}, "evaluation": {}}
-        report_run(self.folder, summary, self._emit)
-        self.folder.write_summary(summary, full)
-        books.close(outcome, selection.best_origins())
+        full = self._summary(engine, outcome) | self._figures(scores) | selected.summary
+        report_run(self.folder, self.shareable_summary(full), self.emit)
+        return full
+
+    def shareable(self, measurement: Measurement) -> Measurement | None:
+        if not self.withholds_scores:
+            return measurement
+        return (
+            Measurement("round", measurement.values | {"accuracy": {}})
+            if measurement.name == "round"
+            else None
+        )
+
+    def shareable_summary(self, full: Summary) -> Summary:
+        if not self.withholds_scores:
+            return full
+        scores = ("global_accuracy", "global_balanced_accuracy", "global_validation_accuracy", "figure")
+        return full | dict.fromkeys(scores) | {"server_models": {}, "evaluation": {}}
+
+    def tidy(self) -> None:
+        self.checkpoints.pinned = self._holding_latents
+        self.checkpoints.prune(self.length)
+        self.ledgers.forget_releases()
+        self.checkpoints.forget_evaluations()
+        self._real_trials.forget_evaluations()
+        with suppress(OSError):
+            self._real_trials.folder.rmdir()
+
+    @cached_property
+    def _real_trials(self) -> CheckpointStore:
+        """For evaluations that tell of real images, which no guarantee covers."""
+        return CheckpointStore(self.folder.place("checkpoints", self.private), ROUNDS, self.emit)
+
+    def _pin(self, latest: Outcome, best: list[Origin]) -> None:
+        """Keep the checkpoints that hold the latents of the best set and the latest, if they are few."""
+        origins = best + latest.state.origins if self.settings.federation.pool == "last" else best[-1:]
+        self._holding_latents = {origin.round for origin in origins}
+        self.checkpoints.pinned = self._holding_latents | self._standing
 
     def _rounds(self, engine: Engine, validation: Examples | None) -> Iterator[Outcome]:
         """The round that was restored, since its set may not be stored yet, and then each new one."""
-        plan, after = self.plan, self.books.restored
+        plan, after = self.plan, self._restored
         if after is not None:
             yield after
-        numbers = range(after.number + 1 if after else 1, self.settings.rounds + 1)
-        images = [images_in_round(plan, number) if plan.clients else 0 for number in numbers]
-        per_image = REAL_EXAMPLES_PER_IMAGE_STEP * self.settings.iterations
+        counts = plan.class_counts
+        numbers = range(after.number + 1 if after else 1, self.settings.federation.rounds + 1)
+        images = [plan.method.images_in(number, counts) for number in numbers]
+        per_image = REAL_EXAMPLES_PER_IMAGE_STEP * self.settings.fitting.iterations
         work = [sum(plan.context.client_sizes) + per_image * count for count in images]
-        meter = Meter.start("Rounds", self._listener)
+        meter = Meter.start("Rounds", self.listener)
         yield from run_rounds(
-            plan.method, engine, self.books.checkpoints, meter.split(work), after, self._emit, validation
+            plan.method, engine, self.checkpoints, meter.split(work), after, self.emit, validation
         )
         meter.close()
 
@@ -128,7 +187,8 @@ class Run:
 
         def answer(job: Record, part: Meter) -> Record:
             here = partial(self.plan.evaluator.run_trial, job, part)
-            result = self.books.evaluation(job, partial(engine.evaluate, job, here))
+            store = self._real_trials if job.values["real"] or self.withholds_scores else self.checkpoints
+            result = store.evaluation(job.digest(), partial(engine.evaluate, job, here))
             part.fill()
             return result
 
@@ -155,42 +215,40 @@ class Run:
         pooled = len(self.plan.method.training_images(outcome.state) or ())
         if kept := context.kept(outcome.number, trained, pooled):
             values["keep"] = kept
-        privacy = self.books.privacy()
+        privacy = self.ledgers.summary()
         values |= {"epsilon": privacy["epsilon"]} if privacy else {"seconds": self._seconds["rounds"]}
-        self._emit(Measurement("round", values))
+        self.emit(Measurement("round", values))
         return scores
 
     def _clock(self, work: str) -> None:
         now = time.monotonic()
         self._seconds[work] += now - self._since
         self._since = now
-        self.folder.write_seconds(self._seconds, self.books.private)
+        self.folder.write_seconds(self._seconds, self.private)
 
     def _summary(self, engine: Engine, last: Outcome) -> dict[str, Any]:
         context, dataset = self.plan.context, self.plan.dataset
-        return {
-            "format": FORMAT,
-            "versions": versions(),
-            "method": self.settings.method,
-            "engine": engine.kind,
-            "backend": backend_name(context.compute.device),
-            "device": self.settings.device,
-            "precision": self.settings.precision,
-            "threads": torch.get_num_threads(),
-            "rounds": last.number,
-            "global_model": context.model.label,
-            "backbones": backbones.digests(self.settings),
-            "upload_bytes": last.total_upload_bytes,
-            "left_out": [asdict(absence) for absence in last.absences],
-            "privacy": self.books.privacy(),
-            "data": {
-                "name": dataset.name,
-                "classes": list(dataset.classes),
-                "mean": list(dataset.mean),
-                "std": list(dataset.std),
-                "preprocessing": dataset.preprocessing,
-            },
-        } | ({} if self.books.private else {"seconds": self._seconds})
+        return (
+            self.facts()
+            | {
+                "method": self.settings.federation.method,
+                "engine": engine.kind,
+                "rounds": last.number,
+                "global_model": context.model.label,
+                "backbones": backbones.digests(self.settings),
+                "upload_bytes": last.total_upload_bytes,
+                "left_out": [asdict(absence) for absence in last.absences],
+                "privacy": self.ledgers.summary(),
+                "data": {
+                    "name": dataset.name,
+                    "classes": list(dataset.classes),
+                    "mean": list(dataset.mean),
+                    "std": list(dataset.std),
+                    "preprocessing": dataset.preprocessing,
+                },
+            }
+            | ({} if self.private else {"seconds": self._seconds})
+        )
 
     def _figures(self, scores: dict[str, Any]) -> dict[str, Any]:
         """The summary's scores of the server's models."""
@@ -207,41 +265,8 @@ class Run:
         """What an export needs to know of it, should the run stop here."""
         images = last.state.images
         assert images is not None
-        described = {"best_round": last.number, "tiles": images.tiles, "clamped": self.settings.clamp}
+        described = {"best_round": last.number, "tiles": images.tiles, "clamped": self.settings.prior.clamp}
         return {"synthetic_images": len(images.labels), "synthetic_set": described, "evaluation": {}}
-
-    def _result(self) -> Result:
-        summary, path, dataset = self.folder.read_summary(), self.folder.path, self.plan.dataset
-        if not summary["synthetic_set"]:
-            return Result(torch.empty(0, *self.plan.context.shape), torch.empty(0).long(), summary, path)
-        best = SetStore(path).load(summary["synthetic_set"]["best_round"]).images
-        pixels = Normalisation(dataset.mean, dataset.std).undo(best.images)
-        return Result(pixels.clamp(0, 1) if self.settings.clamp else pixels, best.labels, summary, path)
-
-    @contextmanager
-    def _resumable(self) -> Iterator[None]:
-        advice = f"continue with --out {shlex.quote(str(self.folder.path))} --resume"
-        try:
-            yield
-        except KeyboardInterrupt:
-            self._listener(Notice(f"Stopped. What was finished is kept: {advice}"))
-            raise
-        except Exception as error:
-            if not is_full_disk(error):
-                raise
-            raise RunError(
-                f"There is no space left for {self.folder.path}. Free some, then {advice}"
-            ) from error
-
-    def _emit(self, event: Event) -> None:
-        shared: Event | None = event
-        if isinstance(event, Measurement) and self.books.withholds_scores:
-            self.folder.log(event, outside=True)
-            shared = replace(event, values=event.values | {"accuracy": {}}) if event.name == "round" else None
-        if shared is not None:
-            self.folder.log(shared)
-            self._board(shared)
-        self._listener(event)
 
 
 def _choosing_nothing(plan: Plan) -> Plan:

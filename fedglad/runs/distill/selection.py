@@ -16,10 +16,10 @@ from fedglad.evaluation.tables import without_real_data
 from fedglad.events import Listener, Notice
 from fedglad.federation.loop import Outcome
 from fedglad.federation.methods.distilling import DistillingMethod
+from fedglad.federation.methods.fedglad import FedGlad
 from fedglad.federation.state import Origin
 from fedglad.runs.distill.generators import keep_if_fresh
 from fedglad.runs.distill.plan import Plan
-from fedglad.runs.distill.workload import shared_set
 from fedglad.runs.folder import BEST, FORMAT, RunFolder, round_tag
 from fedglad.runs.grids import save_class_grid
 from fedglad.runs.report.galleries import MOST_CLASSES, REAL_IN_CLASS
@@ -42,12 +42,16 @@ class SetSelection:
     ) -> None:
         self.plan, self.settings, self.folder, self.listener = plan, plan.settings, folder, listener
         self.specs, self.store = plan.evaluator.pool, SetStore(folder.path)
-        private = self.settings.epsilon is not None
+        private = self.settings.privacy.epsilon is not None
         self.comparison = Comparison(
             plan.evaluator, listener, plan.context.renderer, private, spread, tunes=not private
         )
-        self._latest = self.settings.rounds
-        if self.settings.evaluation_interval and plan.evaluator.validation is None and plan.method.distils:
+        self._latest = self.settings.federation.rounds
+        if (
+            self.settings.evaluation.evaluation_interval
+            and plan.evaluator.validation is None
+            and plan.method.distils
+        ):
             listener(
                 Notice("There is no validation data, so the best round is the last. --holdout makes some.")
             )
@@ -58,15 +62,17 @@ class SetSelection:
         if (kept := RoundSet.of(outcome.number, outcome.state)) is None:
             self.store.discard(outcome.number)
             return
-        if self.settings.soft_labels:
+        if self.settings.evaluation.soft_labels:
             teacher = context.network(outcome.state.weights)
-            labelled = with_soft_labels(kept.images, teacher, self.settings.batch_test, context.compute)
+            labelled = with_soft_labels(
+                kept.images, teacher, self.settings.evaluation.batch_test, context.compute
+            )
             kept = replace(kept, images=labelled, teacher=outcome.state.weights)
         self._keep_generator()
         self.store.save(kept)
         self._draw(kept.images, round_tag(kept.round))
         if self._is_due(kept.round) and not self._was_judged(kept):
-            specs = self.specs[:1] if self.settings.wait_eval else self.specs
+            specs = self.specs[:1] if self.settings.evaluation.wait_eval else self.specs
             scores = self.comparison.scores(Candidate(kept.images, kept.round), specs)
             self.store.save_description(replace(kept, scores=scores))
 
@@ -79,7 +85,7 @@ class SetSelection:
         return [] if (number := self.best_round()) is None else self.store.origins(number)
 
     def conclude(self) -> Selected:
-        self._latest = self.settings.rounds
+        self._latest = self.settings.federation.rounds
         if (number := self.best_round()) is None:
             if self.plan.method.distils and self.settings.distilling_rounds:
                 remedy = "--epsilon, --frac or --budget" if self.comparison.private else "--frac or --budget"
@@ -88,7 +94,7 @@ class SetSelection:
         best = self.store.load(number)
         images = ImageSet.of(best.images.tensors(), best.images.tiles, self.plan.context.compute.device)
         self._name_missing_classes(images)
-        if shared_set(self.plan) and not best.fit:
+        if isinstance(method := self.plan.method, FedGlad) and method.shared and not best.fit:
             self.listener(
                 Notice(
                     "This set is only the start of a fit. If --rounds was lowered, resume with one more. "
@@ -116,7 +122,7 @@ class SetSelection:
             "fit": best.fit,
             "tiles": images.tiles,
             "soft_labels": images.soft_labels is not None,
-            "clamped": self.settings.clamp,
+            "clamped": self.settings.prior.clamp,
         }
         summary = {
             "synthetic_images": len(images.labels),
@@ -128,10 +134,10 @@ class SetSelection:
 
     @property
     def _figure(self) -> str:
-        return self.settings.best_by or self.plan.evaluator.figure.replace("_", "-")
+        return self.settings.evaluation.best_by or self.plan.evaluator.figure.replace("_", "-")
 
     def _is_due(self, number: int) -> bool:
-        interval, last = self.settings.evaluation_interval, self.settings.rounds
+        interval, last = self.settings.evaluation.evaluation_interval, self.settings.federation.rounds
         return bool(self.specs) and 0 < interval < last and (number % interval == 0 or number == last)
 
     def _was_judged(self, kept: RoundSet) -> bool:

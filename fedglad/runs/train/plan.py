@@ -27,12 +27,12 @@ from fedglad.training.tasks.plan import TaskSettings, TrainingPlan
 def make_plan(
     settings: TaskSettings, listener: Listener, data: PythonData | None = None
 ) -> TrainingPlan[TaskSettings]:
-    device = choose_device(settings.device)
+    device = choose_device(settings.compute.device)
     settings, synthetic = _with_synthetic(settings.but(device=str(device)), listener)
     needs: Needs = "images" if isinstance(settings, GenerativeSettings) else "labels"
     private = bool(getattr(settings, "epsilon", None) or (synthetic and synthetic.manifest.get("privacy")))
     needs = "classes" if synthetic else needs
-    dataset = load_dataset(settings.undivided(), listener, data, needs, private=private)
+    dataset = load_dataset(settings.data.undivided(), listener, data, needs, private=private)
     training = (
         synthetic.for_dataset(dataset, device, listener)
         if synthetic
@@ -41,15 +41,19 @@ def make_plan(
 
     rows = choose_rows(len(training), settings)
     removed = check_points(settings.removed_rows, rows, "--remove-points")
-    batches = Batches(rows, settings.batch_size, settings.poisson, Seed(settings.seed).at("batches"), removed)
+    batches = Batches(
+        rows, settings.batch_size, settings.poisson, Seed(settings.compute.seed).at("batches"), removed
+    )
     if len(removed) == len(rows):
         raise InputError("--remove-points leaves nothing to train on. Remove fewer.")
 
     test = real_examples(dataset, dataset.test, device)
-    held_out = {"test": test.subset(some_of(len(test), settings.test_size or len(test), FIXED.at("test")))}
+    held_out = {
+        "test": test.subset(some_of(len(test), settings.data.test_size or len(test), FIXED.at("test")))
+    }
     if dataset.validation:
         held_out = {"validation": real_examples(dataset, dataset.validation, device)} | held_out
-    compute = Compute(device, settings.precision)
+    compute = Compute(device, settings.compute.precision)
     fingerprint = digest(synthetic.images.tensors()) if synthetic else split_digest(dataset.train)
     described = {"privacy": synthetic.manifest.get("privacy")} if synthetic else None
     return TrainingPlan(
@@ -64,11 +68,11 @@ def real_examples(dataset: Dataset, split: Split, device: torch.device) -> RealE
 def _with_synthetic(settings: TaskSettings, listener: Listener) -> tuple[TaskSettings, StoredSet | None]:
     """The set to train on, if any, and settings that name the real data to test on."""
     update: dict[str, Any] = {}
-    path = settings.synthetic
-    if path is None and settings.data_path and is_synthetic(settings.data_path):
-        if not read_synthetic(settings.data_path).manifest:  # bare tensors may well be real data
+    path = settings.data.synthetic
+    if path is None and settings.data.data_path and is_synthetic(settings.data.data_path):
+        if not read_synthetic(settings.data.data_path).manifest:  # bare tensors may well be real data
             return settings, None
-        path, update = settings.data_path, {"synthetic": settings.data_path, "data_path": None}
+        path, update = settings.data.data_path, {"synthetic": settings.data.data_path, "data_path": None}
         listener(Notice(f"{path} is a synthetic set, so it is taken as --synthetic."))
     if path is None:
         return settings, None

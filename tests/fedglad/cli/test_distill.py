@@ -13,9 +13,10 @@ import stylegan_xl
 from fedglad.cli.distill import distill
 from fedglad.cli.main import main
 from fedglad.config.presets import PRESETS
+from fedglad.federation.methods.costs import examples_measured
+from fedglad.federation.workload import Probe
 from fedglad.runs.distill import launch
 from fedglad.runs.distill.estimate import estimate
-from fedglad.runs.distill.workload import examples_measured
 from stylegan_xl.catalogue import LAYOUTS
 from tests.fedglad import toy
 
@@ -35,7 +36,7 @@ def parsed(line, monkeypatch):
     """The settings that a command line gives."""
     seen = []
 
-    def stop(settings, listener, announce):
+    def stop(settings, listener):
         seen.append(settings)
         raise click.exceptions.Exit
 
@@ -97,17 +98,15 @@ def test_distill_then_export(tmp_path):
 
 def test_a_dry_run_writes_nothing_and_predicts_the_traffic(tmp_path):
     flags = toy.flags(tmp_path, width=64, rounds=2, out=tmp_path / "run")
-    dry = fedglad("distill", "--dry-run", *flags).stdout
+    dry = fedglad("distill", "--dry-run", *flags)
     assert not (tmp_path / "run").exists()
-    assert re.search(r"Memory +[\d.]+ [MG]B", dry)
-    fedglad("distill", *flags)
-    assert tomllib.loads(dry.split("\n\n")[1]) | {"format": 1} == tomllib.loads(
+    real = fedglad("distill", *flags)
+    assert {k: x for k, x in tomllib.loads(dry.stdout).items() if x != {}} | {"format": 1} == tomllib.loads(
         (tmp_path / "run/config.toml").read_text()
     )
-    assert (
-        f"Upload     {json.loads((tmp_path / 'run/summary.json').read_text())['upload_bytes'] / 1e6:.1f} MB"
-        in dry
-    )
+    uploaded = json.loads((tmp_path / "run/summary.json").read_text())["upload_bytes"]
+    for said in (dry.stderr, real.stderr.partition("Round 1")[0]):
+        assert re.search(rf"Time +\d.*\nMemory +[\d.]+ [MG]B\nUpload +{uploaded / 1e6:.1f} MB", said)
 
 
 def test_the_estimate_counts_a_learned_generator_in_the_rounds_that_distil(tmp_path):
@@ -117,9 +116,12 @@ def test_the_estimate_counts_a_learned_generator_in_the_rounds_that_distil(tmp_p
 
 
 def test_a_class_is_measured_on_at_most_a_batch_however_the_set_is_sized():
+    def measured(plan):
+        return examples_measured(plan.method, Probe(plan.context, plan.training_data, plan.class_counts))
+
     sizes = ({"budget": 12}, {"ipc": 2})
-    assert [examples_measured(toy.plan(objective="dm", batch_real=5, **size)) for size in sizes] == [30, 30]
-    assert examples_measured(toy.plan(batch_real=5)) == 120
+    assert [measured(toy.plan(objective="dm", batch_real=5, **size)) for size in sizes] == [30, 30]
+    assert measured(toy.plan(batch_real=5)) == 120
 
 
 def test_an_official_generator_is_timed_before_it_is_fetched(tmp_path, monkeypatch):
@@ -129,7 +131,7 @@ def test_an_official_generator_is_timed_before_it_is_fetched(tmp_path, monkeypat
     flags = toy.flags(tmp_path, generator="cifar10", out=tmp_path / "run")
     assert "from 0 to 10" in fedglad("distill", *flags, "--layer=16").stderr
     result = fedglad("distill", *flags)
-    assert "expect this run to take about" in result.stdout
+    assert re.search(r"Time +\d.*The quick alternative", result.stderr, re.S)
     assert result.exit_code == 2
     assert not (tmp_path / "run").exists()
 

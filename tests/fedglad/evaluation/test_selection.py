@@ -15,7 +15,7 @@ from fedglad.core.seeds import Seed
 from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.evaluator import Evaluator
 from fedglad.events import Measurement, Notice
-from fedglad.runs.distill.workload import earlier_evaluations
+from fedglad.runs.distill.estimate import earlier_evaluations
 from fedglad.runs.export import export_run
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.report.galleries import Galleries

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from fedglad.federation.engines.local import LocalEngine
+from fedglad.federation.workload import Probe
 from fedglad.runs.distill import estimate as estimating
 from fedglad.runs.distill.estimate import estimate
 from fedglad.training.private import PrivateGradient
@@ -51,7 +52,7 @@ def test_a_run_needs_neither_a_compiler_nor_ninja(tmp_path, monkeypatch):
 
 @pytest.fixture
 def each_step_takes_a_second(monkeypatch):
-    monkeypatch.setattr(estimating._Probe, "_time", lambda probe, work: (work(), 1.0)[1])
+    monkeypatch.setattr(Probe, "alone", lambda probe, work: (work(), 1.0)[1])
 
 
 @pytest.mark.usefixtures("each_step_takes_a_second")
@@ -74,7 +75,6 @@ def test_the_estimate_of_a_shared_sets_upload_is_what_a_run_sends(tmp_path):
 
 
 def test_the_estimate_has_room_for_the_process_and_every_upload(monkeypatch):
-    monkeypatch.setattr(estimating, "PROBE_SECONDS", 0)
     monkeypatch.setattr(estimating, "peak_bytes", lambda device: 1e9)
     found = estimate(toy.plan(method="fedavg"))
     assert found.memory_bytes == 1e9 + found.upload_bytes

@@ -1,7 +1,7 @@
 """Miniature trainings on the toy data: 120 examples of three classes, four steps to an epoch."""
 
 import json
-import threading
+import signal
 
 import numpy as np
 import safetensors.torch
@@ -10,7 +10,9 @@ from click.testing import CliRunner
 
 from fedglad.cli.main import main
 from fedglad.config.train import TASKS, task_of
+from fedglad.core.checkpoints import STEPS, CheckpointStore
 from fedglad.events import Notice, Progress
+from fedglad.runs.folder import RunFolder
 from fedglad.runs.train.run import run_training
 from tests.fedglad import toy
 
@@ -43,7 +45,7 @@ class Jobs:
 
     def run(self, name="run", *, stop_at=None, kill_at=None, **options):
         """The summary. `notices` is then what the run said."""
-        stop, self.notices = threading.Event(), ""
+        self.notices = ""
 
         def listener(event):
             if isinstance(event, Notice):
@@ -52,9 +54,12 @@ class Jobs:
                 if event.done == kill_at:
                     raise Killed
                 if event.done == stop_at:
-                    stop.set()
+                    signal.raise_signal(signal.SIGINT)
 
-        return run_training(self.settings(name, **options), listener, stop).summary
+        return RunFolder(run_training(self.settings(name, **options), listener).folder).read_full_summary()
+
+    def checkpoints(self, name="run"):
+        return CheckpointStore(self.folder / name / "checkpoints", STEPS)
 
     def weights(self, name="run", file="model.safetensors"):
         stored = safetensors.torch.load_file(self.folder / name / file)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from fedglad.core.errors import InputError, RunError
+from fedglad.core.errors import InputError
 from fedglad.events import ignore
 from fedglad.runs.train.plan import make_plan
 from fedglad.training.tasks.ddpm import DiffusionTraining
@@ -40,7 +40,7 @@ def test_a_stopped_sparse_run_resumes_exactly_from_its_folder_alone(tmp_path):
     options = DDPM | {"steps": 5, "keep": 0.5, "schedule": "cosine", "sparse_period": 3, "flip": True}
     options |= {"sparse_channels": "random"}
     jobs.run("unbroken", **options)
-    with pytest.raises(RunError, match=r"fedglad train --resume --out '.*/my run'"):
+    with pytest.raises(KeyboardInterrupt):
         jobs.run("my run", **options, stop_at=3)
     assert (
         "is a run of --task ddpm"

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from fedglad.core.errors import InputError, RunError
+from fedglad.core.errors import InputError
 from fedglad.privacy.ledger import Account, BudgetExhausted, Ledger
 from fedglad.privacy.secret import Secret
-from fedglad.runs.train.checkpoints import StepCheckpoints
 from tests.fedglad.privacy.reference import independent_epsilon
 from tests.fedglad.training.tasks.jobs import Jobs, Killed
 
@@ -34,7 +33,7 @@ def test_a_private_run_learns_spends_its_budget_and_keeps_its_loss(jobs, tmp_pat
     assert triple(summary)[::2] == (32 / 120, charged(tmp_path / "run"))
     assert 29 < independent_epsilon([triple(summary)], 1e-5) <= summary["privacy"]["epsilon"] <= 30
     assert [line["loss"] for line in jobs.epochs()] == [None] * 5
-    kept = StepCheckpoints(tmp_path / "run" / "checkpoints").load(8).values
+    kept = jobs.checkpoints().whole(8).values
     assert (kept["accountant"], list(kept["means"])) == ([summary["privacy"]["mechanism"] | {"count": 8}], [])
     assert not (tmp_path / "home").exists()
 
@@ -51,13 +50,13 @@ def test_empty_lots_are_paid_for_and_add_noise(jobs, tmp_path, monkeypatch):
     draw = Secret.lot
     monkeypatch.setattr(Secret, "lot", lambda *given: draw(*given)[:0])
     jobs.run(epsilon=3)
-    first, last = (StepCheckpoints(tmp_path / "run" / "checkpoints").load(n).parts["model"] for n in (0, 8))
+    first, last = (jobs.checkpoints().whole(n).parts["model"] for n in (0, 8))
     assert charged(tmp_path / "run") == 8
     assert not any(first[name].equal(last[name]) for name in first)
 
 
 def test_a_stopped_run_loses_nothing_and_a_killed_one_is_not_refunded(jobs, tmp_path):
-    with pytest.raises(RunError, match="Stopped after step 2"):
+    with pytest.raises(KeyboardInterrupt):
         jobs.run(epsilon=3, stop_at=2)
     with pytest.raises(Killed):
         jobs.run(resume=True, kill_at=7)
@@ -69,10 +68,10 @@ def test_a_stopped_run_loses_nothing_and_a_killed_one_is_not_refunded(jobs, tmp_
 
 def test_a_run_does_not_continue_without_its_latest_ledger(jobs, tmp_path):
     ledger = tmp_path / "run" / "ledgers" / "run.json"
-    with pytest.raises(RunError):
+    with pytest.raises(KeyboardInterrupt):
         jobs.run(epsilon=3, stop_at=1)
     older = ledger.read_text()
-    with pytest.raises(RunError):
+    with pytest.raises(KeyboardInterrupt):
         jobs.run(resume=True, stop_at=3)
     for content, message in ((older, "older copy"), (older[:50], "damaged")):
         ledger.write_text(content)
@@ -136,7 +135,7 @@ def test_a_death_between_two_ledgers_does_not_bar_later_resumes(jobs, tmp_path, 
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Account, "charge", dying)
         jobs.run(epsilon=3, blocks=2)
-    with pytest.raises(RunError, match="Stopped after step 3"):
+    with pytest.raises(KeyboardInterrupt):
         jobs.run(resume=True, stop_at=3)
     privacy = jobs.run(resume=True)["privacy"]
     assert (privacy["lost_steps"], charged(tmp_path / "run")) == (1, 8)

@@ -8,7 +8,6 @@ import torch
 from fedglad.config.classify import PRESETS, ClassifySettings
 from fedglad.core.errors import InputError, RunError
 from fedglad.events import ignore
-from fedglad.runs.train.checkpoints import StepCheckpoints
 from fedglad.runs.train.plan import make_plan
 from fedglad.training.tasks.classifier import Classification
 from tests.fedglad import toy
@@ -51,10 +50,10 @@ def test_a_resumed_run_equals_an_unbroken_one_even_past_a_damaged_checkpoint(job
     (tmp_path / "run" / "checkpoints" / "step_00000006.safetensors").write_bytes(b"torn")
     jobs.run(resume=True)
     assert "is damaged" in jobs.notices
-    assert "Resuming after step 3 of 8" in jobs.notices
+    assert "3 of 8 steps are done" in jobs.notices
     assert jobs.weights().equal(jobs.weights("unbroken"))
-    assert {line["step"]: line["loss"] for line in jobs.epochs()} == pytest.approx(
-        {line["step"]: line["loss"] for line in jobs.epochs("unbroken")}
+    assert [line["loss"] for line in jobs.epochs()] == pytest.approx(
+        [line["loss"] for line in jobs.epochs("unbroken")]
     )
 
 
@@ -65,12 +64,12 @@ def test_ctrl_c_ends_at_a_checkpoint(jobs, tmp_path, monkeypatch):
     )
     result = command("train", "--data-path", jobs.data, "--width", 8, "--out", tmp_path / "run")
     assert (result.exit_code, signal.getsignal(signal.SIGINT)) == (1, usual)
-    assert "Stopped after step 1 of 10" in result.output
-    assert StepCheckpoints(tmp_path / "run" / "checkpoints").steps() == [0, 1]
+    assert "Stopped. What was finished is kept" in result.output
+    assert jobs.checkpoints().numbers() == [0, 1]
 
 
 def test_a_folder_is_never_overwritten_nor_continued_as_another_experiment(jobs):
-    with pytest.raises(RunError, match="--resume"):
+    with pytest.raises(KeyboardInterrupt):
         jobs.run(stop_at=2)
     with pytest.raises(InputError, match="not empty"):
         jobs.run()
@@ -88,7 +87,7 @@ def test_a_folder_is_never_overwritten_nor_continued_as_another_experiment(jobs)
 
 def test_checkpoints_are_thinned_evenly(jobs, tmp_path):
     jobs.run(batch_size=10, checkpoint_every=1, model="ff")
-    assert StepCheckpoints(tmp_path / "run" / "checkpoints").steps() == [*range(0, 22, 3), 23, 24]
+    assert jobs.checkpoints().numbers() == [*range(0, 22, 3), 23, 24]
 
 
 def test_milestones_divide_the_rate_by_ten_and_the_cosine_ends_near_zero(jobs):

@@ -1,0 +1,63 @@
+"""What a distillation says of itself before it starts."""
+
+from fedglad.config.distill import DistillSettings
+from fedglad.events import Listener, Notice, ignore
+from fedglad.runs.distill.estimate import estimate
+from fedglad.runs.distill.plan import Plan
+from fedglad.runs.folder import RunFolder
+from stylegan_xl.catalogue import fresh_layout
+from stylegan_xl.ops import backend_name
+
+
+def announce(plan: Plan, listener: Listener) -> None:
+    """Only the listener hears it: the estimate depends on the data, so it stays out of the run's logs."""
+    listener(Notice(introduction(plan)))
+    out = plan.settings.output.out
+    if listener is ignore or not plan.clients or (out and RunFolder(out).config.is_file()):
+        return
+    try:
+        costs = str(estimate(plan))
+    except Exception as error:  # an estimate is not worth a run
+        costs = f"Could not estimate the run's cost: {error}"
+    listener(Notice(costs))
+    if plan.stand_in and plan.context.compute.device.type == "cpu":
+        listener(Notice("The quick alternative on a CPU is --generator compact, or --preset cpu-cifar10."))
+
+
+def introduction(plan: Plan) -> str:
+    settings, context, dataset = plan.settings, plan.context, plan.dataset
+    size = f"{sum(context.client_sizes):,} training images, {context.classes} classes, {context.shape[1]} px"
+    data = f"{dataset.name}: {size}"
+    federation = f"clients: {len(context.client_sizes)}, rounds: {settings.federation.rounds}"
+    if not plan.clients:
+        data = f"silos that state {size}; test data: {dataset.name}"
+    if plan.bundled:
+        data += "\nFor other data, give --dataset NAME or --data-path PATH."
+    lines = {
+        "Privacy": _promise(settings),
+        "Data": data,
+        "Method": f"{settings.federation.method} with {context.model.label}; {federation}",
+    }
+    if plan.method.distils:
+        origin = "random weights" if fresh_layout(settings.prior.generator) else "trained"
+        cut = "w only" if settings.prior.layer == -1 else f"cut at layer {settings.prior.layer}"
+        origin += ", learned with the set" * settings.prior.learns_generator
+        generates = context.renderer and context.renderer.space.uses_generator
+        lines["Generator"] = f"{settings.prior.generator} ({origin}), {cut}" if generates else "none"
+        lines["Tested on"] = (
+            ", ".join(spec.label for spec in settings.evaluation.pool_specs(context.model)) or "none"
+        )
+        if settings.evaluation.eval_mode == "narrow":
+            lines["Tested on"] += "\nThese are narrowed; --eval-mode M has the published sizes."
+    lines["Device"] = (
+        f"{settings.compute.device}, {backend_name(context.compute.device)} back end, "
+        f"{settings.compute.precision}"
+    )
+    return "\n".join(f"{name:<11}" + text.replace("\n", "\n" + " " * 11) for name, text in lines.items())
+
+
+def _promise(settings: DistillSettings) -> str:
+    if settings.privacy.epsilon is None:
+        return "nothing is protected, and no guarantee holds: images and weights can reveal training examples"
+    privacy = settings.privacy
+    return f"all that each client sends is private to ε = {privacy.epsilon:g} at δ = {privacy.delta:g}"
