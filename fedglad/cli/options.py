@@ -3,7 +3,6 @@
 import functools
 import inspect
 import re
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -70,14 +69,18 @@ class GroupedCommand(click.Command):
             words.append(word)
         return super().parse_args(ctx, words)
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        groups = defaultdict(list)
+    def headed_options(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
+        """Each option's flags and help, under its heading."""
+        found: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                groups[getattr(parameter, "group", "Options")].append(record)
-        for heading in sorted(groups, key=lambda heading: heading != "Options"):
+                found.setdefault(getattr(parameter, "group", "Options"), []).append(record)
+        return found
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, records in self.headed_options(ctx).items():
             with formatter.section(heading):
-                formatter.write_dl(groups[heading])
+                formatter.write_dl(records)
 
 
 class DistillCommand(GroupedCommand):
@@ -113,16 +116,9 @@ class DistillCommand(GroupedCommand):
             super().format_options(ctx, formatter)
             return
         options = {str(x.name): x for x in self.get_params(ctx) if isinstance(x, click.Option)}
-        own = {
-            name: option.help
-            for name, option in options.items()
-            if not isinstance(option, SettingOption) and name != "preset"
-        }
-        rows = [
-            (f"{flag_name(str(name))} {option.metavar or ''}".strip(), str(text))
-            for name, text in [*ESSENTIALS.items(), *(row for row in own.items() if row[0] not in ESSENTIALS)]
-            if (option := options.get(name))
-        ]
+        own = {name: str(x.help) for name, x in options.items() if not isinstance(x, SettingOption)}
+        texts = ESSENTIALS | own | ESSENTIALS  # these first, and in their short form
+        rows = [(f"{flag_name(x)} {options[x].metavar or ''}", texts[x]) for x in texts if x in options]
         with formatter.section("Options"):
             formatter.write_dl(rows)
 

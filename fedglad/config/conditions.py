@@ -14,7 +14,7 @@ def absent(name: str) -> Condition:
 
 
 def chosen(name: str, *choices: str) -> Condition:
-    text = f"{flag_name(name)} {' or '.join(choices)}"
+    text = f"{flag_name(name)} {' or '.join(filter(None, [', '.join(choices[:-1]), choices[-1]]))}"
     return Condition(text, lambda values: str(values[name]).strip().lower() in choices)
 
 

@@ -67,7 +67,9 @@ class SourceSettings(Settings):
     res: int | None = option(
         None, "Image side in pixels: 32, 64, 128, 256 or 512.  [default: follows the data]", group="Data"
     )
-    max_res: int = option(128, "Without --res, larger photos are reduced to this side.", group="Data")
+    max_res: int = option(
+        128, "Without --res, larger photos are reduced to this side.", group="Data", needs=(absent("res"),)
+    )
     fit: Fit = option("crop", "How images that are not square become so.", group="Data")
     window: tuple[float, float] | None = option(
         None,

@@ -77,7 +77,10 @@ class DistillSettings(Settings):
         """In FedDG's baselines, which fit no images, --Iteration is the local epochs."""
         if ITERATION not in given or DISTILS.holds(self.flat()):
             return given
-        return {"local_epochs" if name == ITERATION else name: value for name, value in given.items()}
+        rest = {name: value for name, value in given.items() if name != ITERATION}
+        if "local_epochs" in self.respell(rest):
+            raise InputError("This method's local epochs are given twice, once as --Iteration. Keep one.")
+        return rest | {"local_epochs": given[ITERATION]}
 
     def needs(self, name: str) -> Sequence[Condition]:
         method = self.federation.method

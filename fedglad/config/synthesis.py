@@ -21,7 +21,8 @@ class SynthesisSettings(Section):
 
     ipc: int | None = option(
         10,
-        "Synthetic images for each class: in the whole set or, if each client fits one, in each client's.",
+        "Synthetic images for each class of the set. If each client fits its own, of each client's, and "
+        "then --budget is the default.",
         group=_SET,
         ge=1,
         le=100_000,

@@ -2,11 +2,15 @@ from collections import Counter
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from fedglad.cli.main import main
-from fedglad.cli.options import GroupedCommand
+from fedglad.cli.options import ESSENTIALS, GroupedCommand
 from fedglad.cli.train import task_command
+from fedglad.config.base import flag_name
+from fedglad.config.distill import DistillSettings
 from fedglad.config.train import TASKS
+from scripts import reference
 
 MOST_UNDER_ONE_HEADING = 30
 
@@ -39,3 +43,28 @@ def test_options_are_explained_and_grouped_and_show_their_defaults(command):
             max(Counter(getattr(option, "group", "") for option in options).values())
             <= MOST_UNDER_ONE_HEADING
         )
+
+
+def help_of(*words):
+    return CliRunner().invoke(main, words, terminal_width=80).output
+
+
+def test_distills_help_is_short_and_the_rest_is_one_flag_away():
+    short, whole = help_of("distill", "--help"), help_of("distill", "--help-all")
+    assert len(short.splitlines()) <= 50
+    assert short.count("\n    fedglad distill --") == 3
+    assert ESSENTIALS.keys() - {"preset"} <= DistillSettings.fields().keys()
+    assert [name for name in DistillSettings.fields() if flag_name(name) not in whole] == []
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "Run scripts/reference.py"
+
+
+def test_a_flag_of_glad_that_is_lacking_says_what_to_use():
+    assert "Give --iterations" in help_of("distill", "--outer_loop=10")
+
+
+def test_iteration_is_the_local_epochs_of_feddgs_baselines():
+    assert "given twice" in help_of("distill", "--method=fedavg", "--Iteration=2", "--Iteration_g=3")
+    assert "no effect" in help_of("distill", "--method=fedavg", "--iterations=2")
