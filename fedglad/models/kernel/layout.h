@@ -60,14 +60,22 @@ using simd::load;
 using simd::store;
 #endif
 
+// A batch outgrows the cache, and slices and tiles skip about too much for the CPU to foresee.
+SIMD_INLINE float* fetching_ahead(float* at) {
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(at) + 32 * 1024), 0, 2);
+  return at;
+}
+
 // One slice of one image. It is only ever written through if its memory is an output.
 struct Plane {
   float* data;
   Index stride;
   int lanes;
 
-  SIMD_INLINE Vec operator[](Index pixel) const { return load(data + pixel * stride, lanes); }
-  SIMD_INLINE void set(Index pixel, Vec value) const { store(data + pixel * stride, value, lanes); }
+  SIMD_INLINE Vec operator[](Index pixel) const { return load(fetching_ahead(data + pixel * stride), lanes); }
+  SIMD_INLINE void set(Index pixel, Vec value) const {
+    store(fetching_ahead(data + pixel * stride), value, lanes);
+  }
 };
 
 // Consecutive images, in either layout.
