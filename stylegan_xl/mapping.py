@@ -60,7 +60,8 @@ class MappingNetwork(nn.Module):
             ids.shape == (count,) and whole, f"Give {count} integer class ids, one for each z, not one-hot."
         )
         ids = ids.long()
-        require(bool(((ids >= 0) & (ids < classes)).all()), f"Class ids must be from 0 to {classes - 1}.")
+        if ids.is_cpu:  # looking would stall a GPU, where the embedding checks them itself
+            require(bool(((ids >= 0) & (ids < classes)).all()), f"Class ids must be from 0 to {classes - 1}.")
         return ids.to(self.w_avg.device)
 
 

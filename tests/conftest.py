@@ -24,3 +24,9 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDGLAD_CACHE", str(folder))
         yield
+
+
+@pytest.fixture
+def narrow_layers_sliced(monkeypatch):
+    """Let miniature networks take sparse steps, which would not pay."""
+    monkeypatch.setattr("fedglad.models.sparse.LEAST_SAVING", 0)

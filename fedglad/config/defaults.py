@@ -41,6 +41,7 @@ CLIENT_FIT = Defaults(
     latent_optimizer="adam",
     lr_g=1e-4,
 )
+RESNET20 = Condition("ResNet20", lambda values: str(values["model"]).lower().startswith("resnet20"))
 
 DISTILL = (
     BACKBONE,
@@ -66,5 +67,6 @@ DISTILL = (
 CLASSIFY = (
     BACKBONE,
     Defaults(chosen("optimizer", "adam"), lr=1e-3),
-    Defaults(PRIVATE, batch_size=512, lr=0.6, weight_decay=0.0),
+    Defaults(PRIVATE, batch_size=512, lr=0.6, weight_decay=0.0, norm="auto"),
+    Defaults(RESNET20, norm="batch"),  # group norm, which DP needs, learns slowly
 )

@@ -9,7 +9,7 @@ from pydantic import field_validator, model_validator
 from fedglad.config.base import Section, option
 from fedglad.config.conditions import DISTILS
 from fedglad.core.errors import suggestion
-from fedglad.models.names import ModelSpec, backbone_name, check_labels
+from fedglad.models.names import STRIDING, ModelSpec, backbone_name, check_labels
 
 _CIFAR = "S,AlexNet,ResNet18,VGG11,ViT"
 POOLS = {
@@ -149,4 +149,6 @@ def _members(mode: str, matching: ModelSpec) -> list[ModelSpec]:
     names = members_of(POOLS.get(mode.strip().lower(), mode))
     specs = [matching if name.upper() == "S" else ModelSpec.parse(name) for name in names]
     check_labels([matching, *specs])
+    if mode.strip().lower() == "narrow":
+        specs = (replace(spec, stride=matching.stride) if spec.name in STRIDING else spec for spec in specs)
     return list({spec.label: replace(spec, norm=matching.norm) for spec in specs}.values())

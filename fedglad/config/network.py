@@ -6,11 +6,20 @@ from pydantic import NonNegativeInt, field_validator, model_validator
 
 from fedglad.config.base import Section, option, plugin_options
 from fedglad.config.conditions import absent
-from fedglad.models.names import EXAMPLE_BACKBONE, MODELS, ModelSpec, backbone_name, check_labels
+from fedglad.models.names import (
+    AUTO,
+    EXAMPLE_BACKBONE,
+    MAX_DEPTH,
+    MAX_STRIDE,
+    MODELS,
+    ModelSpec,
+    backbone_name,
+    check_labels,
+)
 
 Norm = Literal["instance", "batch", "layer", "group", "none"]
 
-DEFAULT_MODEL = "ConvNet"
+UNSTRIDED_SIDE = 64
 _MODELS = ", ".join(MODELS.entries)
 
 
@@ -23,7 +32,10 @@ def backbone_names(given: Any) -> tuple[str, ...]:
 
 class NetworkSettings(Section):
     model: str = option(
-        DEFAULT_MODEL, f"The architecture to train: {_MODELS}, or one of torchvision's.", group="Model"
+        AUTO,
+        f"The architecture to train: {_MODELS}, or one of torchvision's. auto is ConvNet, whose first "
+        f"convolution strides over images of more than {UNSTRIDED_SIDE} px.",
+        group="Model",
     )
     width: int | None = option(
         None,
@@ -72,7 +84,11 @@ class NetworkSettings(Section):
         named = ModelSpec.parse(self.model)
         width = named.width if self.width is None else self.width
         depth = named.depth if self.depth is None else self.depth
+        stride = named.stride
+        if self.model.strip().lower() == AUTO and side > UNSTRIDED_SIDE:
+            # A given depth keeps its meaning: the stride makes up only for the blocks that it lacks.
+            stride = min(max(side // max(4 * 2 ** min(depth or 0, MAX_DEPTH), UNSTRIDED_SIDE), 1), MAX_STRIDE)
         if named.name == "ConvNet":
             width = 32 if width is None else width
-            depth = side.bit_length() - 3 if depth is None else depth
-        return ModelSpec(named.name, width, depth, self.norm, options=self.model_options)
+            depth = (side // stride).bit_length() - 3 if depth is None else depth
+        return ModelSpec(named.name, width, depth, self.norm, options=self.model_options, stride=stride)

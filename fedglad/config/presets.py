@@ -8,6 +8,7 @@ from fedglad.config.training import DSA
 # The published methods use SGD on unscaled losses, a new network at each step and unbounded pixels.
 _PUBLISHED: dict[str, Any] = {
     "dataset": "CIFAR10",
+    "model": "ConvNet",
     "width": 128,
     "ipc": 10,
     "latent_optimizer": "sgd",

@@ -17,7 +17,7 @@ Stage = Literal["clients", "server", "evaluation"]
 
 GROUP = "Sparse backpropagation"
 MIN_KEEP = 0.2
-NO_CONVOLUTIONS = "{} has no convolutions, so sparse backpropagation leaves its training as it is."
+TOO_NARROW = "{} has no convolutions wide enough for sparse backpropagation to save time, so it stays dense."
 
 
 @dataclass(frozen=True, kw_only=True)

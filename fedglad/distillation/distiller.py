@@ -92,17 +92,19 @@ class Fit:
         def target(index: int) -> Target:
             return self._amend(objective.measure(problem.seed.at("target", index), (index + 0.5) / distinct))
 
+        watches = objective.federated or problem.networks.learns
+        labels = problem.image_labels.repeat_interleave(settings.synthesis.tiles)
         if objective.federated:
             objective.see(self.renderer.pictures(self.latents))
         for step in range(steps):
             rate_scale = 1 if settings.fitting.latent_optimizer == "sgd" else 1 - step / steps
             self._optimizer.begin_step(rate_scale)
             watched = _Watched(target(step % distinct))
-            loss = self.renderer.backward(self.latents, watched, self._update)
+            loss = self.renderer.backward(self.latents, watched if watches else watched.target, self._update)
             objective.after_step()
-            objective.see(pictures := torch.cat(watched.seen))
-            labels = problem.image_labels.repeat_interleave(settings.synthesis.tiles)
-            problem.networks.learn(ImageSet(pictures, labels), problem.seed.at("lesson", step))
+            if watches:
+                objective.see(pictures := torch.cat(watched.seen))
+                problem.networks.learn(ImageSet(pictures, labels), problem.seed.at("lesson", step))
             if self._decoder_optimizer:
                 self._decoder_optimizer.param_groups[0]["lr"] = settings.fitting.lr_g * rate_scale
                 self._decoder_optimizer.step()

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.core.compute import Compute
+from fedglad.core.devices import send
 from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.seeds import Seed
 from fedglad.data.duplicates import duplicate_ids
@@ -20,7 +21,8 @@ from fedglad.training.examples import Examples, RealExamples, in_order, take
 from fedglad.training.inference import predict
 from fedglad.training.trainer import Penalty, Recipe, train
 
-BATCH = 64
+CPU_BATCH, GPU_BATCH = 64, 512
+"""Examples that are measured at once: few enough for a CPU's cache, or enough to occupy a GPU."""
 MAX_CLUSTERING_FEATURES, THUMBNAIL_SIDE = 512, 16
 LEAST_LIKENESS = 0.88
 """A picture that correlates less with every example is merely noisy, though no mean of them explains it."""
@@ -39,6 +41,7 @@ class Source(ClientData):
     def __init__(self, examples: Examples, classes: int, compute: Compute) -> None:
         self._examples, self._classes, self._compute = examples, classes, compute
         self._labels = examples.class_ids
+        self._batch = CPU_BATCH if compute.device.type == "cpu" else GPU_BATCH
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -71,7 +74,7 @@ class Source(ClientData):
         width = network.classifier.in_features
         wide = width > MAX_CLUSTERING_FEATURES
         projection = torch.randn(width, MAX_CLUSTERING_FEATURES * wide, generator=Seed(0).generator())
-        parts = (self._embed(network, part)[0].cpu() for part in rows.split(BATCH))
+        parts = (self._embed(network, part)[0].cpu() for part in rows.split(self._batch))
         return torch.cat([part @ projection if wide else part for part in parts])
 
     def groups(
@@ -96,13 +99,13 @@ class Source(ClientData):
         chosen = _at_most(cells.members, limit, seed)
         shares = torch.cat([torch.full((len(rows),), 1 / len(rows)) for rows in chosen])
         owners, means = torch.repeat_interleave(torch.tensor([len(rows) for rows in chosen])), None
-        batches = (column.split(BATCH) for column in (torch.cat(chosen), owners, shares))
+        batches = (column.split(self._batch) for column in (torch.cat(chosen), owners, shares))
         for rows, owner, share in zip(*batches, strict=True):
             with self._compute.autocast():
                 values = statistic(self._examples.batch(rows)[0], owner).float()
             if means is None:
                 means = values.new_zeros(len(chosen), values.shape[1])
-            owner, share = (x.to(values.device) for x in (owner, share))
+            owner, share = (send(x, values.device) for x in (owner, share))
             means.index_add_(0, owner, values * share[:, None])
         assert means is not None
         return means
@@ -137,7 +140,7 @@ class Source(ClientData):
     def copies(self, pictures: Tensor) -> Tensor:
         assert isinstance(self._examples, RealExamples)
         pixels = self._examples.normalisation.undo
-        originals = Originals(pixels(images) for images, _ in in_order(self._examples, BATCH))
+        originals = Originals(pixels(images) for images, _ in in_order(self._examples, self._batch))
         found = originals.compare(pixels(pictures))
         return found.copies & (found.likeness > LEAST_LIKENESS)
 
@@ -149,10 +152,10 @@ class Source(ClientData):
             rows = self._distinct[torch.isin(self._labels[self._distinct], head.classes)]
             rows = rows[torch.randperm(len(rows), generator=draws)[: max(limit, SMALLEST_GROUP)]]
             found.append(total := F.pad(torch.zeros_like(head.weight), (0, 2)))
-            for part in rows.split(BATCH) if len(rows) >= SMALLEST_GROUP else ():
+            for part in rows.split(self._batch) if len(rows) >= SMALLEST_GROUP else ():
                 features, labels = self._embed(head.network, part)
                 features = F.pad(features, (0, 1), value=1)
-                right = labels[:, None] == head.classes.to(labels.device)
+                right = labels[:, None] == send(head.classes, labels.device)
                 errors = (features @ head.weight).softmax(1) - right.float()
                 moments = torch.stack([features.sum(0), features.square().sum(0)], 1)
                 total += torch.cat([features.T @ errors, moments], 1) / len(rows)
@@ -172,7 +175,10 @@ class Source(ClientData):
         """How many examples of each class the network recognises, and below that how many there are."""
         right = torch.zeros(0, dtype=torch.bool)
         if len(self):
-            right = predict(network, self._examples, BATCH, self._compute)[0].argmax(1).cpu() == self._labels
+            right = (
+                predict(network, self._examples, self._batch, self._compute)[0].argmax(1).cpu()
+                == self._labels
+            )
         counted = (self._labels[right], self._labels)
         return torch.stack([torch.bincount(labels, minlength=self._classes) for labels in counted]).float()
 
@@ -187,7 +193,7 @@ class Source(ClientData):
         return torch.full_like(keys, len(self)).scatter_reduce(0, places, rows, "amin").sort().values
 
     def _thumbnails(self, rows: Tensor) -> Tensor:
-        batches = (self._examples.batch(part)[0] for part in rows.split(BATCH))
+        batches = (self._examples.batch(part)[0] for part in rows.split(self._batch))
         return torch.cat([F.avg_pool2d(x, x.shape[2] // THUMBNAIL_SIDE).flatten(1).cpu() for x in batches])
 
     def _embed(self, network: Network, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from statistics import fmean
 from fedglad.config.distill import DistillSettings
 from fedglad.config.sparsity import Stage
 from fedglad.core.compute import Compute
+from fedglad.core.devices import send
 from fedglad.core.records import Tensors
 from fedglad.core.seeds import Seed
 from fedglad.distillation.split_backward import Renderer
@@ -41,7 +42,7 @@ class Context:
         network = build_model(
             spec or self.model, self.shape, self.classes, seed.generator(), self.normalisation
         )
-        return network.to(self.compute.device)
+        return send(network, self.compute.device)
 
     def network(self, weights: Tensors, spec: ModelSpec | None = None) -> Network:
         """A network of its own that holds a copy of `weights`, in evaluation mode."""

@@ -31,6 +31,7 @@ class ConvBlock(nn.Module):
         pool: Pool = "none",
     ) -> None:
         super().__init__()
+        kernel = max(kernel, 2 * stride - 1)  # or some pixels would go unseen
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=bias)
         self.norm = _norm_layer(norm, outputs)
         self.relu = relu
@@ -74,7 +75,8 @@ class ConvBlock(nn.Module):
         algorithm = _choose_algorithm(conv)
         weight: Tensor | None = conv.weight
         # A sparse backward pass comes between the convolution, with its bias, and the rest of the block.
-        sparse = sparse_pass() if conv.weight.requires_grad else None
+        sparse = sparse_pass()
+        sparse = sparse if sparse and sparse.slices(conv.weight) else None
         early, late = (conv.bias, None) if sparse else (None, conv.bias)
         if algorithm is Algorithm.GIVEN:
             x = x.contiguous(memory_format=torch.channels_last)

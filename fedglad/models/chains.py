@@ -1,5 +1,7 @@
 """The architectures that are a plain chain of blocks: ConvNet, AlexNet and VGG11."""
 
+import math
+
 from torch import Generator, Tensor, nn
 
 from fedglad.core.errors import InputError
@@ -16,16 +18,17 @@ class Chain(Network):
     def __init__(self, spec: ModelSpec, shape: Shape, classes: int, stages: list[Stage], norm: str) -> None:
         super().__init__()
         channels, height, width = shape
-        shrink = 2 ** sum(pool != "none" for _, _, pool in stages)
-        if min(height, width) < shrink:
+        shrink, stride = 2 ** sum(pool != "none" for _, _, pool in stages), spec.stride
+        if min(height, width) < shrink * stride:
             raise InputError(
-                f"{spec.label} needs images of at least {shrink} px, and these are {height}×{width}. "
-                "Choose a shallower model or a higher resolution."
+                f"{spec.label} needs images of at least {shrink * stride} px, and these are "
+                f"{height}×{width}. Choose a shallower model or a higher resolution."
             )
         self.blocks = nn.ModuleList()
         for kernel, published, pool in stages:
             inputs, channels = channels, published * spec.channels // PUBLISHED_WIDTHS[spec.name]
-            self.blocks.append(ConvBlock(inputs, channels, norm, kernel=kernel, pool=pool))
+            self.blocks.append(ConvBlock(inputs, channels, norm, kernel=kernel, stride=stride, pool=pool))
+            height, width, stride = math.ceil(height / stride), math.ceil(width / stride), 1
         self.classifier = nn.Linear(channels * (height // shrink) * (width // shrink), classes)
 
     def embed(self, x: Tensor, *, fused: bool = False, generator: Generator | None = None) -> Tensor:

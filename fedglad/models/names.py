@@ -9,6 +9,8 @@ from typing import Any, Literal
 from fedglad.core.errors import InputError, suggestion
 from fedglad.core.registry import Registry
 
+AUTO = "auto"
+"""ConvNet, with a stride that the settings choose for large images."""
 TORCHVISION = "torchvision."
 _TORCHVISION_FAMILIES = {
     "alexnet": "",
@@ -52,7 +54,7 @@ MODELS = Registry(
     },
     # A bare name that is also ours, such as resnet18, means ours: entries come before aliases.
     aliases={f"{name}CIFAR": name for name in ("AlexNet", "VGG11", "ResNet18", "ViT")}
-    | {"MLP": "FF"}
+    | {"MLP": "FF", AUTO: "ConvNet"}
     | {name: TORCHVISION + name for name in _TORCHVISION_NAMES},
     families={
         f"{TORCHVISION}NAME": {
@@ -69,12 +71,16 @@ UNKNOWN_WIDTH = 256
 CONVNET_DEPTH = 3
 MAX_WIDTH = 2048
 MAX_DEPTH = 48
+MAX_STRIDE = 32
+STRIDING = ("ConvNet", "AlexNet", "VGG11", "ResNet18", "ResNet20", "ResNet34")
 
 EXAMPLE_BACKBONE = "timm/resnet18.a1_in1k"
 HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 FineTune = int | Literal["all"]
 
-_LABEL = re.compile(r"(?P<name>[^-]*)(-w(?P<width>\d{1,9}))?(-d(?P<depth>\d{1,9}))?", re.IGNORECASE)
+_LABEL = re.compile(
+    r"(?P<name>[^-]*)(-w(?P<width>\d{1,9}))?(-d(?P<depth>\d{1,9}))?(-s(?P<stride>\d{1,9}))?", re.IGNORECASE
+)
 
 
 def backbone_name(given: str) -> str:
@@ -106,6 +112,8 @@ class ModelSpec:
     """One of `NORMS`, for ConvNet, VGG11 and the ResNets. "auto" becomes group in ResNet20, else instance."""
     options: dict[str, Any] = field(default_factory=dict, hash=False)
     """The keyword arguments of a model that is a plug-in."""
+    stride: int = 1
+    """Of the first convolution, in the models that are `STRIDING`. It divides the work by its square."""
     fine_tune: FineTune = 0
     """How many of a backbone's last blocks are trained along with its head."""
 
@@ -118,7 +126,10 @@ class ModelSpec:
             raise InputError(
                 f"{self.name} has a fixed width. Leave --width out, or undo a preset's with --width none."
             )
-        for size, value, limit in (("width", self.width, MAX_WIDTH), ("depth", self.depth, MAX_DEPTH)):
+        if self.stride != 1 and self.name not in STRIDING:
+            raise InputError(f"{self.name} takes no stride. Give one only for {', '.join(STRIDING)}.")
+        for size, limit in (("width", MAX_WIDTH), ("depth", MAX_DEPTH), ("stride", MAX_STRIDE)):
+            value = getattr(self, size)
             if value is not None and not 1 <= value <= limit:
                 raise InputError(f"The {size} of {self.name} must be from 1 to {limit}, not {value}.")
         if self.depth is not None and self.name not in ("ConvNet", "ViT", "FF"):
@@ -137,11 +148,11 @@ class ModelSpec:
         parts = _LABEL.fullmatch(label.strip())
         if parts is None:
             raise InputError(
-                f"Cannot read the model {label!r}. Write a name, then its width and depth if you want "
-                "to change them: ConvNet, VGG11-w8 or ViT-w32-d2."
+                f"Cannot read the model {label!r}. Write a name, then any width, depth and first stride that "
+                "you want to change: ConvNet, ViT-w32-d2 or VGG11-w8-s2."
             )
         width, depth = (int(size) if size else None for size in parts.group("width", "depth"))
-        return cls(parts["name"], width, depth)
+        return cls(parts["name"], width, depth, stride=int(parts["stride"] or 1))
 
     @property
     def label(self) -> str:
@@ -154,16 +165,11 @@ class ModelSpec:
             label += f"-w{self.width}"
         if self.depth is not None and (self.name, self.depth) != ("ConvNet", CONVNET_DEPTH):
             label += f"-d{self.depth}"
-        return label
+        return label if self.stride == 1 else f"{label}-s{self.stride}"
 
     @property
     def pretrained(self) -> bool:
         return "/" in self.name
-
-    @property
-    def convolves(self) -> bool:
-        """Whether it has convolutions that can be made sparse. A plug-in is taken to."""
-        return self.name not in ("FF", "ViT") and not self.pretrained
 
     @property
     def channels(self) -> int:

@@ -34,14 +34,14 @@ class ResNet(Network):
         self, spec: ModelSpec, shape: Shape, classes: int, *, stages: tuple[int, ...], large_stem: bool
     ) -> None:
         super().__init__()
-        shrink = 2 ** (len(stages) - 1) * (4 if large_stem else 1)
+        shrink = 2 ** (len(stages) - 1) * (4 if large_stem else spec.stride)
         if spec.norm == "instance" and max(shape[1:]) <= shrink:
             raise InputError(
                 f"{spec.label} shrinks {shape[1]}×{shape[2]} images to one pixel, which instance norm "
                 f"erases. Choose a resolution above {shrink} px, another norm or another model."
             )
         channels = spec.channels
-        kernel, stride = (7, 2) if large_stem else (3, 1)
+        kernel, stride = (7, 2) if large_stem else (3, spec.stride)
         self.large_stem = large_stem
         self.stem = ConvBlock(shape[0], channels, spec.norm, kernel=kernel, stride=stride, bias=False)
         self.blocks = nn.ModuleList()

@@ -12,6 +12,7 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from fedglad.core.devices import send
 from fedglad.models.sliced import Convolution, SlicedConvolution, TorchConvolution
 
 _PLAIN = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
@@ -26,6 +27,9 @@ _ARGUMENTS: dict[object, tuple[str, ...]] = {
     F.conv_transpose3d: _TRANSPOSED,
     torch.convolution: _GENERAL,
 }
+
+LEAST_SAVING = 450
+"""Multiplications for each output value. Choosing and gathering channels costs about as much as this many."""
 
 _open: ContextVar["SparsePass | None"] = ContextVar("sparse pass", default=None)
 
@@ -57,13 +61,19 @@ class Backward:
         return max(math.floor(self.keep * channels + 1e-9), 1)  # 0.29 × 100 is 28.999…
 
 
+def pays(keep: float, weight: Tensor) -> bool:
+    """Whether a convolution with these filters is worth slicing. Narrow and fixed ones stay dense."""
+    trained = weight.requires_grad and weight.ndim > 2
+    return trained and keep < 1 and (1 - keep) * math.prod(weight.shape[1:]) >= LEAST_SAVING
+
+
 def sparse_pass() -> "SparsePass | None":
     """The one being recorded. Code that convolves without PyTorch must ask, and go through it."""
     return _open.get()
 
 
 class SparsePass(TorchFunctionMode):
-    """Takes over each convolution whose filters are being trained. Fixed ones, such as blurs, stay exact."""
+    """Takes over each wide convolution whose filters are trained. Fixed ones, such as blurs, stay exact."""
 
     def __init__(self, backward: Backward) -> None:
         super().__init__()
@@ -80,9 +90,12 @@ class SparsePass(TorchFunctionMode):
         if names and torch.is_grad_enabled() and sparse_pass() is self:
             given: dict[str, Any] = {"transposed": names is _TRANSPOSED}
             given |= dict(zip(names, args, strict=False)) | kwargs
-            if given["weight"].requires_grad:
+            if self.slices(given["weight"]):
                 return self._call(**given)
         return func(*args, **kwargs)
+
+    def slices(self, weight: Tensor) -> bool:
+        return pays(self._backward.keep, weight)
 
     def _call(self, input: Tensor, weight: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
         if input.ndim == weight.ndim - 1:
@@ -103,7 +116,7 @@ class SparsePass(TorchFunctionMode):
         count = self._backward.count(channels)
         if self._draws is not None and weight not in self.drawn:
             chosen = torch.randperm(channels, generator=self._draws)[:count].sort().values
-            self.drawn[weight] = chosen.to(weight.device)
+            self.drawn[weight] = send(chosen, weight.device)
         operands = [None if operand is None else cast(operand) for operand in (x, weight, bias)]
         return SlicedConvolution.apply(
             *operands, convolution, self.drawn.get(weight, count), self._backward.weights_only

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fedglad.core.devices import send
 from fedglad.core.errors import InputError, suggestion
 
 _MAX_SHIFT = 1 / 8
@@ -31,9 +32,9 @@ class Draw:
         """Transform image i with parameter set `rows[i]`, or with set i if there are no `rows`."""
         if self.family is None:
             return images
-        uniforms = self.uniforms.to(images.device)
+        uniforms = send(self.uniforms, images.device)
         if rows is not None:
-            uniforms = uniforms[rows.to(images.device)]
+            uniforms = uniforms[send(rows, images.device)]
         if len(uniforms) != len(images):
             raise ValueError(f"There are {len(uniforms)} parameter sets for {len(images)} images.")
         return _FAMILIES[self.family](images, uniforms).to(images.dtype)

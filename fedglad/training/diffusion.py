@@ -11,6 +11,8 @@ from itertools import pairwise
 import torch
 from torch import Generator, Tensor
 
+from fedglad.core.devices import send
+
 COSINE_OFFSET = 0.008
 MAX_BETA = 0.999
 
@@ -30,7 +32,7 @@ class Diffusion:
     def scales(self, t: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
         """√ᾱ and √(1 − ᾱ), shaped to multiply images. Timesteps stay on the CPU."""
         alpha_bar = self.alpha_bar[t].view(-1, 1, 1, 1)
-        signal, noise = torch.stack([alpha_bar, 1 - alpha_bar]).sqrt().float().to(device)
+        signal, noise = send(torch.stack([alpha_bar, 1 - alpha_bar]).sqrt().float(), device)
         return signal, noise
 
     def draw_timesteps(self, count: int, draws: Generator) -> Tensor:
@@ -69,4 +71,4 @@ class Diffusion:
 
 def noise_from(streams: Sequence[Generator], shape: Sequence[int], device: torch.device) -> Tensor:
     """A stream for each image, so that an image does not depend on the batch that it is in."""
-    return torch.stack([torch.randn(shape, generator=stream) for stream in streams]).to(device)
+    return send(torch.stack([torch.randn(shape, generator=stream) for stream in streams]), device)

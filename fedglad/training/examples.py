@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
+from fedglad.core.devices import send
 from fedglad.data.dataset import Split
 from fedglad.training.tiles import unpack_tiles
 
@@ -74,8 +75,8 @@ class RealExamples:
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         chosen, device = self.indices[rows], self.normalisation.mean.device
-        pixels = take(self.split_images, chosen).to(device) / 255
-        return self.normalisation.apply(pixels), self.split_labels[chosen].to(device)
+        pixels = send(take(self.split_images, chosen), device) / 255
+        return self.normalisation.apply(pixels), send(self.split_labels[chosen], device)
 
 
 @dataclass(frozen=True)
@@ -119,10 +120,10 @@ class ImageSet:
         stored = rows // self.tiles
         images = unpack_tiles(take(self.images, stored), self.tiles, rows % self.tiles)
         if self.soft_labels is None:
-            return images, take(self.labels, stored).to(images.device)
+            return images, send(take(self.labels, stored), images.device)
         return images, take(self.soft_labels.flatten(0, 1), rows)
 
 
 def take(tensor: Tensor, rows: Tensor) -> Tensor:
     """Rows of a tensor on any device, chosen on the host without waiting for that device."""
-    return tensor.index_select(0, rows.to(tensor.device))
+    return tensor.index_select(0, send(rows, tensor.device))

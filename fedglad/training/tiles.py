@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.core.devices import send
+
 
 def unpack_tiles(images: Tensor, tiles: int, which: Tensor | None = None) -> Tensor:
     """Each image's tiles in turn, or only tile `which[i]` of image i, enlarged bilinearly to full size."""
@@ -17,7 +19,7 @@ def unpack_tiles(images: Tensor, tiles: int, which: Tensor | None = None) -> Ten
     pieces = images.reshape(count, channels, across, small, across, small).permute(0, 2, 4, 1, 3, 5)
     pieces = pieces.reshape(count * tiles, channels, small, small)
     if which is not None:
-        pieces = pieces[(torch.arange(count) * tiles + which).to(images.device)]
+        pieces = pieces[send(torch.arange(count) * tiles + which, images.device)]
     return F.interpolate(pieces, size=side, mode="bilinear")
 
 

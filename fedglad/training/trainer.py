@@ -18,7 +18,7 @@ from fedglad.core.errors import RunError
 from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.seeds import Seed
 from fedglad.models.network import Network
-from fedglad.models.sparse import Backward
+from fedglad.models.sparse import Backward, pays
 from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.sgd import DpSgd
 from fedglad.training.augmentation import Augmentation
@@ -127,7 +127,9 @@ class Trainer:
 
     def backward(self, keep: float, draws: torch.Generator) -> Backward:
         """The recipe's kind of sparse backward pass, for one step."""
-        random = keep < 1 and self.sparsity.sparse_channels == "random"
+        if keep == 1 or not any(pays(keep, parameter) for parameter in self.parameters):
+            return Backward()
+        random = self.sparsity.sparse_channels == "random"
         seed = int(torch.randint(2**62, (), generator=draws)) if random else None
         return Backward(keep, seed, self.sparsity.sparse_weights_only)
 

@@ -29,4 +29,4 @@ class Features(ABC):
         """A frozen network. `position`, from 0 to 1, spreads the draws of one fit."""
 
     def learn(self, pictures: ImageSet, seed: Seed) -> None:
-        """Hear of the set after each step of its fit."""
+        """If it `learns`, hear of the set after each step of its fit."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fedglad.config.distill import DistillSettings
 from fedglad.core.compute import Compute
+from fedglad.core.devices import send
 from fedglad.core.seeds import Seed
 from fedglad.distillation.allocation import spread
 from fedglad.distillation.client_data import Cells, ClassCounts, ClientData, HeadData
@@ -75,7 +76,7 @@ class Problem:
 
     @cached_property
     def picture_labels(self) -> Tensor:
-        return self.image_labels.repeat_interleave(self.settings.synthesis.tiles).to(self.compute.device)
+        return send(self.image_labels.repeat_interleave(self.settings.synthesis.tiles), self.compute.device)
 
     @cached_property
     def by_class(self) -> Pairing:
@@ -113,7 +114,7 @@ class Objective(ABC):
         """Update any parameters of the objective's own, from the gradients that scoring left."""
 
     def see(self, pictures: Tensor) -> None:
-        """Hear of the set's pictures after each step and, if `federated`, before the first."""
+        """If `federated`, hear of the set's pictures before the first step and after each."""
 
     @property
     def soft_labels(self) -> Tensor | None:

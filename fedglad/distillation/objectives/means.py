@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.core.devices import send
 from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import Statistic
 from fedglad.distillation.objectives.base import Objective, Pairing
@@ -96,7 +97,7 @@ class MeanEmbeddings:
             features = self.objective.embed(self.network, self.draw.apply(pictures, owners))
             penalties = self.objective.penalties(pictures, rows)
         first, last = int(owners[0]), int(owners[-1])
-        averaging = averaging_matrix(owners - first).to(pictures.device)
+        averaging = send(averaging_matrix(owners - first), pictures.device)
         errors = averaging @ self.clipping(features, owners) - self.means[first : last + 1]
         loss = errors.square().sum()
         return loss if penalties is None else loss + (averaging @ penalties).sum()

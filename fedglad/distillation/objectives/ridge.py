@@ -140,11 +140,14 @@ def moment_distance(features: Tensor, shares: Tensor, mean: Tensor, variance: Te
 
 
 def ridge_regression(features: Tensor, targets: Tensor) -> Tensor:
-    kernel = features @ features.T
-    damping = RIDGE * kernel.diagonal().mean() + 1e-8  # blank images have no features
-    return features.T @ torch.linalg.solve(
-        kernel + damping * torch.eye(len(kernel), device=kernel.device), targets
-    )
+    """It solves for the pictures or for the features, whichever are fewer."""
+    count, width = features.shape
+    gram = features @ features.T if count <= width else features.T @ features
+    damping = RIDGE * gram.diagonal().sum() / count + 1e-8  # blank images have no features
+    damped = gram + damping * torch.eye(len(gram), device=gram.device)
+    # Unlike `solve`, this does not wait for a GPU to say that the matrix is regular.
+    solution = torch.linalg.solve_ex(damped, targets if count <= width else features.T @ targets).result
+    return features.T @ solution if count <= width else solution
 
 
 def colour_spread(pictures: Tensor) -> Tensor:

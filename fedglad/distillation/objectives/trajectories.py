@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.core.devices import send
 from fedglad.core.seeds import Seed
 from fedglad.distillation.latents import MOMENTUM
 from fedglad.distillation.objectives.base import Objective, Problem
@@ -81,7 +82,7 @@ class Unrolling:
             len(pictures), problem.settings.fitting.batch_syn or len(pictures), self.seed
         )
         for _ in range(problem.settings.fitting.syn_steps):
-            rows = next(batches).to(pictures.device)
+            rows = send(next(batches), pictures.device)
             with problem.compute.autocast():
                 logits = student(problem.augmentation(pictures[rows], draws), fused=not differentiable)
                 entropy = F.cross_entropy(logits, problem.picture_labels[rows])

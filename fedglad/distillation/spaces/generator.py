@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.devices import send
 from fedglad.core.errors import InputError
 from fedglad.core.seeds import Seed
 from fedglad.distillation.spaces import pixels
@@ -100,12 +102,33 @@ class GeneratorSpace(Space):
     def _small(self) -> bool:
         return self.layer >= 0 and not self._wide
 
+    @cached_property
+    def _linear_map(self) -> Tensor | None:
+        """The matrix from a pixel of f to 2×2 of the image, if the generator is no more, as `lean` starts."""
+        generator = self.generator
+        if not self._small or any(weight.requires_grad for weight in generator.parameters()):
+            return None
+        depth, side, _ = generator.f_shape(self.layer)
+        if 2 * side != generator.img_resolution:
+            return None
+        start = self.start(torch.zeros(depth).long(), [Seed(k) for k in range(depth)])
+        w, f = start["w"], start["f"]
+        units = torch.eye(depth, device=f.device)[:, :, None, None].expand(-1, -1, side, side)
+        matrix = generator.from_f(w, units, self.layer)[:, :, :2, :2].flatten(1)
+        images = generator.from_f(w, f.permute(0, 3, 1, 2), self.layer)
+        return matrix if (_unfolded(f, matrix) - images).norm() < 1e-5 * images.norm() else None
+
     def _unclamped(self, latents: Latents) -> Tensor:
+        if self._linear_map is not None:
+            return self._formatted(_unfolded(latents["f"], self._linear_map))
         with self.compute.autocast():
             if self.layer < 0:
                 output = self.generator.synthesis(latents["w"])
             else:
                 output = self.generator.from_f(latents["w"], latents["f"].permute(0, 3, 1, 2), self.layer)
+        return self._formatted(output)
+
+    def _formatted(self, output: Tensor) -> Tensor:
         channels, side, _ = self.image_format.shape
         if output.shape[1] > channels:
             output = output.mean(1, keepdim=True)
@@ -132,6 +155,10 @@ def generator_errors() -> Iterator[None]:
         raise InputError(str(error)) from error
 
 
+def _unfolded(f: Tensor, matrix: Tensor) -> Tensor:
+    return F.pixel_shuffle(matrix.T.matmul(f.flatten(1, 2).mT).unflatten(2, f.shape[1:3]), 2)
+
+
 def sharpened(gradient: Tensor, strength: float) -> Tensor:
     """An N×H×W×C gradient with its finest detail raised (1 + strength)² times along each axis.
 
@@ -139,7 +166,7 @@ def sharpened(gradient: Tensor, strength: float) -> Tensor:
     is positive definite: it changes the way to a minimum, and not the minimum.
     """
     side, channels = -strength / 4, gradient.shape[3]
-    taps = torch.tensor([side, 1 - 2 * side, side]).to(gradient.device)
+    taps = send(torch.tensor([side, 1 - 2 * side, side]), gradient.device)
     kernel, maps = torch.outer(taps, taps).repeat(channels, 1, 1, 1), gradient.permute(0, 3, 1, 2)
     for _ in range(2):
         maps = F.conv2d(maps, kernel, padding=1, groups=channels)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.core.devices import send
 from fedglad.core.records import Forms, Record
 from fedglad.distillation.allocation import per_class
 from fedglad.distillation.objectives.base import Problem
@@ -17,6 +18,7 @@ from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.methods.feddm import DISTIL
 from fedglad.federation.state import ServerState
 from fedglad.models.network import Network
+from fedglad.training.examples import take
 
 MEASURE = Exchange("measure", frozenset({"targets"}))
 TEMPERATURE = 2.0
@@ -125,6 +127,7 @@ class _WithLogits:
         pairing = self.problem.by_class
         with self.problem.compute.autocast():
             logits = self.network(pictures, fused=True).float()
-        means = averaging_matrix(pairing.owners).to(logits.device) @ logits
-        distance = sliced_wasserstein(means, self.logits[pairing.cells.labels], self.directions)
+        means = send(averaging_matrix(pairing.owners), logits.device) @ logits
+        real = take(self.logits, torch.tensor(pairing.cells.labels))
+        distance = sliced_wasserstein(means, real, self.directions)
         return self.target.score(pictures, rows) + LOGIT_WEIGHT * distance

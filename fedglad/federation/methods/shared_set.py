@@ -3,6 +3,7 @@
 Each client distils a few images once, from which the set starts. After that clients only measure.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from copy import deepcopy
@@ -44,7 +45,7 @@ POOL_PER_IMAGE = 4
 """Clients distil this many images, in all, for each image of the set."""
 CHECKS = 3
 """A fit is judged at its start, and this many times more."""
-PROBE_STEPS = 300
+PROBE_STEPS = 150
 PROBE_NOISE = 0.02
 """A later version is kept if it is this near the best, and no worse than the start."""
 CALIBRATION_STEPS, CALIBRATION_RATE = 32, 0.01
@@ -53,6 +54,7 @@ CALIBRATION_STEPS, CALIBRATION_RATE = 32, 0.01
 class SharedSet:
     def __init__(self, method: DistillingMethod) -> None:
         self.method, self.context, self.settings = method, method.context, method.settings
+        self._last_heads: tuple[Request, list[Head]] | None = None
 
     @property
     def ipc(self) -> int:
@@ -133,27 +135,32 @@ class SharedSet:
             assert isinstance(turn.data, Source)
             hits = turn.data.split[1].hits(self.context.network(content.parts["weights"]))
             return Record({"counts": {"classes": hits}})
-        classes = torch.tensor(content.values["classes"])
-        heads = [
-            Head(self._network(content.parts[f"network {name}"]), weight, classes)
-            for name, weight in content.parts["heads"].items()
-        ]
         limit = round(content.values["limit"] * len(turn.data) / sum(self.context.client_sizes))
-        found = self._fitted(turn).head_statistics(heads, limit, turn.seed.at(turn.request.turn))
-        for statistics in found:
-            statistics[:, -1].sqrt_()  # a square could leave the range of half precision
-        return Record({"statistics": {str(k): statistics.half() for k, statistics in enumerate(found)}})
+        heads, seed = self._heads(turn.request), turn.seed.at(turn.request.turn)
+        return Record(
+            {"statistics": _packed(torch.stack(self._fitted(turn).head_statistics(heads, limit, seed)))}
+        )
 
     def upload_forms(self, request: Request) -> dict[str, Forms]:
         classes = self.context.classes
         if request.exchange == MEASURE:
-            heads = request.content.parts["heads"].items()
-            return {
-                "statistics": {name: (torch.float16, (len(head), head.shape[1] + 2)) for name, head in heads}
-            }
+            heads = list(request.content.parts["heads"].values())
+            count, (rows, columns) = len(heads), heads[0].shape
+            levels, exact = (count, rows - 1, columns + 2), (count, 2, columns + 2)
+            return {"statistics": {"levels": (torch.int8, levels), "exact": (torch.float32, exact)}}
         return {
             "counts": {"classes": (torch.float32, (classes,) if request.exchange == COUNT else (2, classes))}
         }
+
+    def _heads(self, request: Request) -> list[Head]:
+        """The clients in one process share them: a network takes longer to build than to measure with."""
+        if (last := self._last_heads) is None or last[0] is not request:
+            parts, classes = request.content.parts, torch.tensor(request.content.values["classes"])
+            heads = [
+                Head(self._network(parts[f"network {k}"]), x, classes) for k, x in parts["heads"].items()
+            ]
+            last = self._last_heads = request, heads
+        return last[1]
 
     def _network(self, weights: Tensors) -> Network:
         """The global model's architecture, with or without its norms as the weights are."""
@@ -227,8 +234,10 @@ class SharedSet:
     def calibrate(self, state: ServerState, this: Round) -> ServerState:
         """Fit the global model's last layer likewise. Skewed clients bias it most (Luo et al., 2021)."""
         steps = min(CALIBRATION_STEPS, self.settings.fitting.iterations) * self.fits_in(this.number)
+        if not steps:
+            return state
         network, clients = self.context.network(state.weights).requires_grad_(False), _Clients(this)
-        if not steps or (layer := network.classifier).bias is None:
+        if (layer := network.classifier).bias is None:
             return state
         counts = torch.tensor(clients.class_counts())
         classes, head = torch.arange(len(counts)), torch.cat([layer.weight.T, layer.bias[None]])
@@ -238,9 +247,8 @@ class SharedSet:
         optimizer = torch.optim.Adam([head])
         for step in range(steps):
             heads = [Head(network, head + prior, classes)]
-            head.grad = clients.head_statistics(heads, 2 * self.settings.fitting.batch_real, this.seed)[0][
-                :, :-2
-            ]
+            (statistics,) = clients.head_statistics(heads, 2 * self.settings.fitting.batch_real, this.seed)
+            head.grad = statistics[:, :-2]
             optimizer.param_groups[0]["lr"] = CALIBRATION_RATE * min((step + 1) / 8, 1 - step / steps)
             optimizer.step()
         layer.weight.copy_(head[:-1].T)
@@ -294,10 +302,8 @@ class _Clients:
         parts = {f"network {k}": head.network.state_dict() for k, head in enumerate(heads)}
         parts["heads"] = {str(k): head.weight for k, head in enumerate(heads)}
         uploads = self._ask(MEASURE, Record(parts, {"classes": heads[0].classes.tolist(), "limit": limit}))
-        sent = [[upload.content.parts["statistics"][name] for name in parts["heads"]] for upload in uploads]
-        stacks = torch.stack([torch.stack(one) for one in sent]).float()
-        stacks[..., -1].square_()
-        return list(torch.tensordot(stacks.new_tensor(shares(uploads)), stacks, 1))
+        sent = (_unpacked(upload.content.parts["statistics"]) for upload in uploads)
+        return list(functools.reduce(torch.add, map(torch.mul, sent, shares(uploads))))
 
     def _counts(self, exchange: Exchange, content: Record) -> Tensor:
         return torch.stack(
@@ -307,6 +313,23 @@ class _Clients:
     def _ask(self, exchange: Exchange, content: Record) -> list[Upload]:
         hold_out = Record(values={"hold_out": self.this.validation is None})
         return self.this.ask(exchange, content | hold_out, UNWATCHED)
+
+
+def _packed(statistics: Tensor) -> Tensors:
+    """A byte for each value, but for the heads' last rows. Drawing the examples errs far more than that."""
+    values, last = statistics[:, :-1].clone(), statistics[:, -1:]
+    # A deviation survives rounding, where a difference of rounded squares would not.
+    values[..., -1] = (values[..., -1] - values[..., -2].square()).clamp(min=0).sqrt()
+    units = values.abs().amax(1, keepdim=True) / 127
+    levels = (values / units.clamp(min=1e-30)).round().to(torch.int8)
+    return {"levels": levels, "exact": torch.cat([units, last], 1)}
+
+
+def _unpacked(packed: Tensors) -> Tensor:
+    units, last = packed["exact"].chunk(2, 1)
+    values = packed["levels"] * units
+    values[..., -1] = values[..., -2:].square().sum(-1)
+    return torch.cat([values, last], 1)
 
 
 def _noting(state: ServerState, **values: object) -> ServerState:

@@ -10,7 +10,7 @@ import torch
 
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import METHODS, OBJECTIVES, SPACES
-from fedglad.config.sparsity import NO_CONVOLUTIONS
+from fedglad.config.sparsity import TOO_NARROW
 from fedglad.config.synthesis import GENERATOR_CHOICES
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
@@ -29,6 +29,8 @@ from fedglad.federation import private
 from fedglad.federation.context import Context
 from fedglad.federation.journal import Journal
 from fedglad.federation.methods.base import Method
+from fedglad.models.build import build_model
+from fedglad.models.sparse import pays
 from fedglad.privacy.data import check_whole, check_window
 from fedglad.runs import hardware
 from fedglad.runs.distill import generators
@@ -156,10 +158,13 @@ def plan_for(
         (channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.prior.clamp
     )
     check_models(settings, image_format, len(dataset.classes))
-    if {"clients", "server"} & set(settings.sparse.sparse_stages) and not (
-        spec := settings.network.spec(side)
-    ).convolves:
-        listener(Notice(NO_CONVOLUTIONS.format(spec.label)))
+    if {"clients", "server"} & set(settings.sparse.sparse_stages):
+        spec, lowest = settings.network.spec(side), settings.sparse.sparsity.lowest
+        network = build_model(
+            spec, image_format.shape, len(dataset.classes), torch.Generator(), image_format.normalisation
+        )
+        if not any(pays(lowest, weight) for weight in network.parameters()):
+            listener(Notice(TOO_NARROW.format(spec.label)))
     check_figure(settings.evaluation.best_by, dataset.classes)
 
     compute, space, stand_in = Compute(device, settings.compute.precision), None, False

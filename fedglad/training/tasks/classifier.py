@@ -9,13 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.config.classify import ClassifySettings
-from fedglad.config.sparsity import NO_CONVOLUTIONS
+from fedglad.config.sparsity import TOO_NARROW
 from fedglad.core.records import Record
 from fedglad.core.seeds import Seed
 from fedglad.events import Listener, Notice
 from fedglad.models.backbone_network import Pretrained
 from fedglad.models.build import build_model
 from fedglad.models.network import Network
+from fedglad.models.sparse import pays
 from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.layers import repair
 from fedglad.training.augmentation import Augmentation
@@ -50,10 +51,10 @@ class Classification(Task[ClassifySettings]):
         settings = plan.settings
         Augmentation.parse(settings.dsa_strategy, flip=True)  # refused before any ledger is touched
         plan.check_sparsity(settings.sparse.sparsity)
-        self.label = (spec := settings.network.spec(plan.shape[1])).label
-        if not (settings.sparse.sparsity.dense or spec.convolves):
-            listener(Notice(NO_CONVOLUTIONS.format(self.label)))
-        self.network = starting_network(plan, listener)
+        self.label = settings.network.spec(plan.shape[1]).label
+        self.network, sparsity = starting_network(plan, listener), settings.sparse.sparsity
+        if not (sparsity.dense or any(pays(sparsity.lowest, x) for x in self.network.parameters())):
+            listener(Notice(TOO_NARROW.format(self.label)))
         self._recipe = Recipe(
             epochs=plan.epochs,
             batch_size=settings.batch_size,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fedglad.config.ddpm import SAMPLING_STEPS, DdpmSettings
+from fedglad.core.devices import send
 from fedglad.core.errors import InputError, RunError
 from fedglad.core.records import Record
 from fedglad.events import Listener
@@ -125,7 +126,7 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
 
     def _loss(self, images: Tensor, targets: Tensor, draws: torch.Generator) -> Tensor:
         t = self.model.process.draw_timesteps(len(images), draws)
-        noise = torch.randn(images.shape, generator=draws).to(images.device)
+        noise = send(torch.randn(images.shape, generator=draws), images.device)
         return self._losses(images, targets, t, noise).mean()
 
     def _losses(self, images: Tensor, targets: Tensor, t: Tensor, noise: Tensor) -> Tensor:

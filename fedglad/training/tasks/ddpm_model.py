@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fedglad.config.ddpm import MAX_TIMESTEPS, MAX_WIDTH
 from fedglad.core.compute import Compute
+from fedglad.core.devices import send
 from fedglad.core.errors import InputError
 from fedglad.core.files import check_format
 from fedglad.core.interrupts import interrupts_deferred
@@ -79,7 +80,7 @@ class DiffusionModel:
         Left to copy its input at high noise, a small network errs a little, and the sampler divides by √ᾱ.
         """
         signal, spread = self.process.scales(t, noisy.device)
-        levels = (t / self.design.timesteps).to(noisy.device)
+        levels = send(t / self.design.timesteps, noisy.device)
         with self.compute.autocast():
             correction = self.network(noisy, levels, class_ids)
         return spread * noisy + signal * correction.float()

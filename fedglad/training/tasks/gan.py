@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 import stylegan_xl
 from fedglad.config.gan import GanSettings
+from fedglad.core.devices import send
 from fedglad.core.errors import InputError
 from fedglad.core.records import Record
 from fedglad.events import Listener
@@ -228,13 +229,13 @@ class GanTraining(GenerativeTask[GanSettings]):
         if self._codes is not None:
             described = z[:, :CODE_LENGTH]
             described.mul_(math.sqrt(1 - CODE_SHARE)).add_(self._codes[rows], alpha=math.sqrt(CODE_SHARE))
-        return z
+        return send(z, self.plan.compute.device)
 
     def _noise(self, count: int, draws: torch.Generator) -> Tensor:
         return torch.randn(count, self.generator.z_dim, generator=draws)
 
     def _conditions(self, labels: Tensor) -> Tensor | None:
-        return labels.to(self.plan.compute.device) if self.generator.c_dim else None
+        return send(labels, self.plan.compute.device) if self.generator.c_dim else None
 
     def _networks(self) -> dict[str, nn.Module]:
         return {"generator": self.generator, "average": self.average, "discriminator": self.discriminator}

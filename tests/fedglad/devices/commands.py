@@ -30,7 +30,7 @@ COMMANDS = {
     "evaluate": f"evaluate distill --eval-mode {POOL}",
     "audit": "audit distill --examples 2 --order 2",
     "train": f"train {TRAIN} --width 4 --out train",
-    "train-sparse": f"train {TRAIN} --width 4 --keep 0.5 --schedule constant",
+    "train-sparse": f"train {TRAIN} --width 64 --depth 2 --keep 0.2 --sparse-channels random",
     "train-private": f"train {TRAIN} --width 4 --epsilon 10",
     "ddpm": f"train {TRAIN} --task ddpm --width 8 --sampling-steps 1 --test-size 4 --out ddpm",
     "sample": "sample ddpm --count 2",
@@ -80,20 +80,27 @@ def attach():
         if getattr(module, "__dict__", {}).get("choose_device") is choose:
             module.choose_device = chosen
     streams.Generator, Compute._enter = stand_in.DeviceGenerator, entered
-    return stand_in.operations
+    return stand_in
 
 
-def main(names, operations):
+def main(names, device):
     from tests.fedglad.finished import command
 
     toy.flags(Path())
     for name in names:
-        failure, before = None, operations.total()
+        failure = None
+        device.operations.clear()
+        device.stalls.clear()
         try:
             COMMANDS[name]() if callable(COMMANDS[name]) else command(*arguments(name))
         except BaseException:
             failure = traceback.format_exc()
-        outcome = {"name": name, "failure": failure, "operations": operations.total() - before}
+        outcome = {
+            "name": name,
+            "failure": failure,
+            "operations": device.operations.total(),
+            "stalls": device.stalls,
+        }
         print(json.dumps(outcome), flush=True)
 
 

@@ -6,6 +6,9 @@ Importing this module changes PyTorch for good, so only a process of its own may
 import collections
 import copy
 import functools
+import sys
+import traceback
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -18,8 +21,39 @@ NO_KERNEL = {"grid_sampler_2d_backward", "index_copy", "index_copy_", "logspace"
 COPYING = {"_to_copy", "copy_"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 
+ANSWERING = {"_local_scalar_dense", "equal", "is_nonzero", "_linalg_check_errors"}
+ANSWERING |= {"nonzero", "masked_select", "bincount", "_unique2", "unique_consecutive", "repeat_interleave"}
+"""The host needs their result, or its size."""
+STEPS = {("trainer", "step"), ("classifier", "step"), ("ddpm", "step"), ("gan", "step")}
+STEPS |= {("distiller", "steps"), ("source", "head_statistics")}
+EXCHANGE = ("loop", "ask")
+
 operations = collections.Counter()
 """How often each has run on the device."""
+stalls = collections.Counter()
+"""How often each function has made a training or fitting step wait for the device, or for a copy."""
+
+
+def stall():
+    """A message is checked on the host, so an exchange is no part of the step that asks for it."""
+    places = [
+        (Path(frame.f_code.co_filename).stem, frame.f_code.co_name)
+        for frame, _ in traceback.walk_stack(sys._getframe())
+        if frame.f_globals["__name__"].startswith(("fedglad", "stylegan_xl"))
+    ]
+    if next((place for place in places if place in STEPS or place == EXCHANGE), None) in STEPS:
+        stalls[".".join(places[0])] += 1
+
+
+def waits(name, args, kwargs):
+    """Whether CUDA would."""
+    if name == "copy_":
+        return args[0].is_cpu or (args[1].is_cpu and not any(args[2:]))
+    if name == "_to_copy":
+        return kwargs.get("device", DEVICE).type == "cpu"
+    if name in INDEXING:
+        return any(x is not None and (x.is_cpu or x.dtype == torch.bool) for x in args[1])
+    return name in ANSWERING
 
 
 class Backend(_DummyBackendModule):
@@ -79,6 +113,7 @@ class OnDevice(Tensor):
         return f"{self.held} on {DEVICE}"
 
     def tolist(self):
+        stall()
         return self.held.tolist()
 
 
@@ -102,6 +137,8 @@ def run(operation, *args, **kwargs):
     name = operation.overloadpacket.__name__
     operations[name] += 1
     check(name, args, kwargs)
+    if waits(name, args, kwargs):
+        stall()
     leaves = kwargs.get("device") is not None and kwargs["device"].type != NAME
     if "device" in kwargs and not leaves:
         kwargs["device"] = torch.device("cpu")
@@ -121,6 +158,8 @@ def run(operation, *args, **kwargs):
 
 
 def copy_from(source, target, non_blocking=False):
+    if source.is_cpu and not non_blocking:
+        stall()
     target.held.copy_(getattr(source, "held", source))
     return target
 
@@ -138,4 +177,4 @@ def prepare_thread():
 
 
 prepare_thread()
-torch.accelerator.synchronize = lambda device=None: None
+torch.accelerator.synchronize = lambda device=None: stall()

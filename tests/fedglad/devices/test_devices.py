@@ -15,6 +15,10 @@ from tests.fedglad.devices.commands import COMMANDS, arguments
 from tests.fedglad.finished import command
 
 ROOT = Path(__file__).parents[3]
+SELDOM = {"distiller.require_finite", "ridge.colour_spread", "portable.<genexpr>"}
+"""Every 25th step of a fit, once in a fit, and once for each of the generator's filters."""
+WITHOUT_CUDA = {"augmentation._warp", "split_backward.backward"}
+"""MPS cannot differentiate a rotation or a scaling, so the CPU does."""
 
 
 def python(*words, folder):
@@ -34,6 +38,11 @@ def test_every_command_runs_on_the_stand_in(tmp_path, monkeypatch):
     used = {name for name, outcome in outcomes.items() if outcome["operations"]}
     assert used == COMMANDS.keys() - {"sweep"}  # whose cell has a process of its own
 
+    stalls = {name: outcome["stalls"].keys() - SELDOM for name, outcome in outcomes.items()}
+    assert stalls.pop("train-private") == {"secret.noised"}  # secure noise is drawn and added on the host
+    assert stalls.pop("augmented") == WITHOUT_CUDA
+    assert not {name: found for name, found in stalls.items() if found and name != "private"}
+
     monkeypatch.chdir(tmp_path)
     [cell] = Path("sweep/cells").iterdir()
     assert read_config(cell / "config.toml")["device"] == "standin:0"
@@ -42,10 +51,10 @@ def test_every_command_runs_on_the_stand_in(tmp_path, monkeypatch):
     torch.testing.assert_close(there, here, rtol=1e-3, atol=1e-4)
 
 
-def test_no_copy_is_asynchronous():
+def test_only_send_copies_asynchronously():
     """On MPS, such a copy of a temporary tensor can read freed memory, without any error."""
     sources = [path for package in ("fedglad", "stylegan_xl") for path in (ROOT / package).rglob("*.py")]
-    assert not [path for path in sources if "non_blocking" in path.read_text(encoding="utf-8")]
+    assert [path.name for path in sources if "non_blocking" in path.read_text("utf-8")] == ["devices.py"]
 
 
 def test_cuda_convolves_in_full_float32(monkeypatch):

@@ -9,7 +9,7 @@ from fedglad.distillation.client_data import Head
 from fedglad.distillation.distiller import Fit, start_latents
 from fedglad.distillation.features.trained import POOL
 from fedglad.distillation.latents import LatentOptimizer
-from fedglad.distillation.objectives.ridge import Ridge, colour_spread
+from fedglad.distillation.objectives.ridge import RIDGE, Ridge, colour_spread, ridge_regression
 from fedglad.distillation.source import Source
 from fedglad.models.network import norm_layers
 from fedglad.training.examples import ImageSet
@@ -112,3 +112,11 @@ def test_the_pool_takes_turns_learns_the_set_and_is_renewed():
         True
     ] * 9
     assert torch.equal(drawn[1](pictures.images).argmax(1), pictures.labels)
+
+
+@pytest.mark.parametrize("count", [4, 12])
+def test_ridge_regression_minimises_its_loss_with_more_or_fewer_pictures_than_features(count):
+    features, targets = torch.randn(count, 9, generator=torch.Generator().manual_seed(0)).split([7, 2], 1)
+    weight = ridge_regression(features, targets)
+    damping = RIDGE * features.square().sum(1).mean()
+    assert (features.T @ (features @ weight - targets) + damping * weight).abs().max() < 1e-5

@@ -46,3 +46,15 @@ def test_a_clipped_pixel_can_come_back_but_not_go_further():
     clamped.backward(torch.tensor([[[[1.0, -1.0, 1.0, 1.0]]]]))
     assert clamped.flatten().tolist() == [-2, -2, 0, 2]
     assert images.grad.flatten().tolist() == [0, -1, 1, 1]
+
+
+@pytest.mark.parametrize("learned", [False, True])
+def test_the_lean_generator_is_one_matrix_until_it_learns(learned):
+    space = toy.plan(generator="lean", clamp=False).context.renderer.space
+    weights = space.generator.state_dict()
+    nudged = {name: x + 0.01 * learned * name.endswith("affine.weight") for name, x in weights.items()}
+    space = space.with_decoder(nudged, trainable=False)
+    latents = space.start(LABELS, [Seed(k) for k in range(10, 13)])
+    images = space.generator.from_f(latents["w"], latents["f"].permute(0, 3, 1, 2), space.layer)
+    torch.testing.assert_close(space.render(latents), images, atol=1e-4, rtol=1e-4)
+    assert (space._linear_map is None) == learned

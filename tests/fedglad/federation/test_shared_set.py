@@ -51,7 +51,7 @@ def test_the_clients_gradients_add_up_to_that_of_all_the_data(beta, tmp_path, mo
     assert all((ours - theirs).norm() < 0.01 * theirs.norm() for ours, theirs in compared)
 
 
-def test_a_client_sends_bytes_once_and_then_half_precision_gradients(tmp_path, monkeypatch):
+def test_a_client_sends_bytes_once_and_then_a_byte_for_each_gradient(tmp_path, monkeypatch):
     plan = toy.plan(**RIDGE, rounds=2)
     seen = turns(plan, monkeypatch)
     first, second = toy.rounds(plan, tmp_path)
@@ -66,7 +66,8 @@ def test_a_client_sends_bytes_once_and_then_half_precision_gradients(tmp_path, m
         (1, "images", torch.uint8),
         (2, "weights", torch.float32),
         (2, "counts", torch.float32),
-        (2, "statistics", torch.float16),
+        (2, "statistics", torch.int8),
+        (2, "statistics", torch.float32),
     }
     assert second.total_upload_bytes == sum(upload.nbytes for *_, upload in seen)
     assert (first.state.origins, second.state.origins) == ([(1, SERVER)], [(2, SERVER)])

@@ -29,7 +29,10 @@ LAYERS = {
     "1d": lambda: nn.Conv1d(4, 10, 3, 2),
     "3d": lambda: nn.Conv3d(4, 10, 2, groups=2),
 }
-pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Using padding='same'"),
+    pytest.mark.usefixtures("narrow_layers_sliced"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -186,3 +189,13 @@ def test_torchvision_networks_are_sparse_too():
     with Backward(0.25).recording():
         network(torch.randn(2, 1, 32, 32)).sum().backward()
     assert all(0 < count <= filters // 4 for count, filters in touched_filters(network))
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(("keep", "filters"), [(0.2, [64, 12]), (0.5, [64, 64])])
+def test_only_layers_that_gain_time_are_sliced(fused, keep, filters, monkeypatch):
+    monkeypatch.undo()
+    network = build_model(ModelSpec("ConvNet", 64, 2), (1, 8, 8), 3, torch.Generator())
+    with Backward(keep).recording():
+        network(torch.randn(4, 1, 8, 8), fused=fused).square().sum().backward()
+    assert [int(block.conv.weight.grad.flatten(1).any(1).sum()) for block in network.blocks] == filters

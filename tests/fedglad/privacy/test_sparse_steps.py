@@ -14,6 +14,8 @@ from tests.fedglad.privacy.reference import clipped, gradient_rows
 from tests.fedglad.privacy.test_gradients import SHAPE, Reused, Scaled, batch, flat, network_of
 from tests.fedglad.privacy.test_sgd import CPU, RECIPE, privacy, setting, weights
 
+pytestmark = pytest.mark.usefixtures("narrow_layers_sliced")
+
 RANDOM = replace(RECIPE, sparsity=Sparsity(keep=0.5, sparse_channels="random"))
 NETWORKS = {
     "fused": lambda: network_of("ConvNet-w8"),

@@ -14,6 +14,8 @@ from fedglad.training.trainer import Trainer
 from tests.fedglad import finished, toy
 from tests.fedglad.runs.distill.test_resume import content, resume, stop_at
 
+pytestmark = pytest.mark.usefixtures("narrow_layers_sliced")
+
 EVERYWHERE = {
     "space": "p",
     "rounds": 3,

@@ -35,6 +35,7 @@ def test_it_learns_and_logs_figures_times_and_grids(trained):
     assert grids == ["samples.png", "samples_00000020.png"]
 
 
+@pytest.mark.usefixtures("narrow_layers_sliced")
 def test_a_stopped_sparse_run_resumes_exactly_from_its_folder_alone(tmp_path):
     jobs = Jobs(tmp_path)
     options = DDPM | {"steps": 5, "keep": 0.5, "schedule": "cosine", "sparse_period": 3, "flip": True}

@@ -118,6 +118,7 @@ def test_every_weight_learns_and_the_average_lags(folder):
 
 
 @pytest.mark.parametrize(("keep", "d_keep"), [(0.25, 1.0), (1.0, 0.25)])
+@pytest.mark.usefixtures("narrow_layers_sliced")
 def test_each_network_has_its_own_sparsity(keep, d_keep, folder):
     training = task(folder, keep=keep, d_keep=d_keep)
     watched = training.generator.synthesis.input.weight, training.discriminator.body[0].bias

@@ -98,11 +98,12 @@ def test_milestones_divide_the_rate_by_ten_and_the_cosine_ends_near_zero(jobs):
 
 
 def test_sparsity_says_when_it_has_nothing_to_act_on(jobs):
-    for model, idle in (("mlp", True), ("ConvNet", False)):
-        jobs.run(model, model=model, keep=0.5, steps=1)
+    for model, width, idle in (("mlp", 64, True), ("ConvNet", 32, True), ("ConvNet", 64, False)):
+        jobs.run(f"{model}{width}", model=model, width=width, keep=0.2, steps=1)
         assert ("has no convolutions" in jobs.notices) == idle
 
 
+@pytest.mark.usefixtures("narrow_layers_sliced")
 def test_steps_end_within_an_epoch_and_the_kept_fraction_is_logged(jobs):
     options = {"steps": 14, "evaluate_every": 4, "keep": 0.25, "interleave": True}
     assert jobs.run(**options)["steps"] == 14

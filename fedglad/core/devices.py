@@ -1,0 +1,17 @@
+"""Feeding a GPU without waiting for it."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Movable = TypeVar("Movable", bound=Tensor | nn.Module)
+
+
+def send(value: Movable, device: torch.device) -> Movable:
+    """`value.to(device)`, queued behind the device's work. A plain copy would wait until that is done."""
+    if device.type in ("cpu", "mps"):  # on MPS, a queued copy of a temporary can read freed memory
+        return value.to(device)  # type: ignore[return-value]
+    if device.type == "cuda" and isinstance(value, Tensor) and value.is_cpu:
+        return value.contiguous().pin_memory().to(device, non_blocking=True)  # type: ignore[return-value]
+    return value.to(device, non_blocking=True)  # type: ignore[return-value]

@@ -1,0 +1,38 @@
+import pytest
+import torch
+
+from fedglad.config.distill import DistillSettings
+from fedglad.core.errors import InputError
+from fedglad.models.build import build_model
+from fedglad.models.names import ModelSpec
+
+
+@pytest.mark.parametrize(
+    ("given", "side", "label"),
+    [
+        ({}, 64, "ConvNet-w32-d4"),
+        ({}, 128, "ConvNet-w32-d4-s2"),
+        ({}, 256, "ConvNet-w32-d4-s4"),
+        ({"depth": 4}, 128, "ConvNet-w32-d4-s2"),
+        ({"depth": 5}, 128, "ConvNet-w32-d5"),
+        ({"model": "ConvNet"}, 128, "ConvNet-w32-d5"),  # as every stored run of 0.1.0 names it
+    ],
+)
+def test_the_default_model_strides_over_large_images_and_the_narrow_pool_with_it(given, side, label):
+    settings = DistillSettings.resolve(given)
+    assert (spec := settings.network.spec(side)).label == label
+    assert ModelSpec.parse(label).label == label
+    assert [one.stride for one in settings.evaluation.pool_specs(spec)] == [spec.stride] * 4 + [1]
+
+
+@pytest.mark.parametrize("label", ["ConvNet-w4-d2-s2", "ConvNet-w4-d2-s4", "AlexNet-w4-s2", "ResNet20-w4-s3"])
+def test_a_strided_network_sees_every_pixel(label):
+    network = build_model(ModelSpec.parse(label), (3, 33, 33), 2, torch.Generator().manual_seed(0))
+    images = torch.randn(8, 3, 33, 33, generator=torch.Generator().manual_seed(1), requires_grad=True)
+    torch.testing.assert_close(logits := network(images, fused=True), network(images), atol=1e-4, rtol=1e-4)
+    assert torch.autograd.grad(logits.square().sum(), images)[0].abs().sum((0, 1))[:29, :29].all()
+
+
+def test_a_transformer_takes_no_stride():
+    with pytest.raises(InputError, match="takes no stride"):
+        ModelSpec.parse("ViT-s2")
