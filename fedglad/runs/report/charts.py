@@ -18,6 +18,8 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "xtick.color": "#8888",
     "ytick.color": "#8888",
+    "xtick.labelcolor": "black",
+    "ytick.labelcolor": "black",
 }
 _MARGINS = {"left": 0.13, "right": 0.97, "bottom": 0.16, "top": 0.95}
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
