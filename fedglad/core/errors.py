@@ -21,3 +21,8 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(wrong.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def printable(text: str, filler: str = "?") -> str:
+    """Someone else's text on one line, with nothing that could steer a terminal."""
+    return "".join(letter if letter.isprintable() else filler for letter in text)

@@ -7,9 +7,11 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import platformdirs
@@ -43,6 +45,18 @@ def atomic_path(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path, mode: int = 0o777) -> Iterator[Path]:
+    """Yield a new folder that takes the place of `path`, which is absent or empty, if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=path.parent) as scratch:
+        (folder := Path(scratch, "content")).mkdir(mode)
+        yield folder
+        if path.exists():
+            path.resolve().rmdir()
+        shutil.move(folder, path.resolve())
 
 
 def is_kind(path: Path, kind: str) -> bool:

@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 import numpy as np
 
+from fedglad.core.errors import printable
 from fedglad.data.source import Role, Source, some
 
 CLASSES_SHOWN = 20
@@ -30,4 +31,4 @@ def describe(
         kind = "attributes" if labels.ndim == 2 else "classes"
         among = "" if private else f", with their {_SPLITS[Role(roles.min())]} images"
         lines.append(f"{len(classes):,} {kind}{among}: {some(listed, CLASSES_SHOWN)}.")
-    return "\n  ".join("".join(x if x.isprintable() else "?" for x in line) for line in lines)
+    return "\n  ".join(map(printable, lines))

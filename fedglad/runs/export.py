@@ -1,7 +1,5 @@
 """A run's synthetic set in a form that opens without fedglad, beside a manifest that says how to use it."""
 
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +7,7 @@ from torch import Tensor
 
 from fedglad.config.names import OBJECTIVES
 from fedglad.core.errors import InputError
-from fedglad.core.files import write_json
+from fedglad.core.files import atomic_folder, write_json
 from fedglad.events import Listener, Notice, ignore
 from fedglad.runs import manifest as manifests
 from fedglad.runs.folder import RunFolder
@@ -159,14 +157,9 @@ def _write_folders(
             "layout": manifest["soft_labels"]["layout"],
             "values": tensors["soft_labels"].tolist(),
         }
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as scratch:
-        root = Path(scratch) / "export"
+    with atomic_folder(out) as root:
         manifest |= save_pictures(root, pixels, tensors["labels"], manifest["classes"])
         if found:
             manifest["latents"] = found.save(*(root / name for name in LATENT_FILES))
         write_json(root / manifests.IN_FOLDER, manifest)
-        if out.exists():
-            out.rmdir()
-        shutil.move(root, out)
     return [out, out / manifests.IN_FOLDER, *(out / name for name in LATENT_FILES if found)]

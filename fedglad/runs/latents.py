@@ -5,7 +5,6 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 
 import stylegan_xl
@@ -14,7 +13,6 @@ from fedglad.config.files import read_config
 from fedglad.config.names import OBJECTIVES, SPACES
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
-from fedglad.core.files import atomic_path
 from fedglad.core.records import forms
 from fedglad.distillation.spaces.base import ImageFormat, Latents
 from fedglad.distillation.spaces.generator import GeneratorSpace, generator_errors
@@ -23,6 +21,7 @@ from fedglad.federation.state import SERVER, Origin
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
+from fedglad.runs.tensors import save_tensors
 from fedglad.training.examples import Normalisation
 
 TOLERANCE = {"fp32": 1 / 255, "bf16": 16 / 255}
@@ -39,8 +38,7 @@ class RunLatents:
         """Write both files, and return what the manifest says of them."""
         tensors, output = self.space.exported(self.latents)
         tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
-        with atomic_path(latents) as scratch:
-            safetensors.torch.save_file(tensors, scratch)
+        save_tensors(latents, "safetensors", tensors)
         stylegan_xl.save(self.space.generator, generator)
         return {
             "file": latents.name,

@@ -2,8 +2,6 @@
 
 import ipaddress
 import re
-import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -18,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from fedglad.config.files import FORMAT, read_config
 from fedglad.core.errors import InputError
-from fedglad.core.files import read_text
+from fedglad.core.files import atomic_folder, read_text
 
 SERVER = "server"
 VALID_DAYS = 825
@@ -119,16 +117,11 @@ def make_keys(out: Path, address: Address, names: Sequence[str]) -> None:
                 Encoding.OpenSSH, PublicFormat.OpenSSH
             ),
         }
-    out.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=out.parent))
-    try:
+    with atomic_folder(out, 0o700) as scratch:
         for name, content in files.items():
             (scratch / name).parent.mkdir(mode=0o700, exist_ok=True)
             (scratch / name).touch(mode=0o600)
             (scratch / name).write_bytes(content)
-        scratch.replace(out.resolve())
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _toml(**addresses: Address) -> bytes:

@@ -9,6 +9,7 @@ from fedglad.config.base import leaf_types
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.silo import MOST_EXAMPLES, RUN_SETTINGS
+from fedglad.core import errors
 from fedglad.core.records import Record
 
 VERSION = 1
@@ -72,5 +73,5 @@ class Reply(_Message):
 
 
 def printable(text: str) -> str:
-    """The other party's text, made safe for a terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text[:LONGEST_TEXT])
+    """The other party's text, shortened and made safe for a terminal."""
+    return errors.printable(text[:LONGEST_TEXT])

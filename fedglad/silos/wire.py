@@ -7,7 +7,7 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Client, Connection
 from pathlib import Path
 
 ANSWERED, OFFLINE, LOST = b"answered", b"offline", b"lost"
@@ -32,6 +32,4 @@ def accept(server: socket.socket) -> Connection:
 
 
 def connect(path: Path) -> Connection:
-    with socket.socket(socket.AF_UNIX) as client:
-        client.connect(str(path))
-        return Connection(client.detach())
+    return Client(str(path), "AF_UNIX")

@@ -3,9 +3,13 @@
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 
 from tabulate import tabulate
 
+from fedglad.core.errors import printable
+
+_one_line = partial(printable, filler=" ")
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: "{" + character + "}" for character in "[]*"}  # these would be arguments of the `\\` above
@@ -61,10 +65,6 @@ class Table:
             rows[row][column] = bold.format(rows[row][column])
         sides = ["left"] * self.labels + ["right"] * (len(self.headings) - self.labels)
         return tabulate(rows, list(map(escape, self.headings)), style, colalign=sides, disable_numparse=True)
-
-
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _markdown(text: str) -> str:
