@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fedglad.config.base import Settings, flag_name
+from fedglad.config.base import flag_name
 from fedglad.config.data import READING
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
+from fedglad.config.resolution import Settings
 from fedglad.config.train import LENGTHS
 from fedglad.core.errors import InputError
 from fedglad.data.dataset import Dataset, Split
