@@ -215,11 +215,11 @@ def _with_uploads(stored: StoredSet, listener: Listener) -> StoredSet:
 def _stored_set(path: Path, audit: AuditSettings, listener: Listener) -> AuditTarget:
     stored, device = read_synthetic(path, audit.round), choose_device(audit.device)
     source = data_of(stored, audit.data)
-    if not stored.manifest and not (source.data.dataset or source.data.data_path):
+    if not stored.manifest and not (source.dataset or source.data_path):
         listener(
             Notice("No --dataset or --data-path was given, so the set is compared with the bundled sample.")
         )
-    dataset = load_dataset(source.data.undivided(), listener)
+    dataset = load_dataset(source.undivided(), listener)
     if stored.manifest and (origin := stored.manifest["provenance"]["data"]) != dataset.name:
         listener(Notice(f"The set was made from {origin}. It is compared with {dataset.name}, as you asked."))
     out = RunFolder(path.parent).outside / f"audit-{path.name}"

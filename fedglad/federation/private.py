@@ -43,15 +43,13 @@ def check(settings: DistillSettings) -> None:
         return
     outside = [name for name in (settings.federation.method, settings.fitting.objective) if names_code(name)]
     measures = not outside and METHODS.load(settings.federation.method).clients_distil
+    uncounted = "" if outside else METHODS.load(settings.federation.method).why_not_private
     tested_on_clients = settings.data.client_dirs and (
         settings.data.holdout or settings.data.data_path is None
     )
     for refused, reason in (
         (outside, f"the queries of {' and '.join(outside)} cannot be counted in advance. Use a built-in one"),
-        (
-            settings.federation.method == "fedaf",
-            "FedAF's class-mean logits have no share of it. Use --method feddm",
-        ),
+        (uncounted, uncounted),
         (
             settings.network.norm == "batch",
             "batch normalisation mixes examples. Use --norm instance or group",
@@ -100,11 +98,10 @@ def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:
     sets = sum(map(settings.distils_in, range(1, settings.federation.rounds + 1))) * method.clients_distil
     trainings = settings.federation.rounds * method.trains_locally * bool(settings.training.local_epochs)
     measurements = min(settings.fitting.targets or settings.fitting.iterations, settings.iterations)
-    measurements *= settings.fitting.objective != "mtt"
-    by_group = settings.prior.pix_init == "clusters" or (
-        settings.fitting.objective == "clusters" and measurements > 0
-    )
-    by_class = settings.fitting.objective in ("dm", "dc") and measurements > 0
+    objective = OBJECTIVES.load(settings.fitting.objective)
+    measurements *= not objective.needs_trajectory  # which it matches in place of the data
+    by_group = settings.prior.pix_init == "clusters" or (objective.by_cluster and measurements > 0)
+    by_class = not objective.by_cluster and measurements > 0
     queries = {
         COUNTS: sets,
         CENTRES: sets * (by_group * (1 + LLOYD_STEPS) + by_class),

@@ -13,7 +13,7 @@ from fedglad.config.files import PRESET
 from fedglad.core.errors import InputError
 from fedglad.events import Event, Listener, Notice, Progress
 from fedglad.runs.distill.plan import make_plan
-from fedglad.runs.identity import ROUNDING, fingerprints
+from fedglad.runs.identity import PLACES, ROUNDING, fingerprints
 from fedglad.sweeps.grid import Point
 from fedglad.sweeps.labels import UNSET, describe
 from fedglad.sweeps.sources import source_digest
@@ -24,6 +24,7 @@ SEEDS = ("seed", "partition_seed")
 _CIRCUMSTANCES = ROUNDING | {"engine", "logdir", "tensorboard"}
 """These may change, so that a cell that ran out of memory can be retried without repeating the others."""
 _DECIDING_DATA = DataSettings.fields().keys() - {"nworkers", "beta", "bias"} | {"generator"}
+_DECIDING_DATA |= {"backbone", "model", "eval_mode"}  # which may name files of weights
 _MOST_FAULTS = 5
 
 
@@ -36,11 +37,20 @@ class Cell:
     sources: dict[str, str]
     """The digest of each plug-in's source."""
     key: str
-    """Equal for equal settings, data and plug-in source."""
+    """Equal for equal settings, data and plug-in source, within one release."""
+    experiments: tuple[str, ...] = ()
+    """What `experiment_of` may give for its run. Empty if a stored run could not prove to be it."""
 
     @property
     def label(self) -> str:
         return describe(self.coordinates) or "the only cell"
+
+
+def experiment_of(settings: DistillSettings, digests: dict[str, str]) -> str:
+    """All that decides a run's result: the settings that apply to it, and the fingerprints of its data."""
+    ignored = _CIRCUMSTANCES | PLACES | {"duplicates"} | settings.unused().keys()
+    applying = {name: value for name, value in settings.flat().items() if name not in ignored}
+    return json.dumps([applying, digests], sort_keys=True)
 
 
 def checked_cells(grid: Sequence[Point], listener: Listener) -> list[Cell]:
@@ -68,7 +78,7 @@ class _Checker:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._said: set[Event] = set()
-        self._planned: dict[str, dict[str, str]] = {}
+        self._planned: dict[str, tuple[list[DistillSettings], dict[str, str]]] = {}
         self._data: dict[str, dict[str, str]] = {}
         self._sources: dict[str, str] = {}
 
@@ -83,12 +93,17 @@ class _Checker:
             self._sources[name] = source_digest(name)
         sources = {name: self._sources[name] for name in named_code(values)}
         deciding = {name: values[name] for name in values if name not in _CIRCUMSTANCES or name in axes}
-        identity = json.dumps([deciding, self._plan(settings), sources], sort_keys=True)
+        planned, digests = self._plan(settings)
+        identity = json.dumps([deciding, digests, sources], sort_keys=True)
         coordinates = {name: _coordinate(name, point, values) for name in axes}
-        resolved = Point(values, point.plugins)
-        return Cell(resolved, coordinates, sources, hashlib.sha256(identity.encode()).hexdigest()[:12])
+        key = hashlib.sha256(identity.encode()).hexdigest()[:12]
+        own = {name: values[name] for name in ("seed", "precision")}
+        provable = not sources and _CIRCUMSTANCES.isdisjoint(axes)
+        experiments = tuple(experiment_of(one.but(**own), digests) for one in planned if provable)
+        return Cell(Point(values, point.plugins), coordinates, sources, key, experiments)
 
-    def _plan(self, settings: DistillSettings) -> dict[str, str]:
+    def _plan(self, settings: DistillSettings) -> tuple[list[DistillSettings], dict[str, str]]:
+        """The ways in which a run may store these settings, and the fingerprints of what they read."""
         experiment = json.dumps(settings.flat() | {"seed": None})
         if experiment not in self._planned:
             # On the CPU, or this process would hold memory on a GPU throughout.
@@ -96,7 +111,7 @@ class _Checker:
             data = json.dumps(plan.settings.flat(_DECIDING_DATA))
             if data not in self._data:
                 self._data[data] = fingerprints(plan.dataset, plan.settings)
-            self._planned[experiment] = self._data[data]
+            self._planned[experiment] = _spellings(plan.settings, plan.context.shape[1]), self._data[data]
         return self._planned[experiment]
 
     def _say(self, event: Event) -> None:
@@ -105,6 +120,12 @@ class _Checker:
                 return
             self._said.add(event)
         self._listener(event)
+
+
+def _spellings(settings: DistillSettings, side: int) -> list[DistillSettings]:
+    """With `--model auto` also by the name of what it chooses, where that builds the same network."""
+    named = settings.but(model=(spec := settings.network.spec(side)).name)
+    return [settings, named] if named.network.spec(side) == spec else [settings]
 
 
 def _coordinate(name: str, point: Point, resolved: dict[str, Any]) -> Any:

@@ -1,14 +1,18 @@
 """A sweep's folder: a run folder and a log for each cell, beside the tables and plots."""
 
 import re
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fedglad.config import migration
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import read_config
 from fedglad.core.errors import InputError
 from fedglad.core.files import claimed
 from fedglad.runs.folder import LITTER, RunFolder
-from fedglad.sweeps.cells import Cell
+from fedglad.sweeps.cells import Cell, experiment_of
 
 _LONGEST_LABEL = 80
 _CELL = re.compile(r".*-[0-9a-f]{12}")
@@ -38,7 +42,20 @@ class SweepFolder:
         return claimed(self.path, "Wait for that sweep, or choose another --out.")
 
     def run(self, cell: Cell) -> Path:
-        return self._earlier.get(cell.key, self.cells / f"{slug(cell.label)}-{cell.key}")
+        alike = (self._finished[one] for one in cell.experiments if one in self._finished)
+        return self._earlier.get(cell.key) or next(alike, self.cells / f"{slug(cell.label)}-{cell.key}")
+
+    @cached_property
+    def _finished(self) -> dict[str, Path]:
+        """The finished runs, by their settings in today's terms: a key changes when a release adds one."""
+        found = {}
+        for path in sorted(self._earlier.values()):
+            with suppress(InputError):  # it is unfinished or damaged, or names a plug-in
+                summary, stored = (run := RunFolder(path)).read_summary(), read_config(run.config)
+                if not (migration.is_old(stored) and summary.get("synthetic_images")):  # by another method
+                    settings = DistillSettings.resolve(DistillSettings.migrated(stored))
+                    found[experiment_of(settings, run.read_fingerprints().get("data", {}))] = path
+        return found
 
     def log(self, cell: Cell) -> Path:
         """A private run's notices may tell of the data, so they lie outside the folder that gets shared."""

@@ -5,6 +5,7 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -127,7 +128,15 @@ def test_runs_and_a_sweep_are_reported_and_its_grid_is_read():
     for summary in (*Path().glob("sweep/cells/*/summary.json"), "run/summary.json", "private/summary.json"):
         assert Path(summary).parent.name in page
         assert f"{100 * read(summary)['global_accuracy']:.1f}" in page
-    assert "Cells: 1," in command("sweep", "--config", "sweep/grid.toml", "--out", "sweep", "--dry-run")
+    again = ["sweep", "--config", "sweep/grid.toml", "--out", "sweep", "--dry-run"]
+    assert "Cells: 1, of which finished: 1" in command(*again)
+    assert "Cells: 2, of which finished: 1" in command(*again, "--seed", 0, 1)
+    assert "Cells: 1, of which finished: 0" in command(*again, "--lr-net", 0.01)
+    with np.load("data.npz") as stored:
+        arrays = dict(stored)
+    arrays["x_train"].flat[500] ^= 1
+    np.savez("data.npz", **arrays)
+    assert "Cells: 1, of which finished: 0" in command(*again)
 
 
 def test_a_training_continues_from_its_middle_to_the_same_weights():

@@ -63,6 +63,8 @@ class Method(ABC):
     trains_locally: ClassVar[bool] = True
     ignores: ClassVar[frozenset[str]] = frozenset()
     """Settings, or whole sections, that have no effect on it, beyond what follows from the above."""
+    why_not_private: ClassVar[str] = ""
+    """If it sends something that the privacy plan does not count, the reason to refuse --epsilon."""
 
     def __init__(self, context: Context) -> None:
         self.context = context

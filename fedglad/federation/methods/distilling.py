@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import accumulate
+from operator import add
 from typing import ClassVar
 
 import numpy as np
@@ -17,9 +19,10 @@ from fedglad.core.records import Record, Tensors
 from fedglad.core.seeds import Seed
 from fedglad.distillation import allocation
 from fedglad.distillation.client_data import SMALLEST_GROUP
-from fedglad.distillation.distiller import Fit, require_finite, start_latents
-from fedglad.distillation.latents import gather, on_device
+from fedglad.distillation.distiller import Fit, random_latents, require_finite, start_latents
+from fedglad.distillation.latents import MAX_RESIDENT_BYTES, gather, on_device
 from fedglad.distillation.objectives.base import Problem, Trajectory
+from fedglad.distillation.source import Source
 from fedglad.distillation.spaces.base import Latents
 from fedglad.distillation.split_backward import Renderer, Target
 from fedglad.federation.averaging import average
@@ -119,8 +122,55 @@ class DistillingMethod(Method):
         return super().workload(probe) + self.fitting_workload(probe)
 
     def fitting_workload(self, probe: Probe) -> Workload:
-        """Of making the images, and of the server's training on them."""
-        return costs.of_separate_sets(self, probe)
+        """Of making the images, and of the server's training on them. One class of one client is timed."""
+        context, settings, renderer = self.context, self.settings, self.renderer()
+        federation, synthesis, fitting = settings.federation, settings.synthesis, settings.fitting
+        kind, label = OBJECTIVES.load(fitting.objective), int(probe.class_counts.sum(0).argmax())
+        examples = probe.data.subset((probe.data.class_ids == label).nonzero()[: costs.PROBE_EXAMPLES, 0])
+        count = max(min(renderer.chunk_size, len(examples) // SMALLEST_GROUP), 1)
+        count = count if kind.by_cluster else synthesis.ipc or count
+        start, end = (context.fresh_network(context.seed.at(side)) for side in (0, 1))
+        problem = replace(
+            self.problem({label: count}, start, context.seed),
+            source=Source(examples, context.classes, context.compute),
+            trajectory=Trajectory(start, end),
+        )
+        measure = partial(kind(problem, **fitting.objective_options).measure, context.seed, 0.5)
+        latents = random_latents(renderer, problem.image_labels, context.seed)
+        step = partial(renderer.backward, latents, measure(), costs.discard)
+
+        each_round = [
+            self.images_in(number, probe.class_counts) for number in range(1, federation.rounds + 1)
+        ]
+        images, turns = sum(each_round), federation.frac * sum(map(bool, each_round))
+        starts = 1 + self.start_steps(renderer)
+        measurements = min(fitting.targets or fitting.iterations, fitting.iterations)
+        measured = turns * (measurements * costs.examples_measured(self, probe) + len(probe.data))
+        pools = list(
+            accumulate(each_round, add if federation.pool == "all" else lambda kept, new: new or kept)
+        )
+        taught = settings.training.server_epochs * sum(pools) * synthesis.tiles
+        seconds = {
+            "distillation": images
+            / count
+            * starts
+            * probe.shared(lambda: costs.start_step(renderer, latents))
+            + images / count * fitting.iterations * probe.shared(lambda: step)
+            + measured / len(examples) * probe.shared(lambda: measure),
+            "server training": taught * costs.server_training(self, probe),
+        }
+
+        pixels = renderer.render(latents).byte() if settings.prior.clamp else renderer.render(latents)
+        latent_bytes = sum(tensor.nbytes for tensor in latents.values()) / count
+        upload = images * (latent_bytes if self.sends_latents(latents, pixels) else pixels.nbytes / count)
+        upload += (
+            turns
+            * len(context.client_sizes)
+            * renderer.space.stored_bytes(0, settings.prior.learns_generator)
+        )
+        largest = max(each_round) / federation.frac * max(context.client_sizes) / len(probe.data)
+        memory = 3 * probe.jobs * min(largest * latent_bytes, MAX_RESIDENT_BYTES)
+        return Workload(seconds, upload * self.clients_distil, memory, int(pools[-1]))
 
     def request(self, state: ServerState) -> Record:
         return Record(

@@ -29,6 +29,7 @@ LOGIT_WEIGHT, LABEL_WEIGHT = 0.001, 0.01
 
 class FedAF(DistillingMethod):
     trains_locally = False
+    why_not_private = "FedAF's class-mean logits have no share of it. Use --method feddm"
 
     def client(self, turn: Turn) -> tuple[Record, Record]:
         parts = turn.request.content.parts
