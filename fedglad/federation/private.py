@@ -78,7 +78,7 @@ def check_delta(settings: DistillSettings, examples: int) -> None:
     begun = (
         settings.output.resume
         and settings.output.out is not None
-        and (settings.out / "config.toml").is_file()
+        and (settings.output.out / "config.toml").is_file()
     )
     if settings.privacy.epsilon is not None and not begun:
         check_delta_for(examples, settings.privacy.delta)
@@ -97,7 +97,7 @@ def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:
     method = METHODS.load(settings.federation.method)
     sets = sum(map(settings.distils_in, range(1, settings.federation.rounds + 1))) * method.clients_distil
     trainings = settings.federation.rounds * method.trains_locally * bool(settings.training.local_epochs)
-    measurements = min(settings.fitting.targets or settings.fitting.iterations, settings.iterations)
+    measurements = min(settings.fitting.targets or settings.fitting.iterations, settings.fitting.iterations)
     objective = OBJECTIVES.load(settings.fitting.objective)
     measurements *= not objective.needs_trajectory  # which it matches in place of the data
     by_group = settings.prior.pix_init == "clusters" or (objective.by_cluster and measurements > 0)

@@ -131,7 +131,10 @@ class Site:
         """The server can name a layout to build, but no file to read or to fetch."""
         if fresh_layout(wanted):
             return wanted
-        if self.settings.compute.generator is None or generator_digest(self.settings.generator) != wanted:
+        if (
+            self.settings.compute.generator is None
+            or generator_digest(self.settings.compute.generator) != wanted
+        ):
             raise Refusal("a trained generator that its operator has not given with --generator")
         return self.settings.compute.generator
 

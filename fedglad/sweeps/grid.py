@@ -81,7 +81,7 @@ def flag_choices(flags: Mapping[str, Sequence[Any]]) -> Choices:
 
 def override(earlier: Choices, later: Choices) -> Choices:
     """A later setting replaces the earlier one and its rivals, whole."""
-    displaced = {name for group in DistillSettings.rivals if later.keys() & set(group) for name in group}
+    displaced = {name for names in DistillSettings.rivals if later.keys() & set(names) for name in names}
     for table, registry in _TABLES.items():
         before, after = earlier.get(registry.kind), later.get(registry.kind)
         if before and after and not any(choice in before for choice in after):
@@ -116,7 +116,7 @@ def points(choices: Choices, plugins: Iterable[str]) -> list[Point]:
     owners = {name: _owners(name, choices) for name in choices if "." in name}
     axes: dict[tuple[str, ...], list[dict[str, Any]]] = {}
     for name in sorted(choices, key=lambda name: name != "seed"):
-        rivals = next((group for group in DistillSettings.rivals if name in group), (name,))
+        rivals = next((names for names in DistillSettings.rivals if name in names), (name,))
         values = _alternatives(choices[name], owners.get(name, {}).values())
         axes.setdefault(rivals, []).extend({name: value} for value in values)
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:

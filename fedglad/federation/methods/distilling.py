@@ -49,7 +49,10 @@ class DistillingMethod(Method):
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
         super().check(settings)
-        objective, name = OBJECTIVES.load(settings.fitting.objective), f"--objective {settings.objective}"
+        objective, name = (
+            OBJECTIVES.load(settings.fitting.objective),
+            f"--objective {settings.fitting.objective}",
+        )
         if objective.needs_trajectory and not (cls.trains_locally and settings.training.local_epochs):
             raise InputError(
                 f"{name} matches a client's local training, and there is none. "

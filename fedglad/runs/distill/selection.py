@@ -168,7 +168,9 @@ class SetSelection:
 
     def _keep_generator(self) -> None:
         renderer = self.comparison.renderer
-        keep_if_fresh(renderer and renderer.space, self.settings.prior.generator, self.store.generator)
+        keep_if_fresh(
+            renderer.space if renderer else None, self.settings.prior.generator, self.store.generator
+        )
 
     def _draw(self, images: ImageSet, tag: str) -> None:
         dataset, path = self.plan.dataset, self.store.picture(tag)

@@ -17,17 +17,17 @@ class Setting:
     is_default: bool
 
 
-def grouped(settings: dict[str, Any]) -> dict[str, list[Setting]]:
+def by_heading(settings: dict[str, Any]) -> dict[str, list[Setting]]:
     """Under the headings of --help. One that this version does not know is still shown."""
-    groups: dict[str, list[Setting]] = {}
+    headings: dict[str, list[Setting]] = {}
     for name, value in settings.items():
         field = DistillSettings.fields().get(name)
         meaning, usual = (
             (str(field.description), _text(field.default) == _text(value)) if field else ("", False)
         )
         setting = Setting(flag_name(name), _text(value), meaning, usual)
-        groups.setdefault(Flag.of(field).group if field else "Other", []).append(setting)
-    return groups
+        headings.setdefault(Flag.of(field).group if field else "Other", []).append(setting)
+    return headings
 
 
 def differing(runs: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
