@@ -14,6 +14,7 @@ from fedglad.config.distill import DistillSettings
 from fedglad.config.evaluate import FLAGS, relevant
 from fedglad.config.files import read_config
 from fedglad.core.files import check_destination
+from fedglad.evaluation.sites import site_lines
 from fedglad.evaluation.tables import detail_lines, evaluation_lines, printable, traits
 
 
@@ -82,5 +83,6 @@ def _lines(path: Path, results: dict[str, Any]) -> list[str]:
         *whitening.get(described["whitened"], []),
         "",
         *evaluation_lines(evaluation, results["synthetic_images"]),
+        *site_lines(results["sites"]),
         *detail_lines(evaluation, data["classes"]),
     ]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fedglad.evaluation.sites import site_lines
 from fedglad.evaluation.tables import BALANCED, at_most, evaluation_lines
 from fedglad.events import Measurement
 from fedglad.runs.estimate import size
@@ -76,6 +77,7 @@ def distillation_lines(folder: Path) -> list[str]:
         lines.append(f"Left out: {', '.join(counted)}{', ...' * (len(absences) > 10)}")
     if summary["evaluation"]:
         lines += ["", *evaluation_lines(summary["evaluation"], summary["synthetic_images"])]
+    lines += site_lines(summary.get("sites", {}))
     lines += ["", f"Run folder  {folder}", f"Summary     {folder / 'summary.json'}"]
     if (report := folder / "report.html").exists():
         lines += [f"Report      {report}"]

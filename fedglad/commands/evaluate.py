@@ -22,6 +22,8 @@ from fedglad.distillation.split_backward import Renderer
 from fedglad.evaluation.comparison import Candidate, Comparison
 from fedglad.evaluation.evaluator import RECIPE, Evaluator
 from fedglad.evaluation.metrics import check_figure, validation_mean
+from fedglad.evaluation.probe import LinearProbe
+from fedglad.evaluation.sites import with_sets, worst_sites
 from fedglad.evaluation.tables import FULL, Evaluation, without_real_data
 from fedglad.evaluation.whitening import Whitening
 from fedglad.events import Listener, Notice, ignore
@@ -64,12 +66,12 @@ def reassess(
     stored = stored if zca is None else replace(stored, whitened=zca)
     recorded = read_config(RunFolder(stored.path).config) if stored.origins else stored.settings
     settings = _settings(stored, recorded, given, plugins)
-    if settings.best_by and (round is not None or not stored.origins):
+    if settings.evaluation.best_by and (round is not None or not stored.origins):
         raise InputError("--best-by chooses among a run's rounds. Give a run's folder, and no --round.")
     if test_only or (recorded.get("engine") == "flower" and given.keys().isdisjoint(names.SOURCE)):
-        dataset = load_test_data(settings, listener, stored.manifest.get("classes", ()))
+        dataset = load_test_data(settings.data, listener, stored.manifest.get("classes", ()))
     else:
-        dataset = load_dataset(settings, listener, private=bool(stored.manifest.get("privacy")))
+        dataset = load_dataset(settings.data, listener, private=bool(stored.manifest.get("privacy")))
     if stored.manifest and stored.images.images.shape[1] == 3:  # one site of a colour run may be grey
         dataset = dataset.in_colour()
     comparison = _panel(settings, dataset, stored, listener)
@@ -86,7 +88,7 @@ def reassess(
         (teacher := evaluator.network(spec, evaluator.seed)).load_state_dict(one.teacher)
         return Candidate(images, number, teacher)
 
-    if settings.best_by:
+    if settings.evaluation.best_by:
         store, relabelled = SetStore(stored.path), stored.teacher and not hard_labels
         rounds = store.rounds() if relabelled else store.making_rounds()
         chosen = _best(
@@ -102,7 +104,11 @@ def reassess(
     doubtful = zca is None and stored.may_be_whitened and not stored.whitened
     record = _record(stored, chosen, dataset, evaluator.settings)
     record["synthetic_set"]["whitened"] = None if doubtful else stored.whitened
-    return record | {"evaluation": comparison.results(chosen)}
+    evaluation = comparison.results(chosen)
+    sites = with_sets(
+        {site.name: {"held_out": site.held_out is not None} for site in dataset.sites}, evaluation
+    )
+    return record | {"evaluation": evaluation, "sites": sites, "worst_site": worst_sites(sites)}
 
 
 def _settings(
@@ -114,11 +120,11 @@ def _settings(
     if recorded.get("device") != "cpu":  # this machine may lack the run's GPU
         recorded = recorded | {"device": "auto"}
     settings = names.evaluation_settings(recorded, given, plugins)
-    if settings.eval_mode.strip().lower() == "none":
+    if settings.evaluation.eval_mode.strip().lower() == "none":
         raise InputError("--eval-mode none leaves nothing to evaluate. Name a pool or some models.")
-    if settings.initial_control and not stored.manifest:
+    if settings.evaluation.initial_control and not stored.manifest:
         raise InputError(f"{stored.path} does not say how its images began. Leave --initial-control out.")
-    Augmentation.parse(settings.augmentation, flip=True)
+    Augmentation.parse(settings.training.augmentation, flip=True)
     if stored.manifest:
         _check_source(stored, settings)
         backbones.check_pool(settings, stored.manifest["provenance"].get("backbones", {}))
@@ -128,7 +134,9 @@ def _settings(
 def _check_source(stored: StoredSet, settings: DistillSettings) -> None:
     """An export holds no paths, and a run on torch Datasets never had any."""
     made_from = stored.manifest["provenance"]["data"]
-    if made_from != SAMPLE_NAME and not (settings.dataset or settings.data_path or settings.client_dirs):
+    if made_from != SAMPLE_NAME and not (
+        settings.data.dataset or settings.data.data_path or settings.data.client_dirs
+    ):
         raise InputError(
             f"{stored.path} was made from {made_from}, and does not say where that is. "
             "Name the data with --data-path, --client-dirs or --dataset."
@@ -136,20 +144,20 @@ def _check_source(stored: StoredSet, settings: DistillSettings) -> None:
 
 
 def _panel(settings: DistillSettings, dataset: Dataset, stored: StoredSet, listener: Listener) -> Comparison:
-    device = hardware.choose_device(settings.device)
+    device = hardware.choose_device(settings.compute.device)
     _, channels, side, _ = dataset.test.images.shape
     normalisation = Normalisation(dataset.mean, dataset.std, device)
     if stored.whitened:
         normalisation = Whitening(dataset.train.images, device)
-    image_format = ImageFormat((channels, side, side), normalisation, settings.clamp)
+    image_format = ImageFormat((channels, side, side), normalisation, settings.prior.clamp)
     check_models(settings, image_format, len(dataset.classes))
-    check_figure(settings.best_by, dataset.classes)
-    compute = Compute(device, settings.precision, hardware.choose_jobs(settings, device, 0.0))
+    check_figure(settings.evaluation.best_by, dataset.classes)
+    compute = Compute(device, settings.compute.precision, hardware.choose_jobs(settings, device, 0.0))
     settings = settings.but(device=str(device), jobs=compute.jobs)
     renderer = None
-    if settings.initial_control:
+    if settings.evaluation.initial_control:
         space = make_space(settings, dataset, image_format, compute, listener)
-        chunk = 1 if settings.sg_batch == "auto" else settings.sg_batch
+        chunk = 1 if settings.prior.sg_batch == "auto" else settings.prior.sg_batch
         renderer = Renderer(space, device, chunk, stored.images.tiles)
     evaluator = Evaluator.of(settings, compute, dataset, normalisation)
     return Comparison(evaluator, listener, renderer, tunes=not stored.manifest.get("privacy"))
@@ -159,7 +167,7 @@ def _best(
     comparison: Comparison, dataset: Dataset, rounds: list[int], candidate_of: Callable[[int], Candidate]
 ) -> Candidate:
     """The round whose set does best on validation data, under the pool's first architecture."""
-    figure, spec = str(comparison.evaluator.settings.best_by), comparison.evaluator.pool[0]
+    figure, spec = str(comparison.evaluator.settings.evaluation.best_by), comparison.evaluator.pool[0]
     if comparison.evaluator.validation is None:
         raise InputError(
             "--best-by needs validation data, and the run had none. Give a --round, or a "
@@ -177,7 +185,7 @@ def _best(
     return max(map(judged, rounds))[2]
 
 
-def _recipes(evaluation: Evaluation) -> dict[tuple[str, bool], Recipe]:
+def _recipes(evaluation: Evaluation) -> dict[tuple[str, bool], Recipe | LinearProbe]:
     """The recorded ones, so that a set scores as it did even after the defaults change."""
     rows = {(label, False): row for label, row in evaluation.items()}
     rows |= {(label, True): row[FULL] for label, row in evaluation.items() if FULL in row}
@@ -192,7 +200,7 @@ def _warn(stored: StoredSet, dataset: Dataset, settings: DistillSettings, listen
         listener(Notice(f"The set was made from {provenance['data']}, and is tested on {dataset.name}."))
     if (prepared := stored.manifest.get("preprocessing")) != dataset.preprocessing:
         listener(Notice(f"The set stands for: {prepared} It is tested on: {dataset.preprocessing}"))
-    if "groups" in provenance.get("paths_left_out", ()) and settings.groups is None:
+    if "groups" in provenance.get("paths_left_out", ()) and settings.data.groups is None:
         listener(Notice("The run's splits followed --groups. Without it, test images may have made the set."))
     if stored.manifest["privacy"] and len(dataset.train):
         listener(Notice("The set is private, but the controls of real images are outside its guarantee."))
@@ -202,7 +210,7 @@ def save_results(results: dict[str, Any], source: Path, out: Path) -> list[Path]
     """Of a private set, `out` gets only what the guarantee covers, and a file outside it gets it all."""
     covered = results
     if results["privacy"] and results["data"]["set_aside"]:  # those images may have chosen the round too
-        covered = results | {"evaluation": {}, "synthetic_set": None}
+        covered = results | {"evaluation": {}, "sites": {}, "worst_site": {}, "synthetic_set": None}
         covered["data"] = results["data"] | {"test_images": None}
     elif results["privacy"]:
         covered = results | {"evaluation": without_real_data(results["evaluation"])}

@@ -165,13 +165,19 @@ class DataSettings(SourceSettings):
     client_dirs: tuple[Path, ...] = option(
         (), "Data that is divided already: one folder or file for each client.", group="Clients"
     )
+    held_out: str | None = option(
+        None,
+        "Keep this site out of training, and score it beside the others.",
+        group="Clients",
+        metavar="NAME",
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _fill_division(cls, values: dict[str, Any]) -> dict[str, Any]:
         folders = values.get("client_dirs")
         if folders and isinstance(folders, list | tuple):
-            return {"nworkers": len(folders), "beta": None} | values
+            return {"nworkers": max(len(folders) - bool(values.get("held_out")), 1), "beta": None} | values
         return values
 
     @field_validator("client_dirs")
@@ -186,7 +192,7 @@ class DataSettings(SourceSettings):
     def _check_data(self) -> Self:
         if self.client_dirs and self.dataset is not None:
             raise ValueError("--client-dirs and --dataset both name the training data. Give only one.")
-        if self.client_dirs and self.nworkers != len(self.client_dirs):
+        if self.client_dirs and len(self.client_dirs) - self.nworkers not in (0, bool(self.held_out)):
             raise ValueError(
                 f"--nworkers is {self.nworkers}, but --client-dirs names {len(self.client_dirs)} clients. "
                 "Leave --nworkers out, or make it agree."

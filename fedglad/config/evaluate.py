@@ -9,7 +9,7 @@ from fedglad.config.data import READING
 from fedglad.config.distill import DistillSettings
 
 SOURCE = ("dataset", "data_path", "client_dirs", "groups", "attribute", *READING)
-DATA = (*SOURCE, "res", "max_res", "fit", "window", "flip", "holdout", "duplicates")
+DATA = (*SOURCE, "res", "max_res", "fit", "window", "flip", "holdout", "held_out", "duplicates")
 NETWORKS = ("eval_mode", "model", "width", "depth", "norm", "backbone", "fine_tune", "model_options")
 RECIPE = (
     *("eval_recipe", "epoch_eval_train", "lr_eval", "batch_train", "dsa_strategy", "flip"),

@@ -22,6 +22,19 @@ class Split:
 
 
 @dataclass(frozen=True, eq=False)
+class Site:
+    """One holder of data that came divided."""
+
+    name: str
+    train: np.ndarray
+    """Its places in the training split."""
+    test: np.ndarray
+    """Its places in the test split, if it has test images of its own."""
+    held_out: Split | None = None
+    """Of a site that takes no part in training, the training images that it keeps to itself."""
+
+
+@dataclass(frozen=True, eq=False)
 class Dataset:
     """Square images of one size, with one channel if they are grey and three if not."""
 
@@ -44,10 +57,19 @@ class Dataset:
     """The name, less its digits, of the official generators that have seen these images at any size."""
     generator_classes: tuple[int, ...] | None = None
     """The official generator's class for each label, where the two differ."""
-    client_indices: tuple[np.ndarray, ...] | None = None
-    """Each client's places in `train`, if the data came divided."""
+    sites: tuple[Site, ...] = ()
     left_out: int = 0
     """How many images could not be read, and are in no split."""
+
+    @property
+    def clients(self) -> list[Site]:
+        """The sites that train."""
+        return [site for site in self.sites if site.held_out is None]
+
+    @property
+    def client_indices(self) -> tuple[np.ndarray, ...] | None:
+        """Each client's places in `train`, if the data came divided."""
+        return tuple(site.train for site in self.clients) or None
 
     @property
     def multi_label(self) -> bool:

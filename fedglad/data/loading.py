@@ -20,8 +20,8 @@ from fedglad.data.layout.decision import read_own
 from fedglad.data.layout.groups import number_clients, number_groups, with_groups_file
 from fedglad.data.named.sample import sample
 from fedglad.data.originals import Originals
-from fedglad.data.partitioners import places_by_key
 from fedglad.data.readers.python import PythonData, read_python_data
+from fedglad.data.sites import divide
 from fedglad.data.source import Part, Role, Source, held_out
 from fedglad.data.splitting import complete_splits, report_overlap, report_set_aside, with_copies
 from fedglad.data.summary import describe
@@ -62,12 +62,13 @@ def load_dataset(
         report_set_aside(source.roles, roles, listener, private)
         report_overlap(roles[decoded.readable], copies[decoded.readable], listener, private)
 
+    decoded, sites = divide(decoded, labels, clients, owners, settings.held_out, listener)
     own = (decoded.roles != source.roles) | ((owners >= 0) & (decoded.roles != Role.TRAIN))
     dataset = _assemble(source, classes, labels, decoded, own, settings, listener)
     check_coverage(
         classes, dataset.train.labels.numpy(), dataset.test.labels.numpy(), ignore if private else listener
     )
-    return replace(dataset, client_indices=_client_indices(clients, owners[decoded.places(Role.TRAIN)]))
+    return replace(dataset, sites=sites)
 
 
 def load_training_data(
@@ -80,6 +81,14 @@ def load_training_data(
     source = _find_source(settings, listener, None, classes)
     parts = [part for part in source.parts if part.role == Role.TRAIN]
     return _load_one_side(replace(source, parts=parts), Role.TRAIN, classes, settings, listener, private)
+
+
+def load_own_test_data(settings: DataSettings, classes: Sequence[str] = ()) -> Dataset | None:
+    """A silo's test split, if it has one. `train` is empty."""
+    source = labelled_only(_find_source(settings, ignore, None, classes), ignore)
+    if not (parts := [part for part in source.parts if part.role == Role.TEST]):
+        return None
+    return _load_one_side(replace(source, parts=parts), Role.TEST, classes, settings, ignore, False)
 
 
 def load_test_data(
@@ -198,13 +207,3 @@ def _originals(parts: Sequence[Part], places: np.ndarray) -> Originals:
 
 def _per_channel(values: tuple[float, ...], channels: int) -> tuple[float, ...]:
     return values if len(values) == channels else (sum(values) / len(values),) * channels
-
-
-def _client_indices(clients: Sequence[str], owners: np.ndarray) -> tuple[np.ndarray, ...] | None:
-    if not clients:
-        return None
-    held = places_by_key(owners, len(clients))
-    for client, indices in zip(clients, held, strict=True):
-        if len(indices) == 0:
-            raise InputError(f"{client} is left with no training images. Add some, or leave that client out.")
-    return tuple(held)

@@ -1,7 +1,6 @@
 """What was understood of the data, in words."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
 
 import numpy as np
 
@@ -22,8 +21,7 @@ def describe(
     splits = [name if private else f"{size:,} {name}" for name, size in sizes.items() if size]
     lines = [f"Read {source.name} as {source.layout}: {', '.join(splits)} images."]
     if clients:
-        names = [PurePath(name).name for name in clients] if source.clients else clients
-        lines.append(f"{len(clients):,} clients: {some(names)}.")
+        lines.append(f"{len(clients):,} clients: {some(clients)}.")
     if not source.parts[0].unlabelled:
         counted = labels[roles == roles.min()]
         counts = counted.sum(axis=0) if labels.ndim == 2 else np.bincount(counted, minlength=len(classes))

@@ -11,7 +11,17 @@ from fedglad.distillation.split_backward import Renderer
 from fedglad.evaluation import controls, tables, tuning
 from fedglad.evaluation.evaluator import Evaluator, trial
 from fedglad.evaluation.metrics import Scores, summarise
-from fedglad.evaluation.tables import CORESETS, FULL, HARD, INITIAL, RANDOM_REAL, REAL_SETS, SYNTHETIC
+from fedglad.evaluation.probe import LinearProbe, is_frozen
+from fedglad.evaluation.tables import (
+    CENTROIDS,
+    CORESETS,
+    FULL,
+    HARD,
+    INITIAL,
+    RANDOM_REAL,
+    REAL_SETS,
+    SYNTHETIC,
+)
 from fedglad.events import Listener, Measurement, Notice
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
@@ -45,14 +55,14 @@ class Comparison:
     private: bool = False
     """Whether to keep what real data scores out of the events."""
     spread: Spread | None = None
-    recorded: Mapping[tuple[str, bool], Recipe] = field(default_factory=dict)
+    recorded: Mapping[tuple[str, bool], Recipe | LinearProbe] = field(default_factory=dict)
     """Recipes to replay, by architecture and whether they are for the full data."""
     tunes: bool = True
     """Whether real data may choose the augmentation. It may not for a private set's public recipe."""
 
     def scores(self, candidate: Candidate, specs: list[ModelSpec]) -> dict[str, list[Scores]]:
         """Of the set alone, by architecture."""
-        sets: Sets = {SYNTHETIC: [candidate.images] * self.evaluator.settings.num_eval}
+        sets: Sets = {SYNTHETIC: [candidate.images] * self.evaluator.settings.evaluation.num_eval}
         found = self._run(candidate, dict.fromkeys(specs, sets), f"Evaluating round {candidate.round}")
         return {spec.label: found[spec, SYNTHETIC] for spec in specs}
 
@@ -69,11 +79,16 @@ class Comparison:
             results[spec.label] = row | {"norm": spec.norm, "recipe": asdict(self._recipe(spec, candidate))}
         return results
 
+    def network(self, candidate: Candidate, spec: ModelSpec) -> Network:
+        """As the first repeat trains it on the set."""
+        seed = self.evaluator.seed.at("evaluation", spec.label, 0)
+        return self.evaluator.train(spec, candidate.images, self._recipe(spec, candidate), seed)
+
     def _sets(self, candidate: Candidate) -> dict[ModelSpec, Sets]:
         """What each architecture trains on."""
         evaluator, images = self.evaluator, candidate.images
         settings, seed, training = evaluator.settings, evaluator.seed, evaluator.training
-        repeats, label = settings.num_eval, partial(self._labelled, teacher=candidate.teacher)
+        repeats, label = settings.evaluation.num_eval, partial(self._labelled, teacher=candidate.teacher)
         sets: Sets = {SYNTHETIC: [images] * repeats}
         if training is None:
             self.listener(Notice("There is no training data here, so the real-data controls are left out."))
@@ -81,14 +96,9 @@ class Comparison:
             real = evaluator.source(training)
             draws = (controls.random_real(images, real, seed.at("real", repeat)) for repeat in range(repeats))
             sets[RANDOM_REAL] = [label(drawn) for drawn in draws]
-            if settings.coresets != "none":
-                network = tuning.coreset_network(evaluator, training)
-                for kind in CORESETS:
-                    chosen = controls.coreset(kind, images, training, real, network, seed.at(kind))
-                    sets[kind] = [label(chosen)] * repeats
-        if settings.initial_control and self.renderer is not None:
+        if settings.evaluation.initial_control and self.renderer is not None:
             sets[INITIAL] = [label(controls.unfitted(images, self.renderer, seed.at("initial")))] * repeats
-        if settings.full_control and training is not None:
+        if settings.evaluation.full_control and training is not None:
             sets[FULL] = [None] * repeats
         if images.soft_labels is not None:
             if unmatched := candidate.teacher is None and RANDOM_REAL in sets:
@@ -96,19 +106,42 @@ class Comparison:
                 self.listener(Notice(said))
             if unmatched or FULL in sets:
                 sets[HARD] = [replace(images, soft_labels=None)] * repeats
-        first, *others = evaluator.pool
-        fewer = {name: sets[name] for name in sets if settings.coresets == "all" or name not in CORESETS}
-        return {first: sets} | dict.fromkeys(others, fewer)
+        by_spec, coresets = dict.fromkeys(evaluator.pool, sets), dict[str | None, Sets]()
+        for spec in evaluator.pool[: {"none": 0, "first": 1, "all": None}[settings.evaluation.coresets]]:
+            # Networks that learn from nothing share one choice, and each backbone makes its own.
+            if (chooser := spec.name if spec.pretrained else None) not in coresets:
+                coresets[chooser] = self._coresets(candidate, spec)
+            by_spec[spec] = sets | coresets[chooser]
+        return by_spec
+
+    def _coresets(self, candidate: Candidate, spec: ModelSpec) -> Sets:
+        evaluator, sets = self.evaluator, Sets()
+        if (training := evaluator.training) is not None:
+            embed, real = tuning.coreset_embedding(evaluator, training, spec), evaluator.source(training)
+            for kind in CORESETS:
+                space = None if kind == CENTROIDS and not spec.pretrained else embed
+                chosen = controls.coreset(
+                    kind, candidate.images, training, real, space, evaluator.seed.at(kind)
+                )
+                sets[kind] = [
+                    self._labelled(chosen, candidate.teacher)
+                ] * evaluator.settings.evaluation.num_eval
+        return sets
 
     def _labelled(self, control: ImageSet, teacher: Network | None) -> ImageSet:
         """With the kind of labels that the set has."""
         if teacher is None:
             return control
-        return with_soft_labels(control, teacher, self.evaluator.settings.batch_test, self.evaluator.compute)
+        return with_soft_labels(
+            control, teacher, self.evaluator.settings.evaluation.batch_test, self.evaluator.compute
+        )
 
-    def _recipe(self, spec: ModelSpec, candidate: Candidate, full: bool = False) -> Recipe:
-        if (spec.label, full) in self.recorded:
-            return self.recorded[spec.label, full]
+    def _recipe(self, spec: ModelSpec, candidate: Candidate, full: bool = False) -> Recipe | LinearProbe:
+        recorded = self.recorded.get((spec.label, full))
+        if recorded and isinstance(recorded, LinearProbe) == is_frozen(spec):
+            return recorded
+        if is_frozen(spec):
+            return LinearProbe.for_real_data(len(self.evaluator.training or ())) if full else LinearProbe()
         recipe = self.evaluator.recipe(spec, len(candidate.images))
         if full and self.evaluator.training is not None:
             recipe = self.evaluator.full_recipe(spec, len(self.evaluator.training), len(candidate.images))
@@ -116,11 +149,9 @@ class Comparison:
 
     @cached_property
     def _augmentation(self) -> tuning.Choice:
-        evaluator, settings = self.evaluator, self.evaluator.settings
-        if settings.augmentation == settings.dsa_strategy or settings.eval_recipe == "reference":
-            return tuning.Choice(settings.augmentation, evaluator.flip)
-        if evaluator.training is None or not self.tunes:
-            return tuning.Choice(tuning.GEOMETRIC, evaluator.flip)
+        evaluator = self.evaluator
+        if evaluator.training is None or not self.tunes or not tuning.is_open(evaluator):
+            return tuning.untuned(evaluator)
         scores = tuning.score_augmentations(evaluator, evaluator.training)
         best = max(scores, key=scores.__getitem__)
         tried = ", ".join(f"{tables.families(*choice)} {score:.1%}" for choice, score in scores.items())
@@ -143,20 +174,27 @@ class Comparison:
                 size = len(images or self.evaluator.training or ())
                 jobs.append(trial(spec, recipe, repeat, images, real=name in REAL_SETS))
                 costs.append(float(recipe.steps(size)))
-            kept = {} if recipe.sparsity.dense else {"keep": recipe.mean_kept(size)}
+            kept = (
+                {}
+                if isinstance(recipe, LinearProbe) or recipe.sparsity.dense
+                else {"keep": recipe.mean_kept(size)}
+            )
             events.append({"round": candidate.round, "model": spec.label, "set": name} | kept)
-        answers = iter(self._answers(jobs, costs, task) if jobs else ())
+        answers = iter(self.run_trials(jobs, costs, task))
         for (spec, name), event in zip(wanted, events, strict=True):
-            found[spec, name] = [next(answers).values for _ in sets[spec][name]]
+            found[spec, name] = [next(answers) for _ in sets[spec][name]]
             if not (self.private and name in REAL_SETS):
-                self.listener(Measurement("evaluation", event | summarise(found[spec, name])))
+                (values := event | summarise(found[spec, name])).pop("sites", None)
+                self.listener(Measurement("evaluation", values))
         return found
 
-    def _answers(self, jobs: list[Record], costs: list[float], task: str) -> list[Record]:
+    def run_trials(self, jobs: list[Record], costs: list[float], task: str) -> list[Scores]:
+        if not jobs:
+            return []
         meter = Meter.start(task, self.listener)
         answers = (self.spread or self._run_here)(jobs, costs, meter)
         meter.close()
-        return answers
+        return [answer.values for answer in answers]
 
     def _run_here(self, jobs: list[Record], costs: list[float], meter: Meter) -> list[Record]:
         tasks = [

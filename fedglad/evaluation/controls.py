@@ -12,12 +12,14 @@ from fedglad.distillation.latents import chunks
 from fedglad.distillation.source import Source
 from fedglad.distillation.split_backward import Renderer
 from fedglad.evaluation.tables import CENTROIDS, HERDING, K_CENTRE
-from fedglad.models.network import Network
 from fedglad.training.examples import Examples, ImageSet
 from fedglad.training.tiles import pack_tiles
 
 MAX_CANDIDATES = 2000
 """A coreset chooses among this many images of a class at most."""
+
+Embedding = Callable[[Tensor], Tensor]
+"""From rows of the training data to their features, on the CPU."""
 
 
 def random_real(like: ImageSet, training_data: Source, seed: Seed) -> ImageSet:
@@ -26,24 +28,22 @@ def random_real(like: ImageSet, training_data: Source, seed: Seed) -> ImageSet:
 
 
 def coreset(
-    kind: str, like: ImageSet, examples: Examples, source: Source, network: Network, seed: Seed
+    kind: str, like: ImageSet, examples: Examples, source: Source, embed: Embedding | None, seed: Seed
 ) -> ImageSet:
-    """Herding or k-centre in the embedding of a `network` that knows the data, or the pixels' centroids."""
+    """Herding, k-centre, or the mean images of k-means' clusters. Without `embed`, in pixel space."""
 
     def of_class(label: int, count: int) -> Tensor:
         (rows,) = source.classes([label]).members
         rows = rows[torch.randperm(len(rows), generator=seed.at(label).generator())[:MAX_CANDIDATES]]
         distinct = min(count, len(rows))
+        points = embed(rows) if embed else examples.batch(rows)[0].flatten(1).cpu()
         if kind == CENTROIDS:
-            images = examples.batch(rows)[0]
-            points = images.flatten(1).cpu()
-            means = group_means(points, cluster(points, distinct, 1, seed.at(label)), distinct)
+            images, clusters = examples.batch(rows)[0], cluster(points, distinct, 1, seed.at(label))
+            means = group_means(images.flatten(1).cpu(), clusters, distinct)
             pictures = means.to(images.device).view(-1, *images.shape[1:])
         else:
             choose = {HERDING: herding, K_CENTRE: k_centre}[kind]
-            pictures = examples.batch(
-                rows[choose(source.embeddings(rows, network), distinct, seed.at(label))]
-            )[0]
+            pictures = examples.batch(rows[choose(points, distinct, seed.at(label))])[0]
         return pictures.repeat(-(-count // distinct), 1, 1, 1)[:count]
 
     return _shaped(like, source, of_class)

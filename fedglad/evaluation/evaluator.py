@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
+import torch
 from pydantic import TypeAdapter
 
 from fedglad.config.distill import DistillSettings
@@ -12,11 +13,13 @@ from fedglad.core.errors import RunError
 from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.records import Record
 from fedglad.core.seeds import Seed
-from fedglad.data.dataset import Dataset
+from fedglad.data.dataset import Dataset, Site
 from fedglad.distillation.source import Source
-from fedglad.evaluation.metrics import Metrics, measure
+from fedglad.evaluation.metrics import Metrics, Scores, accuracies, measure
+from fedglad.evaluation.probe import LinearProbe
 from fedglad.evaluation.recipes import FULL_EPOCHS, evaluation_recipe
 from fedglad.evaluation.tables import BALANCED
+from fedglad.models.backbone_network import Pretrained
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network, Shape
@@ -27,10 +30,12 @@ from fedglad.training.trainer import Recipe, train
 IMBALANCE = 1.25
 """Test data is imbalanced if a class has this many times the images of another."""
 
-RECIPE = TypeAdapter(Recipe)
+RECIPE: TypeAdapter[Recipe | LinearProbe] = TypeAdapter(Recipe | LinearProbe)
 
 
-def trial(spec: ModelSpec, recipe: Recipe, repeat: int, images: ImageSet | None, real: bool) -> Record:
+def trial(
+    spec: ModelSpec, recipe: Recipe | LinearProbe, repeat: int, images: ImageSet | None, real: bool
+) -> Record:
     """One network's training, as a job that can travel. No `images` stands for all the training data.
 
     `real` marks a job whose answer depends on the clients' data.
@@ -51,6 +56,7 @@ class Evaluator:
     """For the controls."""
     validation: RealExamples | None
     test: RealExamples
+    sites: tuple[Site, ...] = ()
 
     @classmethod
     def of(
@@ -61,7 +67,7 @@ class Evaluator:
             for split in (data.train, data.validation)
         )
         test = RealExamples.of(data.test, normalisation)
-        return cls(settings, compute, len(data.classes), data.flip, training, validation, test)
+        return cls(settings, compute, len(data.classes), data.flip, training, validation, test, data.sites)
 
     @property
     def shape(self) -> Shape:
@@ -70,11 +76,16 @@ class Evaluator:
 
     @property
     def seed(self) -> Seed:
-        return Seed(self.settings.seed)
+        return Seed(self.settings.compute.seed)
+
+    @property
+    def model(self) -> ModelSpec:
+        """The architecture that the pool calls S."""
+        return self.settings.network.spec(self.shape[1])
 
     @property
     def pool(self) -> list[ModelSpec]:
-        return self.settings.pool_specs(self.settings.network.spec(self.shape[1]))
+        return self.settings.evaluation.pool_specs(self.model)
 
     @property
     def figure(self) -> str:
@@ -93,16 +104,26 @@ class Evaluator:
         """For all the training data. It never takes fewer steps than the set does."""
         settings, recipe = self.settings, self.recipe(spec, max(set_examples, 1))
         as_long = math.ceil(recipe.steps(set_examples) / replace(recipe, epochs=1).steps(examples))
-        return replace(recipe, epochs=max(as_long, FULL_EPOCHS[settings.eval_recipe]))
+        return replace(recipe, epochs=max(as_long, FULL_EPOCHS[settings.evaluation.eval_recipe]))
 
     def network(self, spec: ModelSpec, seed: Seed) -> Network:
         network = build_model(spec, self.shape, self.classes, seed.generator(), self.test.normalisation)
         return network.to(self.compute.device)
 
     def train(
-        self, spec: ModelSpec, examples: Examples, recipe: Recipe, seed: Seed, meter: Meter = UNWATCHED
+        self,
+        spec: ModelSpec,
+        examples: Examples,
+        recipe: Recipe | LinearProbe,
+        seed: Seed,
+        meter: Meter = UNWATCHED,
     ) -> Network:
-        network, flag = self.network(spec, seed), f"--lr-eval from {recipe.lr:g}"
+        network = self.network(spec, seed)
+        if isinstance(recipe, LinearProbe):
+            assert isinstance(network, Pretrained)
+            recipe.fit(network, examples, self.test.normalisation, self.compute)
+            return network
+        flag = f"--lr-eval from {recipe.lr:g}"
         try:
             train(network, examples, recipe, seed, self.compute, rate_flag=flag, meter=meter)
         except RunError as error:
@@ -110,7 +131,7 @@ class Evaluator:
         return network
 
     def measure(self, network: Network, examples: Examples) -> Metrics:
-        return measure(*predict(network, examples, self.settings.batch_test, self.compute))
+        return measure(*predict(network, examples, self.settings.evaluation.batch_test, self.compute))
 
     def score(self, network: Network) -> dict[str, float | None]:
         """The accuracies that are reported of a model that was trained elsewhere."""
@@ -118,13 +139,32 @@ class Evaluator:
         test = self.measure(network, self.test)
         return {"validation": validation, "test": test["accuracy"], "balanced_test": test[BALANCED]}
 
+    def test_scores(self, network: Network) -> Scores:
+        """On all the test data, and on that of each site that has its own."""
+        logits, labels = (
+            x.cpu() for x in predict(network, self.test, self.settings.evaluation.batch_test, self.compute)
+        )
+        rows = {site.name: torch.from_numpy(site.test) for site in self.sites if len(site.test)}
+        sites = {name: accuracies(logits[own], labels[own]) for name, own in rows.items()}
+        return {"test": measure(logits, labels), "sites": sites}
+
+    def training_of(self, site: Site) -> RealExamples:
+        if site.held_out is not None:
+            return RealExamples.of(site.held_out, self.test.normalisation)
+        assert self.training is not None
+        return self.training.subset(torch.from_numpy(site.train))
+
     def run_trial(self, job: Record, meter: Meter = UNWATCHED) -> Record:
         """The `Scores` of a `trial`. The sets of a repeat share its seed, so comparisons are paired."""
-        values, device = job.values, self.compute.device
-        examples = ImageSet.of(job.parts["set"], values["tiles"], device) if job.parts else self.training
+        values, specs = job.values, {spec.label: spec for spec in self.pool}
+        examples: Examples | None = self.training
+        if job.parts:
+            examples = ImageSet.of(job.parts["set"], values["tiles"], self.compute.device)
+        elif "site" in values:
+            examples, specs = self.training_of(self.sites[values["site"]]), {self.model.label: self.model}
         assert examples is not None
-        spec = next(spec for spec in self.pool if spec.label == values["model"])
-        seed = self.seed.at("evaluation", spec.label, values["repeat"])
-        network = self.train(spec, examples, RECIPE.validate_python(values["recipe"]), seed, meter)
-        splits = {"validation": self.validation, "test": self.test}
-        return Record(values={name: split and self.measure(network, split) for name, split in splits.items()})
+        seed = self.seed.at("evaluation", values["model"], values["repeat"])
+        recipe = RECIPE.validate_python(values["recipe"])
+        network = self.train(specs[values["model"]], examples, recipe, seed, meter)
+        validation = self.validation and self.measure(network, self.validation)
+        return Record(values={"validation": validation} | self.test_scores(network))

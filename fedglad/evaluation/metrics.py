@@ -13,22 +13,28 @@ from fedglad.data.source import some
 
 Metrics = dict[str, Any]
 Scores = dict[str, Any]
-"""One network's `Metrics` under "test" and "validation". The latter is None without such data."""
+"""One network's `Metrics` under "test" and "validation", which may be None, and any "sites" by name."""
+
+
+def accuracies(logits: Tensor, labels: Tensor) -> Metrics:
+    """Balanced accuracy is the mean recall of the classes that occur."""
+    right = int((logits.argmax(1) == labels).sum())
+    return {"accuracy": right / len(labels), "balanced_accuracy": _mean(_recall(logits, labels))}
 
 
 def measure(logits: Tensor, labels: Tensor) -> Metrics:
-    """A class that does not occur has no recall, and no part in balanced accuracy or AUROC."""
+    """AUROC is that of each class against the rest, averaged over those that occur."""
     logits, labels = logits.cpu(), labels.cpu()
+    # Logarithms in double precision, since the probabilities of a confident network all round to 1.
+    confidence, present = logits.double().nan_to_num().log_softmax(1), labels.unique().tolist()
+    areas = [_area(confidence[:, k], labels == k) for k in present if len(present) > 1]
+    return accuracies(logits, labels) | {"auroc": _mean(areas), "recall": _recall(logits, labels)}
+
+
+def _recall(logits: Tensor, labels: Tensor) -> list[float | None]:
     right = logits.argmax(1) == labels
     counts, hits = (torch.bincount(x, minlength=logits.shape[1]).tolist() for x in (labels, labels[right]))
-    recall = [hit / count if count else None for hit, count in zip(hits, counts, strict=True)]
-    # Logarithms in double precision, since the probabilities of a confident network all round to 1.
-    confidence = logits.double().nan_to_num().log_softmax(1)
-    areas = [
-        _area(confidence[:, k], labels == k) for k, count in enumerate(counts) if 0 < count < len(labels)
-    ]
-    accuracy = sum(hits) / len(labels)
-    return {"accuracy": accuracy, "balanced_accuracy": _mean(recall), "auroc": _mean(areas), "recall": recall}
+    return [hit / count if count else None for hit, count in zip(hits, counts, strict=True)]
 
 
 def _area(scores: Tensor, positive: Tensor) -> float:
@@ -41,6 +47,10 @@ def _area(scores: Tensor, positive: Tensor) -> float:
 def summarise(repeats: Sequence[Scores]) -> dict[str, Any]:
     """Test accuracy's mean, sample deviation and count, with the other test metrics beside it."""
     tests = [scores["test"] for scores in repeats]
+    sites = {
+        site: {name: _mean([scores["sites"][site][name] for scores in repeats]) for name in metrics}
+        for site, metrics in repeats[0].get("sites", {}).items()
+    }
     return {
         **_spread([test["accuracy"] for test in tests]),
         "runs": len(tests),
@@ -49,7 +59,7 @@ def summarise(repeats: Sequence[Scores]) -> dict[str, Any]:
         "balanced_accuracy": _spread([test["balanced_accuracy"] for test in tests]),
         "auroc": None if tests[0]["auroc"] is None else _spread([test["auroc"] for test in tests]),
         "recall": [_mean(values) for values in zip(*(test["recall"] for test in tests), strict=True)],
-    }
+    } | ({"sites": sites} if sites else {})
 
 
 def validation_mean(repeats: Sequence[Scores], figure: str, classes: Sequence[str]) -> float | None:

@@ -19,27 +19,27 @@ FULL_EPOCHS = {"quick": 30, "reference": 100}
 def evaluation_recipe(settings: DistillSettings, spec: ModelSpec, examples: int, flip: bool) -> Recipe:
     """The recipe for a set that holds this many examples."""
     reference = Recipe(
-        epochs=settings.epoch_eval_train or REFERENCE_EPOCHS,
-        batch_size=settings.batch_train,
-        lr=settings.lr_eval or (1e-4 if spec.name == "VGG11" else 1e-3),
+        epochs=settings.evaluation.epoch_eval_train or REFERENCE_EPOCHS,
+        batch_size=settings.training.batch_train,
+        lr=settings.evaluation.lr_eval or (1e-4 if spec.name == "VGG11" else 1e-3),
         momentum=0.9,
         weight_decay=5e-4,
         warmup=0.5,
         cosine=True,
         averaging=0.995,
-        augmentation=settings.augmentation,
+        augmentation=settings.training.augmentation,
         flip=flip,
-        sparsity=settings.sparsity_in("evaluation"),
+        sparsity=settings.sparse.sparsity_in("evaluation"),
     )
-    if settings.eval_recipe == "reference":
+    if settings.evaluation.eval_recipe == "reference":
         return reference
     steps, rate = QUICK.get(spec.name, QUICK_OTHERS)
-    epochs = max(math.ceil(steps / math.ceil(examples / settings.batch_train)), QUICK_FEWEST_EPOCHS)
+    epochs = max(math.ceil(steps / math.ceil(examples / settings.training.batch_train)), QUICK_FEWEST_EPOCHS)
     return replace(
         reference,
-        epochs=settings.epoch_eval_train or epochs,
+        epochs=settings.evaluation.epoch_eval_train or epochs,
         optimizer="adam",
-        lr=settings.lr_eval or rate * min(32 / spec.channels, 1),
+        lr=settings.evaluation.lr_eval or rate * min(32 / spec.channels, 1),
         weight_decay=0.05,
         warmup=0.1,
         averaging=0.0,

@@ -61,11 +61,7 @@ def lead(row: dict[str, Any]) -> float:
     return row.get("lead", row["ior"])
 
 
-def columns(evaluation: Evaluation, names: dict[str, str]) -> dict[str, str]:
-    return any_columns([evaluation], names)
-
-
-def any_columns(evaluations: Sequence[Evaluation], names: dict[str, str]) -> dict[str, str]:
+def columns(names: dict[str, str], *evaluations: Evaluation) -> dict[str, str]:
     present = {name for evaluation in evaluations for row in evaluation.values() for name in row}
     return {name: title for name, title in names.items() if name in present}
 
@@ -148,6 +144,8 @@ def recipe_words(recipe: dict[str, Any]) -> str:
 
 def training_words(row: dict[str, Any]) -> str:
     """How an architecture's networks were built and trained."""
+    if row["recipe"]["optimizer"] == "lbfgs":
+        return f"logistic regression on frozen features, weight decay {row['recipe']['weight_decay']:g}"
     longer = f" (full data: {counted(row[FULL]['recipe']['epochs'], 'epoch')})" if FULL in row else ""
     return f"--norm {row['norm']}, {recipe_words(row['recipe'])}{longer}"
 
@@ -162,7 +160,7 @@ def evaluation_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
 
 def evaluation_lines(evaluation: Evaluation, images: int) -> list[str]:
     """Test accuracy, with the verdict."""
-    sets, gaps = columns(evaluation, SETS), columns(evaluation, GAPS)
+    sets, gaps = columns(SETS, evaluation), columns(GAPS, evaluation)
     rows = [["", *sets.values(), *gaps.values(), "Runs"]]
     for label, row in evaluation.items():
         cells = [spread(headline(row, name)) for name in sets] + [points(row.get(gap)) for gap in gaps]
@@ -176,7 +174,7 @@ def evaluation_lines(evaluation: Evaluation, images: int) -> list[str]:
 
 def detail_lines(evaluation: Evaluation, classes: Sequence[str]) -> list[str]:
     """The other figures, and the recipes."""
-    sets, lines = columns(evaluation, SETS), []
+    sets, lines = columns(SETS, evaluation), []
     for figure, title in OTHER_FIGURES.items():
         rows = [
             [label, *(spread(row.get(name, {}).get(figure)) for name in sets)]

@@ -8,10 +8,15 @@ from typing import NamedTuple
 import torch
 
 from fedglad.config.training import DSA
+from fedglad.evaluation.controls import Embedding
 from fedglad.evaluation.evaluator import Evaluator
+from fedglad.evaluation.probe import is_frozen
 from fedglad.evaluation.tables import BALANCED
+from fedglad.models.backbones import load_backbone
+from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
 from fedglad.training.examples import Examples, ImageSet, RealExamples
+from fedglad.training.frozen import real_features
 
 GEOMETRIC, SHIFTS = "crop_flip_scale_rotate", "flip_shift"
 TRIAL_IPC, MAX_VALIDATION, MAX_TRAINING = 10, 1000, 5000
@@ -24,11 +29,29 @@ class Choice(NamedTuple):
     flip: bool
 
 
+def is_open(evaluator: Evaluator) -> bool:
+    """Whether the settings leave the augmentation to be chosen."""
+    settings = evaluator.settings
+    return (
+        settings.training.augmentation != settings.training.dsa_strategy
+        and settings.evaluation.eval_recipe != "reference"
+    )
+
+
+def untuned(evaluator: Evaluator) -> Choice:
+    """The augmentation where real data does not choose it."""
+    return Choice(
+        GEOMETRIC if is_open(evaluator) else evaluator.settings.training.augmentation, evaluator.flip
+    )
+
+
 def score_augmentations(evaluator: Evaluator, training: RealExamples) -> dict[Choice, float]:
     """The balanced validation accuracy of random real images under each. Colour can carry a class."""
     seed = evaluator.seed.at("augmentation")
     choices = [Choice(families, evaluator.flip) for families in (GEOMETRIC, SHIFTS, DSA)]
-    if evaluator.settings.flip is None and not evaluator.flip:  # a mirror may or may not change the class
+    if (
+        evaluator.settings.data.flip is None and not evaluator.flip
+    ):  # a mirror may or may not change the class
         choices.append(Choice(SHIFTS, True))
     rows, validation = torch.randperm(len(training), generator=seed.generator()), evaluator.validation
     if validation is None:
@@ -45,13 +68,18 @@ def score_augmentations(evaluator: Evaluator, training: RealExamples) -> dict[Ch
     return dict(zip(choices, scores, strict=True))
 
 
-def coreset_network(evaluator: Evaluator, training: RealExamples) -> Network:
-    """A network that has learned the data, in whose embedding coresets are chosen."""
+def coreset_embedding(evaluator: Evaluator, training: RealExamples, spec: ModelSpec) -> Embedding:
+    """A backbone's own features, or else those of a network that has learned the data."""
+    if spec.pretrained:
+        features = real_features(load_backbone(spec.name), training, evaluator.compute).cpu()
+        return lambda rows: features[rows]
     order = torch.randperm(len(training), generator=evaluator.seed.at("selector").generator())
-    return _train_briefly(evaluator, training.subset(order[:MAX_TRAINING]), Choice("shift", evaluator.flip))
+    examples, choice = training.subset(order[:MAX_TRAINING]), Choice("shift", evaluator.flip)
+    return partial(evaluator.source(training).embeddings, network=_train_briefly(evaluator, examples, choice))
 
 
 def _train_briefly(evaluator: Evaluator, examples: Examples, choice: Choice) -> Network:
-    recipe = evaluator.recipe(spec := evaluator.pool[0], len(examples))
+    spec = next(spec for spec in evaluator.pool if not is_frozen(spec))
+    recipe = evaluator.recipe(spec, len(examples))
     recipe = replace(recipe, epochs=math.ceil(recipe.epochs / SHORTENING), **choice._asdict())
     return evaluator.train(spec, examples, recipe, evaluator.seed.at("tuning"))

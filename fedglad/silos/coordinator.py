@@ -12,6 +12,7 @@ from fedglad.core.errors import InputError, RunError
 from fedglad.core.files import read_json, write_json
 from fedglad.data.loading import load_test_data
 from fedglad.data.readers.python import PythonData
+from fedglad.data.sites import check_held_out
 from fedglad.events import Listener, Notice
 from fedglad.federation import private
 from fedglad.federation.engines.base import Engine
@@ -51,6 +52,8 @@ def run_with_silos(settings: DistillSettings, listener: Listener, datasets: Pyth
     require_flower()
     keys = ServerKeys.read(settings.transport.keys)
     check_settings(settings, listener)
+    if (held_out := settings.data.held_out) is not None:
+        check_held_out(held_out, list(keys.silos))
     find_nginx()
     dataset = load_test_data(settings.data, listener)
     if len(dataset.classes) < 2:
@@ -63,7 +66,7 @@ def run_with_silos(settings: DistillSettings, listener: Listener, datasets: Pyth
         if roster is None:
             hub = stack.enter_context(open_hub(keys))
             listener(Notice(f"Listening on {keys.listen}. Waiting for {', '.join(keys.silos)}."))
-            roster = invite(hub, plan, list(keys.silos), listener)
+            roster = invite(hub, plan, [silo for silo in keys.silos if silo != held_out], listener)
             private.check_delta(settings, sum(roster.sizes.values()))
 
         @contextmanager
@@ -76,6 +79,7 @@ def run_with_silos(settings: DistillSettings, listener: Listener, datasets: Pyth
                 list(roster.sizes),
                 run.ledgers.accounts,
                 patience,
+                held_out,
             )
 
         announce(plan := plan.with_sizes(list(roster.sizes.values())), listener)

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from fedglad.core.errors import InputError
 from fedglad.core.meter import Meter
 from fedglad.core.records import MAX_HEADER_BYTES, Record
+from fedglad.events import Listener, Notice
 from fedglad.federation.engines.base import Answer, Engine
 from fedglad.federation.messages import Request
 from fedglad.federation.patience import DISTANT_SECONDS, Patience
@@ -16,6 +18,7 @@ from fedglad.silos.protocol import Reply, Terms, printable
 
 RECONNECT_SECONDS = 120
 """After the server starts, silos have this long to find it. Later, none that is offline is waited for."""
+SCORING_SECONDS = 3600.0
 LONGEST_TURN_SECONDS = 7 * 86400
 """Flower needs a time at which a message expires."""
 
@@ -26,9 +29,16 @@ class FlowerEngine(Engine):
     kind = "flower"
 
     def __init__(
-        self, hub: Hub, terms: Terms, silos: Sequence[str], accounts: Sequence[Account], patience: float = 0
+        self,
+        hub: Hub,
+        terms: Terms,
+        silos: Sequence[str],
+        accounts: Sequence[Account],
+        patience: float = 0,
+        held_out: str | None = None,
     ) -> None:
         self.hub, self.terms, self.silos, self.accounts = hub, terms, silos, accounts
+        self.held_out = held_out
         self._patience = Patience(terms.settings["deadline"], DISTANT_SECONDS)
         self._patient_until = time.monotonic() + patience
 
@@ -64,6 +74,28 @@ class FlowerEngine(Engine):
                 answers[silo] = absence
             tick()
         return [answers[silo] for silo in messages]
+
+    def score(self, models: Record, listener: Listener) -> dict[str, dict[str, Any]]:
+        """A held-out silo is sent the terms of an invitation. A private run has no account with it."""
+        terms = {silo: self.terms.model_copy(update={"client": k}) for k, silo in enumerate(self.silos)}
+        sites: dict[str, dict[str, Any]] = {silo: {"held_out": False} for silo in self.silos}
+        if self.held_out is not None:
+            sites[self.held_out] = {"held_out": True}
+            terms |= {} if self.accounts else {self.held_out: self.terms.model_copy(update={"sizes": []})}
+        messages = {silo: (own.record() | models.under("score")).encode() for silo, own in terms.items()}
+        seconds, offline = (
+            self.terms.settings["deadline"] or SCORING_SECONDS,
+            self._patient_until - time.monotonic(),
+        )
+        for silo, message in self.hub.ask(messages, seconds, offline, lambda silo: None):
+            try:
+                reply, _ = read_reply(message, self.terms.settings["max_upload"])
+                if reply.absence is not None:
+                    raise LeftOut(printable(reply.absence))
+                sites[silo] |= reply.model_dump()["scores"]
+            except LeftOut as reason:
+                listener(Notice(f"There are no scores from silo {silo}: {reason}."))
+        return sites
 
     def _upload(self, client: int, message: bytes | LeftOut) -> Record:
         reply, upload = read_reply(message, self.terms.settings["max_upload"])

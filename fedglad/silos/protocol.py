@@ -1,7 +1,7 @@
 """What the server and a silo say to each other. Neither trusts the other's words."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
@@ -60,6 +60,11 @@ class Terms(_Message):
         return Record(values={"protocol": VERSION, "terms": self.model_dump()})
 
 
+class Accuracies(_Message):
+    accuracy: float = Field(ge=0, le=1)
+    balanced_accuracy: float = Field(ge=0, le=1)
+
+
 class Reply(_Message):
     """It comes with an upload, if one was asked for and there is no `absence`."""
 
@@ -67,6 +72,8 @@ class Reply(_Message):
     absence: str | None = None
     spent: dict[str, NonNegativeInt] = {}
     """The releases of each mechanism that the silo's ledger has charged to this run."""
+    scores: dict[Literal["global", "synthetic", "alone"], Accuracies] = {}
+    """On the silo's own test data. A private run gets none."""
 
     def record(self) -> Record:
         return Record(values={"reply": self.model_dump()})

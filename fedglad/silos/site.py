@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -14,7 +15,7 @@ from fedglad.core.errors import InputError
 from fedglad.core.meter import UNWATCHED
 from fedglad.core.records import Record
 from fedglad.data.dataset import Dataset, Split
-from fedglad.data.loading import load_training_data
+from fedglad.data.loading import load_own_test_data, load_training_data
 from fedglad.events import Listener, Notice
 from fedglad.federation import private
 from fedglad.federation.clients import ClientHalf, redacted
@@ -27,6 +28,7 @@ from fedglad.privacy.ledger import Account, BudgetExhausted
 from fedglad.runs import hardware
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
 from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Pretraining, Reply, Terms, printable
+from fedglad.silos.scoring import score_models
 from fedglad.silos.state import SiteState
 from stylegan_xl.catalogue import fresh_layout, generator_digest
 
@@ -57,6 +59,8 @@ class Site:
         hardware.choose_device(settings.compute.device)
         self._backbones = {load_backbone(name).digest: name for name in settings.compute.backbone}
         self.dataset = _read_data(settings, listener)
+        reading = DataSettings.resolve(settings.data.flat(), {"res": self.dataset.train.images.shape[2]})
+        self.test_data = load_own_test_data(reading, settings.classes)
         self.size = settings.examples or len(self.dataset.train)
         if settings.epsilon is not None and not (settings.state_folder / "ledger.json").exists():
             check_delta_for(self.size, settings.delta)  # a ceiling that is stored cannot change
@@ -73,7 +77,10 @@ class Site:
             session = self._join(Terms.model_validate(record.values["terms"]))
             if "request" in record.values:
                 upload = self._take_turn(session, record.section("request")).under("upload")
-            return (Reply(examples=self.size, spent=_spent(session)).record() | upload).encode()
+            scores = self._score(session, record.section("score")) if "score" in record.values else {}
+            return (
+                Reply(examples=self.size, spent=_spent(session), scores=scores).record() | upload
+            ).encode()
         except LeftOut as error:
             absence = error
         except Exception as error:
@@ -113,7 +120,7 @@ class Site:
             raise Refusal("plug-ins that its operator has not allowed with --plugin")
         local = own.flat(RUN_SETTINGS) | {"generator": self._generator(terms.generator)}
         local["backbone"] = [self._backbone(wanted) for wanted in terms.backbones]
-        # A silo evaluates nothing, but the settings that need an evaluation must still hold.
+        # A silo evaluates no set, but the settings that need an evaluation must still hold.
         local |= {"jobs": 1, "eval_mode": "S"}
         settings = DistillSettings.resolve(given, local, plugins=self.plugins)
         if settings.prior.pix_init == "real":
@@ -145,29 +152,31 @@ class Site:
         return self._backbones[wanted.digest]
 
     def _as_run_sees_it(self, terms: Terms) -> Dataset:
-        images = self.dataset.train.images
-        if images.shape[2] != terms.side:
-            raise Refusal(f"images of {terms.side} px: its own --res is {images.shape[2]}")
-        labels = torch.tensor(self._places_in(terms.classes))[self.dataset.train.labels]
-        if images.shape[1] > len(terms.mean):
-            images = torch.cat(
-                [part.float().mean(1, keepdim=True).round().byte() for part in images.split(256)]
-            )
-        images = images.expand(-1, len(terms.mean), -1, -1)
         return replace(
             self.dataset,
             name=terms.data,
             classes=tuple(terms.classes),
-            train=Split(images, labels),
+            train=self._converted(self.dataset.train, self.dataset.classes, terms),
             mean=tuple(terms.mean),
             std=tuple(terms.std),
             flip=terms.flip,
             generator_classes=tuple(terms.generator_classes) if terms.generator_classes else None,
         )
 
-    def _places_in(self, classes: list[str]) -> list[int]:
+    def _converted(self, split: Split, classes: Sequence[str], terms: Terms) -> Split:
+        """With the run's channels and labels."""
+        images = split.images
+        if images.shape[2] != terms.side:
+            raise Refusal(f"images of {terms.side} px: its own --res is {images.shape[2]}")
+        labels = torch.tensor(self._places_in(classes, terms.classes))[split.labels]
+        if images.shape[1] > len(terms.mean):
+            images = torch.cat(
+                [part.float().mean(1, keepdim=True).round().byte() for part in images.split(256)]
+            )
+        return Split(images.expand(-1, len(terms.mean), -1, -1), labels)
+
+    def _places_in(self, own: Sequence[str], classes: list[str]) -> list[int]:
         """Letter case counts only where it tells classes apart."""
-        own = self.dataset.classes
         by_case = any(len({name.casefold() for name in names}) < len(names) for names in (own, classes))
         spell = str if by_case else str.casefold
         places = {spell(name): place for place, name in enumerate(classes)}
@@ -185,6 +194,19 @@ class Site:
         except BudgetExhausted as error:
             self.listener(Notice(str(error)))
             raise Refusal("a run that would pass its privacy ceiling") from None
+
+    def _score(self, session: _Session, models: Record) -> dict[Any, Any]:
+        """In a private run the answer is the same whatever happens, even a failure."""
+        if (data := self.test_data) is None:
+            return {}
+        try:
+            test = self._converted(data.test, data.classes, session.terms)
+            return score_models(session.plan, test, models, self.listener)
+        except Exception as error:
+            if session.account is None:
+                raise
+            self._log_error(f"Could not score the run's models: {error}")
+            return {}
 
     def _take_turn(self, session: _Session, asked: Record) -> Record:
         plan, client = session.plan, session.terms.client

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 
+from fedglad.evaluation.sites import COLUMNS
 from fedglad.evaluation.tables import SETS, at_most, percent
 from fedglad.sweeps.labels import heading, show
 from fedglad.sweeps.markup import Table
@@ -32,7 +33,7 @@ _OVERVIEW: dict[str, tuple[str, Callable[[Spread], str]]] = {
 
 def reading_tables(rows: Sequence[Row]) -> list[Table]:
     """The federation's figures and, if sets were evaluated, each architecture's beside the controls."""
-    return [_overview(rows)] + ([_pool(rows)] if architectures(rows) else [])
+    return [_overview(rows), *([_pool(rows)] if architectures(rows) else []), *_sites(rows)]
 
 
 def _overview(rows: Sequence[Row]) -> Table:
@@ -69,6 +70,19 @@ def _pool(rows: Sequence[Row]) -> Table:
         ],
         labels=1,
     )
+
+
+def _sites(rows: Sequence[Row]) -> list[Table]:
+    places = dict.fromkeys(name.rpartition("/")[0] for name in figure_names(rows) if name.startswith("site/"))
+    titles = {place: place.removeprefix("site/") for place in places} | {"worst_site": "Worst site"}
+    lines = [
+        (row, [title, *(_cell(row, f"{place}/{column}_accuracy", _accuracy) for place in titles)])
+        for row in rows
+        for column, title in COLUMNS.items()
+        if f"worst_site/{column}_accuracy" in row.figures
+    ]
+    caption = "Accuracy in % on each site's own test data: mean ± standard deviation over seeds"
+    return [_table(caption, ["Model", *titles.values()], lines, labels=1)] if lines else []
 
 
 def _table(

@@ -19,6 +19,7 @@ from fedglad.data.readers.celeba import celeba_source, is_celeba, root_of
 from fedglad.data.readers.cifar import is_cifar, read_cifar
 from fedglad.data.readers.idx import is_idx, read_idx
 from fedglad.data.readers.leaf import is_leaf, read_leaf
+from fedglad.data.sites import site_names
 from fedglad.data.source import Part, Role, Source, held_out, some
 from fedglad.data.tree import Tree, open_tree
 from fedglad.events import Listener, Notice
@@ -129,9 +130,10 @@ def _read_clients(settings: DataSettings, listener: Listener) -> Source:
     sources = [read_tree(tree, settings, listener, known) for tree in trees]
     layout = some(list(dict.fromkeys(source.layout for source in sources)), 3)
     offered = sources.pop().parts if settings.data_path else []
+    sites = site_names(settings.client_dirs)
     parts = [
-        replace(part, clients=np.full(len(part.labels), str(path), object))
-        for path, source in zip(settings.client_dirs, sources, strict=True)
+        replace(part, clients=np.full(len(part.labels), site, object))
+        for site, source in zip(sites, sources, strict=True)
         for part in source.parts
     ]
     tests = [replace(part, clients=None) for part in held_out(offered)]
@@ -146,7 +148,7 @@ def _read_clients(settings: DataSettings, listener: Listener) -> Source:
     if settings.data_path and any(_overlap(settings.data_path, path) for path in settings.client_dirs):
         _check_unseen(tests, parts, settings.data_path)
     name = some([path.name for path in settings.client_dirs], 3)
-    return Source(name, parts + tests, layout=layout, clients=tuple(map(str, settings.client_dirs)))
+    return Source(name, parts + tests, layout=layout, clients=tuple(sites))
 
 
 def _overlap(one: Path, other: Path) -> bool:

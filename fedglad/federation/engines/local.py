@@ -30,6 +30,9 @@ class LocalEngine(Engine):
         self.half, self.context, self.sources = ClientHalf(method, may_put_off=True), method.context, sources
         self.checkpoints, self.log_error = checkpoints, log_error
 
+    def name(self, client: int) -> str:
+        return self.context.client_name(client)
+
     def exchange(self, request: Request, clients: list[int], meter: Meter) -> list[Answer]:
         key = request.record().digest() if request.exchange.kept else ""
         sizes = [self.context.client_sizes[client] for client in clients]

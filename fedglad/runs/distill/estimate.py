@@ -1,11 +1,18 @@
 """What a plan will cost: its method's own workload, and then the evaluation of its set."""
 
 from bisect import bisect
+from functools import partial
+
+import torch
 
 from fedglad.config.distill import DistillSettings
 from fedglad.evaluation import tuning
+from fedglad.evaluation.alone import alone_recipe, lone_sizes
+from fedglad.evaluation.evaluator import Evaluator
+from fedglad.evaluation.probe import is_frozen
 from fedglad.evaluation.tables import CORESETS
 from fedglad.federation.workload import Probe
+from fedglad.models.backbones import load_backbone
 from fedglad.models.names import ModelSpec
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.estimate import Estimate
@@ -22,14 +29,23 @@ def estimate(plan: Plan, dry_run: bool = False) -> Estimate:
     seconds = dict(work.seconds)
     if work.set_size and plan.evaluator.pool:
         seconds["evaluation"] = _evaluation(plan, probe, work.set_size * plan.settings.synthesis.tiles)
+    if (
+        plan.evaluator.pool
+        and not is_frozen(model := plan.evaluator.model)
+        and (sizes := lone_sizes(plan.evaluator))
+    ):
+        passes = sum(size * alone_recipe(plan.evaluator, size).epochs for size in sizes.values())
+        seconds["sites alone"] = passes * _rate(plan.evaluator, probe, model)
     return Estimate(seconds, peak_bytes(plan.context.compute.device) + work.memory_bytes, work.upload_bytes)
 
 
 def _evaluation(plan: Plan, probe: Probe, size: int) -> float:
     evaluator, evaluation, training = plan.evaluator, plan.settings.evaluation, plan.settings.training
-    rates = {spec: probe.training(spec, evaluator.recipe(spec, 1)) for spec in evaluator.pool}
+    rates = {spec: _rate(evaluator, probe, spec) for spec in evaluator.pool}
 
     def trial(spec: ModelSpec, examples: int, recipe: Recipe) -> float:
+        if is_frozen(spec):  # one pass, and the test features serve every trial
+            return rates[spec] * examples
         return rates[spec] * (recipe.epochs * examples + len(evaluator.test) / 2)
 
     each = [trial(spec, size, evaluator.recipe(spec, size)) for spec in rates]
@@ -41,6 +57,14 @@ def _evaluation(plan: Plan, probe: Probe, size: int) -> float:
         repeat += sum(trial(spec, whole, evaluator.full_recipe(spec, whole, size)) for spec in rates)
     tunings = bool(coresets) + 4 * (training.augmentation != training.dsa_strategy)
     return evaluation.num_eval * repeat + tunings * each[0] / tuning.SHORTENING
+
+
+def _rate(evaluator: Evaluator, probe: Probe, spec: ModelSpec) -> float:
+    """The seconds that an example adds to a pass."""
+    if not is_frozen(spec):
+        return probe.training(spec, evaluator.recipe(spec, 1))
+    images = torch.zeros(4, *evaluator.shape, device=evaluator.compute.device)
+    return probe.alone(partial(load_backbone(spec.name), images)) / len(images)
 
 
 def earlier_evaluations(settings: DistillSettings) -> int:

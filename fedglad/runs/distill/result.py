@@ -2,6 +2,7 @@
 
 import torch
 
+from fedglad.evaluation.sites import site_rows
 from fedglad.evaluation.tables import evaluation_rows
 from fedglad.federation.checkpoints import stored_state
 from fedglad.runs.distill.plan import Plan
@@ -29,7 +30,11 @@ def result_of(plan: Plan, folder: RunFolder) -> Result:
         summary,
         folder.path,
         list(dataset.classes),
-        {"rounds": rounds, "evaluation": evaluation_rows(summary["evaluation"])},
+        {
+            "rounds": rounds,
+            "evaluation": evaluation_rows(summary["evaluation"]),
+            "sites": site_rows(summary.get("sites", {})),
+        },
         existing(folder.path, "summary.json", "report.html", "images_best.pt", "images_best.png"),
         Classifier(context.network(weights), dataset.mean, dataset.std) if weights else None,
         images.clamp(0, 1) if plan.settings.prior.clamp else images,

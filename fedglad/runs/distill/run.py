@@ -16,6 +16,7 @@ from fedglad.core.files import write_json
 from fedglad.core.meter import Meter
 from fedglad.core.records import Record
 from fedglad.data.partition import save_partition
+from fedglad.evaluation.sites import without_scores
 from fedglad.events import Listener, Measurement, Notice
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.engines.base import Engine
@@ -28,6 +29,7 @@ from fedglad.runs.distill.plan import Plan
 from fedglad.runs.distill.restoring import restored_outcome
 from fedglad.runs.distill.result import result_of
 from fedglad.runs.distill.selection import SetSelection
+from fedglad.runs.distill.sites import score_sites
 from fedglad.runs.identity import fingerprints
 from fedglad.runs.report.page import report_run
 from fedglad.runs.result import Result
@@ -123,11 +125,14 @@ class Distillation(Runner[DistillSettings]):
                     write_json(self.folder.progress, self._summary(engine, outcome) | self._last_set(outcome))
             self._clock("rounds")
             selected = selection.conclude()
+            sites = score_sites(
+                selection.comparison, engine, outcome.state.weights, selected.images, selected.evaluation
+            )
             self._clock("evaluation")
         backbones.save_model(
             plan.context.network(outcome.state.weights), self.folder.path, plan.dataset.classes
         )
-        full = self._summary(engine, outcome) | self._figures(scores) | selected.summary
+        full = self._summary(engine, outcome) | self._figures(scores) | selected.summary | sites
         report_run(self.folder, self.shareable_summary(full), self.emit)
         return full
 
@@ -144,7 +149,13 @@ class Distillation(Runner[DistillSettings]):
         if not self.withholds_scores:
             return full
         scores = ("global_accuracy", "global_balanced_accuracy", "global_validation_accuracy", "figure")
-        return full | dict.fromkeys(scores) | {"server_models": {}, "evaluation": {}}
+        tables = {
+            "server_models": {},
+            "evaluation": {},
+            "sites": without_scores(full["sites"]),
+            "worst_site": {},
+        }
+        return full | dict.fromkeys(scores) | tables
 
     def tidy(self) -> None:
         self.checkpoints.pinned = self._holding_latents

@@ -12,7 +12,7 @@ from fedglad.distillation.allocation import SMALLEST_CLASS
 from fedglad.evaluation.comparison import Candidate, Comparison, Spread
 from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.metrics import validation_mean
-from fedglad.evaluation.tables import without_real_data
+from fedglad.evaluation.tables import Evaluation, without_real_data
 from fedglad.events import Listener, Notice
 from fedglad.federation.loop import Outcome
 from fedglad.federation.methods.distilling import DistillingMethod
@@ -34,6 +34,8 @@ class Selected:
     """The best set, if the run made any."""
     summary: dict[str, Any]
     """The entries of summary.json that describe it."""
+    evaluation: Evaluation
+    """With the controls that a private run's summary lacks."""
 
 
 class SetSelection:
@@ -90,7 +92,7 @@ class SetSelection:
             if self.plan.method.distils and self.settings.distilling_rounds:
                 remedy = "--epsilon, --frac or --budget" if self.comparison.private else "--frac or --budget"
                 self.listener(Notice(f"No client that was asked had a class to distil. Raise {remedy}."))
-            return Selected(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}})
+            return Selected(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}}, {})
         best = self.store.load(number)
         images = ImageSet.of(best.images.tensors(), best.images.tiles, self.plan.context.compute.device)
         self._name_missing_classes(images)
@@ -102,7 +104,7 @@ class SetSelection:
                 )
             )
         teacher = self.plan.context.network(best.teacher) if best.teacher else None
-        evaluation = self.comparison.results(Candidate(images, number, teacher, best.scores))
+        evaluation = whole = self.comparison.results(Candidate(images, number, teacher, best.scores))
         if self.comparison.private and evaluation != (covered := without_real_data(evaluation)):
             path = self.folder.outside / "controls.json"
             write_json(path, {"format": FORMAT, "evaluation": evaluation})
@@ -130,7 +132,7 @@ class SetSelection:
             "synthetic_set": described,
             "evaluation": evaluation,
         }
-        return Selected(images, summary)
+        return Selected(images, summary, whole)
 
     @property
     def _figure(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fedglad.evaluation.sites import site_figures
 from fedglad.evaluation.tables import GAPS, SETS, SYNTHETIC, at_most
 
 STORAGE_TOLERANCE = 0.02
@@ -24,6 +25,7 @@ def figures(summary: Summary) -> dict[str, float]:
     found = {name: summary.get(name) for name in names} | {
         "epsilon": (summary["privacy"] or {}).get("epsilon")
     }
+    found |= site_figures(summary.get("sites", {}))
     for label, row in summary["evaluation"].items():
         found |= {f"{label}/{name}": row[name]["mean"] for name in SETS if name in row}
         found |= {f"{label}/{name}": row.get(name) for name in GAPS}

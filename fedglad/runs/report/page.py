@@ -9,7 +9,7 @@ import jinja2
 
 from fedglad.core.errors import InputError
 from fedglad.core.files import check_destination, write_text
-from fedglad.evaluation import tables
+from fedglad.evaluation import sites, tables
 from fedglad.events import Listener, Notice, ignore
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.report import comparison, galleries, progress, settings
@@ -62,7 +62,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     modules = {"comparison": comparison, "galleries": galleries, "progress": progress, "settings": settings}
-    templates.globals |= modules | {"tables": tables, "zip": zip}
+    templates.globals |= modules | {"sites": sites, "tables": tables, "zip": zip}
     templates.filters |= {"percent": tables.percent, "count": "{:,}".format, "size": _size}
     templates.filters |= {"lead": tables.lead, "headline": tables.headline}
     return templates

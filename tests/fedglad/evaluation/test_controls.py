@@ -42,9 +42,7 @@ def test_k_centre_takes_the_middle_of_each_cluster():
 def test_a_coreset_has_the_sets_shape_and_its_own_classes_images(kind):
     plan = toy.plan(nworkers=1, space="p")
     like, data = ImageSet(torch.zeros(3, 1, 32, 32), torch.tensor([2, 0, 2])), plan.training_data
-    found = coreset(
-        kind, like, data, Source(data, 3, plan.context.compute), plan.context.fresh_network(Seed(0)), Seed(0)
-    )
+    found = coreset(kind, like, data, Source(data, 3, plan.context.compute), None, Seed(0))
     real, labels = data.batch(torch.arange(120))
     assert found.labels.tolist() == [0, 2, 2]
     if kind == CENTROIDS:

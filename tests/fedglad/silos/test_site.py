@@ -4,6 +4,7 @@ import contextlib
 import pickle
 import re
 
+import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
@@ -12,10 +13,12 @@ import fedglad
 import stylegan_xl
 from fedglad.cli.main import main
 from fedglad.config.silo import SiloSettings
+from fedglad.core.errors import InputError
 from fedglad.core.records import Record
 from fedglad.events import Notice, ignore
 from fedglad.federation.clients import ClientHalf
 from fedglad.federation.methods.fedavg import FedAvg
+from tests.fedglad import toy
 from tests.fedglad.pretrained import tiny_backbone
 from tests.fedglad.silos import sites
 
@@ -59,7 +62,7 @@ class Federation:
             "keys": self.folder / "keys/server",
             "data_path": self.folder / "test.npz",
         }
-        return fedglad.distill(out=self.folder / out, **sites.OPTIONS | server | options)
+        return fedglad.distill(out=self.folder / out, **toy.applying(sites.OPTIONS | server | options))
 
 
 @pytest.fixture
@@ -262,3 +265,40 @@ def test_a_silo_uses_only_its_own_copy_of_the_backbone(federation):
     remote = federation.open(backbone=[other, same]).run(**options)
     torch.testing.assert_close(*map(sites.models_and_images, (remote.folder, local.folder)), rtol=0, atol=0)
     assert federation.sites["north"]._session.plan.settings.network.backbone == (same,)
+
+
+def with_own_tests(federation):
+    """Gives each site half of some further images as its test split."""
+    images, labels = toy.arrays()[1]
+    for k, path in enumerate(federation.local["client_dirs"]):
+        own = dict(np.load(path))
+        np.savez(
+            path, x_train=own["images"], y_train=own["labels"], x_test=images[k::2, 0], y_test=labels[k::2]
+        )
+    return federation
+
+
+def test_silos_score_as_local_sites_do(federation):
+    options = {"eval_mode": "S"}
+    paths = with_own_tests(federation).local["client_dirs"]
+    local = fedglad.distill(
+        out=federation.folder / "local", client_dirs=paths, **toy.applying(sites.OPTIONS | options)
+    )
+    for site in local.summary["sites"].values():
+        del site["random_real"]
+    assert federation.open().run(**options).summary["sites"] == local.summary["sites"]
+
+
+def test_a_held_out_silo_only_scores(federation):
+    summary = with_own_tests(federation).open().run(method="fedavg", held_out="south").summary
+    assert summary["sites"]["south"]["held_out"] and "global" in summary["sites"]["south"]
+    assert sum("answered with" in text for text in federation.said) == 1
+    with pytest.raises(InputError, match="not one of the sites"):
+        federation.run("other", held_out="east")
+
+
+def test_in_a_private_run_scores_stay_at_the_silo(federation):
+    summary = with_own_tests(federation).open(epsilon=10, **DECLARED).run(**PRIVATE).summary
+    assert summary["sites"] == {"north": {"held_out": False}, "south": {"held_out": False}}
+    assert not any(b"accuracy" in reply for reply in federation.heard)
+    assert sum("so these stay here" in text for text in federation.said) == 2
