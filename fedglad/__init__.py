@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 from fedglad.core.errors import FedgladError, InputError, RunError
 
 if TYPE_CHECKING:
+    from fedglad.commands.audit import audit
     from fedglad.commands.distill import distill
+    from fedglad.commands.evaluate import evaluate
+    from fedglad.commands.export import export
+    from fedglad.commands.partition import partition
+    from fedglad.commands.report import report
+    from fedglad.commands.sweep import sweep
+    from fedglad.commands.train import train
     from fedglad.runs.backbones import load_model
     from fedglad.runs.dataset import SyntheticDataset, load_synthetic
     from fedglad.runs.result import Result
@@ -17,13 +24,27 @@ __all__ = [
     "Result",
     "RunError",
     "SyntheticDataset",
+    "audit",
     "distill",
+    "evaluate",
+    "export",
     "load_model",
     "load_synthetic",
+    "partition",
+    "report",
+    "sweep",
+    "train",
 ]
 
 _HOMES = {
+    "audit": "fedglad.commands.audit",
     "distill": "fedglad.commands.distill",
+    "evaluate": "fedglad.commands.evaluate",
+    "export": "fedglad.commands.export",
+    "partition": "fedglad.commands.partition",
+    "report": "fedglad.commands.report",
+    "sweep": "fedglad.commands.sweep",
+    "train": "fedglad.commands.train",
     "Result": "fedglad.runs.result",
     "load_model": "fedglad.runs.backbones",
     "load_synthetic": "fedglad.runs.dataset",

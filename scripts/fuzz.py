@@ -30,6 +30,7 @@ import torch
 
 import fedglad
 import stylegan_xl
+from fedglad.commands.train import run_training
 from fedglad.config.classify import ClassifySettings
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
@@ -43,7 +44,6 @@ from fedglad.federation.methods.base import Method, Round
 from fedglad.federation.validation import LeftOut, UploadValidator
 from fedglad.runs.distill.plan import make_plan
 from fedglad.runs.export import export_run
-from fedglad.runs.train.run import run_training
 from fedglad.silos.engine import read_reply
 from fedglad.silos.protocol import Reply
 from scripts import mutations

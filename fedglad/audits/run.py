@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,14 @@ from fedglad.audits.membership import FALSE_POSITIVES
 from fedglad.audits.targets import AuditTarget, History, open_target
 from fedglad.config.audit import AuditSettings
 from fedglad.core.errors import InputError
-from fedglad.core.files import is_kind, write_json
+from fedglad.core.files import claimed, is_kind, write_json
+from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener, Notice, ignore
 from fedglad.privacy.layers import mixing_layer
 from fedglad.runs.folder import LITTER, RunFolder
 from fedglad.runs.reading import run_of
+from fedglad.runs.result import Result
+from fedglad.runs.runner import resumable
 from fedglad.runs.schemas import fitting_together
 
 FORMAT = 1
@@ -28,17 +30,15 @@ _OWN_FILE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Audit:
-    folder: Path
-    findings: dict[str, Any]
-    """The content of audit.json."""
-
-
 def run_audit(
-    path: Path, settings: AuditSettings, plugins: Iterable[str] = (), listener: Listener = ignore
-) -> Audit:
-    target = open_target(path, settings, plugins, listener)
+    path: Path,
+    settings: AuditSettings,
+    plugins: Iterable[str] = (),
+    listener: Listener = ignore,
+    data: PythonData | None = None,
+    dry_run: bool = False,
+) -> Result:
+    target = open_target(path, settings, plugins, listener, data)
     history, out = target.history, settings.out or target.out
     run = run_of(path)
     if target.privacy and run and out.resolve().is_relative_to(run.resolve()):
@@ -51,22 +51,36 @@ def run_audit(
         with fitting_together(path, LookupError, RuntimeError):
             history.network.load_state_dict(history.weights(number))
     gradients = _gradient_audit(history, checkpoints, settings, listener) if history else None
+    if dry_run:
+        return Result({"checkpoints": checkpoints}, out, list(target.dataset.classes))
     if not settings.out:
         RunFolder(run or path.parent).make_outside()
-    _clear(out)
-
-    findings: dict[str, Any] = {"format": FORMAT, "kind": KIND, "data": target.dataset.name}
-    write_json(out / "audit.json", findings)  # so that the files of a stopped audit are known for ours
-    findings["guarantee"] = _guarantee(target)
-    findings["gradients"] = gradients and gradients.write(checkpoints, target.dataset.classes, out, listener)
-    findings["synthetic_set"] = None if target.synthetic is None else audit_set(target, target.synthetic, out)
-    findings["model"] = None
-    if history and checkpoints:
-        history.network.load_state_dict(history.weights(checkpoints[-1]))
-        membership = audit_model(target, history.network)
-        findings["model"] = {"unit": history.unit, "at": checkpoints[-1], "membership": membership}
-    write_json(out / "audit.json", findings)
-    return Audit(out, findings)
+    with (
+        claimed(out, "Wait for that audit, or choose another --out."),
+        resumable(out, "audit it again", listener),
+    ):
+        _clear(out)
+        findings: dict[str, Any] = {"format": FORMAT, "kind": KIND, "data": target.dataset.name}
+        write_json(out / "audit.json", findings)  # so that the files of a stopped audit are known for ours
+        findings["guarantee"] = _guarantee(target)
+        findings["gradients"] = gradients and gradients.write(
+            checkpoints, target.dataset.classes, out, listener
+        )
+        findings["synthetic_set"] = (
+            None if target.synthetic is None else audit_set(target, target.synthetic, out)
+        )
+        findings["model"] = None
+        if history and checkpoints:
+            history.network.load_state_dict(history.weights(checkpoints[-1]))
+            membership = audit_model(target, history.network)
+            findings["model"] = {"unit": history.unit, "at": checkpoints[-1], "membership": membership}
+        write_json(out / "audit.json", findings)
+    attacks = {name: findings[name]["membership"] for name in ("synthetic_set", "model") if findings[name]}
+    rows = [
+        {"of": name, "auc": x["auc"]["value"], "flagged": x["flagged"]} for name, x in attacks.items() if x
+    ]
+    files = [out / "audit.json", *sorted(out.glob("*.png"))]
+    return Result(findings, out, list(target.dataset.classes), {"membership": rows}, files)
 
 
 def _gradient_audit(
@@ -83,8 +97,7 @@ def _gradient_audit(
 
 def _clear(out: Path) -> None:
     """An earlier audit's files would be taken for this one's."""
-    out.mkdir(parents=True, exist_ok=True)
-    entries = [entry for entry in out.iterdir() if entry.name not in LITTER]
+    entries = [entry for entry in out.iterdir() if entry.name not in {*LITTER, ".lock"}]
     ours = is_kind(out / "audit.json", KIND)
     if foreign := [entry.name for entry in entries if not (ours and _OWN_FILE.fullmatch(entry.name))]:
         raise InputError(f"{out} holds {foreign[0]}, which is not an audit's. Choose another --out.")

@@ -20,6 +20,7 @@ from fedglad.core.records import Record, Tensors
 from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import partition
+from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.checkpoints import stored_state
 from fedglad.models.build import build_model
@@ -70,17 +71,21 @@ class AuditTarget:
 
 
 def open_target(
-    path: Path, settings: AuditSettings, plugins: Iterable[str], listener: Listener
+    path: Path,
+    settings: AuditSettings,
+    plugins: Iterable[str],
+    listener: Listener,
+    data: PythonData | None = None,
 ) -> AuditTarget:
     if (run := run_of(path)) is None:
-        return _stored_set(path, settings, listener)
+        return _stored_set(path, settings, listener, data)
     if run != path:  # one of the run's tensors, which names a round
         number = read_synthetic(path, settings.round).manifest["provenance"]["round"]
         settings = settings.but(round=number)
     folder = RunFolder(run)
     summary = folder.read_summary()
     opened = _training if summary.get("kind") == KIND else _distillation
-    return opened(folder, summary, settings, plugins, listener)
+    return opened(folder, summary, settings, plugins, listener, data)
 
 
 def _training(
@@ -89,6 +94,7 @@ def _training(
     audit: AuditSettings,
     plugins: Iterable[str],
     listener: Listener,
+    data: PythonData | None,
 ) -> AuditTarget:
     if task_of(summary) != ClassifySettings.task_name:
         raise InputError(f"An audit needs a classifier or a synthetic set. {not_a_set(folder.path, summary)}")
@@ -100,7 +106,9 @@ def _training(
     if audit.round is not None or audit.client:
         raise InputError(f"{folder.path} is a training: it has no --round or --client. Use --checkpoints.")
     given = given_source(audit.data) | {"device": audit.device, "tensorboard": False}
-    plan = make_plan(ClassifySettings.resolve(read_config(folder.config), given, plugins=plugins), listener)
+    plan = make_plan(
+        ClassifySettings.resolve(read_config(folder.config), given, plugins=plugins), listener, data
+    )
     check_data(folder, {"training data": plan.fingerprint})
     checkpoints, privacy = CheckpointStore(folder.checkpoints, STEPS), summary["privacy"]
     history = History(
@@ -135,6 +143,7 @@ def _distillation(
     audit: AuditSettings,
     plugins: Iterable[str],
     listener: Listener,
+    data: PythonData | None,
 ) -> AuditTarget:
     checked(summary, Summary, folder.summary)
     recorded, device = (
@@ -148,7 +157,7 @@ def _distillation(
         )
     kept = {name: value for name, value in recorded.items() if name in _OF_A_DISTILLATION}
     settings = DistillSettings.resolve(kept, given_source(audit.data), plugins=plugins)
-    dataset = load_dataset(settings.data, listener)
+    dataset = load_dataset(settings.data, listener, data)
     check_data(folder, {"training data": split_digest(dataset.train)})  # other data would look harmless
     clients = partition(dataset, settings.data)
     if audit.client >= len(clients):
@@ -212,14 +221,14 @@ def _with_uploads(stored: StoredSet, listener: Listener) -> StoredSet:
     return replace(stored, images=images)
 
 
-def _stored_set(path: Path, audit: AuditSettings, listener: Listener) -> AuditTarget:
+def _stored_set(path: Path, audit: AuditSettings, listener: Listener, data: PythonData | None) -> AuditTarget:
     stored, device = read_synthetic(path, audit.round), choose_device(audit.device)
-    source = data_of(stored, audit.data)
-    if not stored.manifest and not (source.dataset or source.data_path):
+    source = audit.data if data else data_of(stored, audit.data)
+    if not stored.manifest and not (data or source.dataset or source.data_path):
         listener(
             Notice("No --dataset or --data-path was given, so the set is compared with the bundled sample.")
         )
-    dataset = load_dataset(source.undivided(), listener)
+    dataset = load_dataset(source.undivided(), listener, data)
     if stored.manifest and (origin := stored.manifest["provenance"]["data"]) != dataset.name:
         listener(Notice(f"The set was made from {origin}. It is compared with {dataset.name}, as you asked."))
     out = RunFolder(path.parent).outside / f"audit-{path.name}"

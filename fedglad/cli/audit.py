@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
+import fedglad
 from fedglad.cli.console import Console
-from fedglad.cli.options import GroupedCommand, settings_options
+from fedglad.cli.options import GroupedCommand, settings_flags
 from fedglad.config.audit import AuditSettings
 from fedglad.evaluation.tables import aligned, at_most
 
@@ -23,19 +24,16 @@ _FIGURES = {
 
 @click.command(cls=GroupedCommand, short_help="Measure what a run reveals of its training data.")
 @click.argument("path", type=click.Path(path_type=Path))
-@settings_options(AuditSettings)
-def audit(settings: AuditSettings, path: Path, plugins: tuple[str, ...]) -> None:
+@settings_flags(AuditSettings, plugins=True)
+def audit(path: Path, **flags: Any) -> None:
     """Measure what gradients, weights and synthetic images reveal of the training data.
 
     PATH is the folder of a training or a distillation, an export, or an images_best.pt. The data options are
     needed only where the data has moved, or the set does not name it.
     """
-    from fedglad.audits.run import run_audit
-    from fedglad.runs.hardware import explaining_memory
-
-    with Console() as console, explaining_memory("Use --device cpu, or leave --save-gradients out."):
-        result = run_audit(path, settings, plugins, console)
-    click.echo("\n".join(_lines(result.findings)))
+    with Console() as console:
+        result = fedglad.audit(path, listener=console, **flags)
+    click.echo("\n".join(_lines(result.summary)))
     click.echo(f"Wrote {result.folder}. It shows real data and is outside any guarantee: do not share it.")
 
 

@@ -1,23 +1,23 @@
 """`fedglad distill`."""
 
 from contextlib import suppress
+from typing import Any
 
 import click
 
+import fedglad
 from fedglad.cli import output
 from fedglad.cli.console import Console, stopping_gently
-from fedglad.cli.options import DistillCommand, settings_options
+from fedglad.cli.options import DistillCommand, settings_flags
 from fedglad.config.distill import DistillSettings
-from fedglad.core.errors import InputError
-from fedglad.events import Notice
 
 
 @click.command(cls=DistillCommand)
 @click.option(
     "--dry-run", is_flag=True, help="Show each setting, where it came from, and the cost. Run nothing."
 )
-@settings_options(DistillSettings)
-def distill(settings: DistillSettings, dry_run: bool) -> None:
+@settings_flags(DistillSettings)
+def distill(dry_run: bool, **flags: Any) -> None:
     """Make a few synthetic images that stand in for the data of several clients, and test them.
 
     The clients train one model together without pooling their images. New networks then learn from the
@@ -32,24 +32,12 @@ def distill(settings: DistillSettings, dry_run: bool) -> None:
 
     Flags override --config, which overrides --preset.
     """
-    from fedglad.runs.distill.announcement import introduction
-    from fedglad.runs.distill.estimate import estimate
-    from fedglad.runs.distill.launch import RankZeroFailed, is_worker, launch
-    from fedglad.runs.distill.plan import make_plan
-    from fedglad.runs.hardware import explaining_memory
+    from fedglad.runs.distill.launch import RankZeroFailed
 
-    with Console() as console, explaining_memory(), stopping_gently():
-        if dry_run and settings.transport.engine == "flower":
-            raise InputError("--dry-run times steps on training data, and silos keep theirs. Leave one out.")
-        if is_worker(settings):
-            with suppress(
-                RankZeroFailed
-            ):  # were this rank to fail first, torchrun would cut that message off
-                if not dry_run:
-                    launch(settings, console)
-        elif dry_run:
-            console(Notice(introduction(plan := make_plan(settings, console))))
-            click.echo(plan.settings.explained())
-            console(Notice(str(estimate(plan, dry_run=True))))
-        else:
-            click.echo("\n".join(["", *output.distillation_lines(launch(settings, console).folder)]))
+    # Were another rank to fail first, torchrun would cut off the message of rank 0, which speaks for the run.
+    with Console() as console, stopping_gently(), suppress(RankZeroFailed):
+        result = fedglad.distill(dry_run=dry_run, listener=console, **flags)
+        if dry_run and result.summary:
+            click.echo(result.summary["config"])
+        elif result.files:
+            click.echo("\n".join(["", *output.distillation_lines(result.folder)]))

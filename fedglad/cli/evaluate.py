@@ -6,14 +6,12 @@ from typing import Any
 
 import click
 
-from fedglad.cli.console import Console
+import fedglad
+from fedglad.cli.console import Console, stopping_gently
 from fedglad.cli.export import client_option, round_option
 from fedglad.cli.options import GroupedCommand, config_option, plugin_option, setting_flag
-from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
-from fedglad.config.evaluate import FLAGS, relevant
-from fedglad.config.files import read_config
-from fedglad.core.files import check_destination
+from fedglad.config.evaluate import FLAGS
 from fedglad.evaluation.sites import site_lines
 from fedglad.evaluation.tables import detail_lines, evaluation_lines, printable, traits
 
@@ -43,31 +41,18 @@ def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
 @config_option
 @plugin_option
 @_setting_flags
-def evaluate(
-    path: Path, out: Path | None, config: Path | None, plugins: tuple[str, ...], **choices: Any
-) -> None:
+def evaluate(path: Path, **flags: Any) -> None:
     """Train fresh networks on a synthetic set and on its controls, and test them on real data.
 
     PATH is a run's folder, an export, or another program's set: an images_best.pt beside its labels_best.pt,
     a result file, or a folder of pictures for each class. Settings resolve as defaults < those that made the
     set < --config < flags, so a run alone repeats its own evaluation.
     """
-    from fedglad.commands.evaluate import KIND, reassess, save_results
-    from fedglad.runs.hardware import explaining_memory
-
-    flags = {name: value for name in FLAGS if (value := choices.pop(name)) != ()}
-    given = DistillSettings.merge(
-        relevant(DistillSettings.respell(DistillSettings.migrated(read_config(config)))) if config else {},
-        flags,
-    )
-    if out is not None:
-        check_destination(out, KIND)
-        out.parent.mkdir(parents=True, exist_ok=True)
-    with Console() as console, explaining_memory():
-        results = reassess(path, given, plugins=(*plugins, *named_code(flags)), listener=console, **choices)
-    click.echo("\n".join(_lines(path, results)))
-    if out is not None:
-        click.echo("".join(f"\nWrote {written}" for written in save_results(results, path, out)))
+    with Console() as console, stopping_gently():
+        result = fedglad.evaluate(path, listener=console, **flags)
+    click.echo("\n".join(_lines(path, result.summary)))
+    for written in result.files:
+        click.echo(f"Wrote {written}")
 
 
 def _lines(path: Path, results: dict[str, Any]) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import fedglad
 from fedglad.cli.console import Console
 
 
@@ -31,7 +32,6 @@ client_option = click.option(
 @click.argument("run", type=click.Path(path_type=Path))
 @click.option(
     "--format",
-    "file_format",
     type=click.Choice(["npz", "pt", "safetensors", "png"], case_sensitive=False),
     help="png writes class folders.  [default: the suffix of --out, else npz]",
 )
@@ -40,11 +40,9 @@ client_option = click.option(
 @client_option
 @click.option("--normalised", "--normalized", is_flag=True, help="Values as networks see them, not 0 to 1.")
 @click.option("--latents", is_flag=True, help="Also write the latents, and the generator that renders them.")
-def export(run: Path, file_format: str | None, out: Path | None, **choices: Any) -> None:
+def export(run: Path, **flags: Any) -> None:
     """Write a run's synthetic set, with a JSON manifest that describes it."""
-    from fedglad.runs.export import export_run
-
     with Console() as console:
-        written = export_run(run, file_format, out, listener=console, **choices)
+        written = fedglad.export(run, listener=console, **flags)
     for path in written:
         click.echo(f"Wrote {path}")

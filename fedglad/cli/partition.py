@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
+import fedglad
 from fedglad.cli.console import Console
-from fedglad.cli.options import GroupedCommand, settings_options
+from fedglad.cli.options import GroupedCommand, settings_flags
 from fedglad.config.data import DataSettings
 from fedglad.evaluation.tables import printable
 
@@ -20,21 +22,15 @@ from fedglad.evaluation.tables import printable
     metavar="FILE.json",
     help="Where each client's indices go. A picture is saved beside them.",
 )
-@settings_options(DataSettings)
-def partition(settings: DataSettings, out: Path) -> None:
+@settings_flags(DataSettings)
+def partition(**flags: Any) -> None:
     """Divide a dataset among clients, and show who holds what."""
-    from fedglad.data import partition as division
-    from fedglad.data.loading import load_dataset
-
-    division.check_destinations(out)
     with Console() as console:
-        dataset = load_dataset(settings, console)
-        clients = division.partition(dataset, settings, console)
-    counts = division.class_counts(dataset.train.labels, clients, dataset.classes)
-    picture = division.save_partition(out, dataset, clients, settings, division.KIND)
-    click.echo(f"{dataset.name}: {len(dataset.train):,} training images among {len(clients):,} clients\n")
-    click.echo(_table(counts.tolist(), dataset.classes))
-    click.echo(f"\nWrote {out} and {picture}")
+        result = fedglad.partition(listener=console, **flags)
+    name, counts = result.summary["dataset"], result.summary["class_counts"]
+    click.echo(f"{name}: {sum(map(sum, counts)):,} training images among {len(counts):,} clients\n")
+    click.echo(_table(counts, result.classes))
+    click.echo(f"\nWrote {' and '.join(map(str, result.files))}")
 
 
 def _table(counts: list[list[int]], classes: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+import fedglad
 from fedglad.cli.console import Console
 
 
@@ -20,7 +21,5 @@ def report(runs: tuple[Path, ...], out: Path | None) -> None:
 
     Each of RUNS is a run's folder, or a folder that holds runs, such as a sweep's.
     """
-    from fedglad.runs.report.page import write_report
-
     with Console() as console:
-        click.echo(f"Wrote {write_report(runs, out, console)}")
+        click.echo(f"Wrote {fedglad.report(*runs, out=out, listener=console)}")

@@ -1,19 +1,16 @@
 """`fedglad sweep`."""
 
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+import fedglad
 from fedglad.cli.console import Console, stopping_gently
 from fedglad.cli.options import DistillCommand, plugin_option, setting_flag
-from fedglad.config.base import named_code
 from fedglad.config.distill import DistillSettings
-from fedglad.config.files import read_config
 from fedglad.config.presets import PRESETS
-from fedglad.core.errors import RunError
 from fedglad.sweeps import grid
 
 _WITHOUT_MEANING = ("logdir", "engine", "keys")
@@ -74,38 +71,19 @@ def sweep(
     \b
       fedglad sweep --beta 0.1 0.5 --method fedglad fedavg --seed 0 1 2
     """
-    given = grid.flag_choices(flags)
-    choices = grid.override(
-        grid.file_choices(DistillSettings.migrated(read_config(config))) if config else {}, given
-    )
-    devices = choices.pop("device", [])
-    points = grid.points(choices, [*plugins, *named_code(given)])
-
-    from fedglad.sweeps.cells import checked_cells
-    from fedglad.sweeps.folder import SweepFolder
-    from fedglad.sweeps.paper import column_axis
-    from fedglad.sweeps.sweep import run_sweep
-    from fedglad.sweeps.workers import choose_slots
-
-    folder = SweepFolder(out)
-    slots = choose_slots(devices, parallel, len(points))
+    options = grid.file_content(grid.flag_choices(flags))
     with Console() as console, stopping_gently():
-        cells = checked_cells(points, console)
-        columns = column_axis(cells[0].coordinates, columns)
-        finished = [folder.summary(cell) is not None for cell in cells]
-        shares = ", ".join(f"{n} on {name}" for name, n in Counter(slot.device for slot in slots).items())
-        click.echo(f"Cells: {len(cells)}, of which finished: {sum(finished)}. At a time: {shares}.")
-        if dry_run:
-            for cell, done in zip(cells, finished, strict=True):
-                click.echo(f"{'finished' if done else 'to run':<10}{cell.label}")
-            return
-        outcome = run_sweep(choices, cells, slots, folder, console, columns)
-    click.echo("\n" + "\n".join(table.text() for table in outcome.tables))
-    click.echo("\n".join(f"Wrote {path}" for path in outcome.files))
-    if outcome.interrupted:
-        raise RunError("Interrupted. The same command goes on from here.")
-    if outcome.failed:
-        raise RunError(
-            f"{outcome.failed} of {len(cells)} cells failed; {outcome.files[0]} says why. "
-            "The same command tries them again."
+        result = fedglad.sweep(
+            config=config,
+            out=out,
+            parallel=parallel,
+            columns=columns,
+            plugins=plugins,
+            dry_run=dry_run,
+            listener=console,
+            **options,
         )
+    for row in result.tables["cells"] if dry_run else ():
+        click.echo(f"{'finished' if row['finished'] else 'to run':<10}{row['cell']}")
+    if not dry_run:
+        click.echo("\n".join(["", result.summary["text"], *(f"Wrote {path}" for path in result.files)]))

@@ -1,16 +1,15 @@
 """`fedglad train`: a command for each task, made from that task's settings."""
 
 import inspect
-from pathlib import Path
 from typing import Any
 
 import click
 
+import fedglad
 from fedglad.cli.console import Console, stopping_gently
-from fedglad.cli.options import GroupedCommand, settings_options
+from fedglad.cli.options import GroupedCommand, settings_flags
 from fedglad.cli.output import training_lines
-from fedglad.config.files import read_config
-from fedglad.config.train import DEFAULT_TASK, KIND, TASKS, TrainSettings, resumed_values, task_of
+from fedglad.config.train import DEFAULT_TASK, KIND, TASKS, TrainSettings, task_asked
 
 ADVICE = "Settings resolve as defaults < --preset < --config < flags. Ctrl-C stops at a checkpoint."
 
@@ -40,9 +39,16 @@ def task_command(task: str, words: str = KIND, cls: type[TaskCommand] = TaskComm
     settings_class: type[TrainSettings] = TASKS.load(task)
     presets = settings_class.presets
 
-    @settings_options(settings_class)
-    def train(settings: TrainSettings) -> None:
-        _train(settings)
+    @click.option(
+        "--dry-run", is_flag=True, help="Show each setting, where it came from, and the cost. Run nothing."
+    )
+    @settings_flags(settings_class)
+    def train(dry_run: bool, **flags: Any) -> None:
+        with Console() as console, stopping_gently():
+            result = fedglad.train(
+                dry_run=dry_run, listener=console, **flags | {"task": flags["task"] or task}
+            )
+        click.echo(result.summary["config"] if dry_run else "\n".join(training_lines(result.folder)))
 
     advice = ADVICE if presets else ADVICE.replace(" < --preset", "")
     command = click.command(cls=cls, help=f"{inspect.getdoc(settings_class)}\n\n{advice}")(train)
@@ -58,18 +64,8 @@ train.short_help = "Train a classifier, a GAN or a diffusion model on one datase
 
 
 def _task_asked(args: list[str]) -> str:
-    """By --task, or else by --config, or else by the run that is resumed."""
     options: list[click.Parameter] = [click.Option([name]) for name in ("--task", "--config", "--out")]
     reader = click.Command(None, params=[*options, click.Option(["--resume"], is_flag=True)])
     given = reader.make_context(None, [*args], resilient_parsing=True, ignore_unknown_options=True).params
     task, config, out = (x if isinstance(x := given[key], str) else None for key in ("task", "config", "out"))
-    resumed = resumed_values(Path(out)) if out and given["resume"] is True else {}
-    return TASKS.canonical(task or task_of(read_config(Path(config)) if config else {}, task_of(resumed)))
-
-
-def _train(settings: TrainSettings) -> None:
-    from fedglad.runs.train.run import run_training
-
-    with Console() as console, stopping_gently():
-        result = run_training(settings, console)
-    click.echo("\n".join(training_lines(result.folder)))
+    return task_asked(task, config, out, given["resume"])

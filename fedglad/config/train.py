@@ -36,6 +36,12 @@ def task_of(values: Mapping[str, Any], default: str = DEFAULT_TASK) -> str:
     return TASKS.canonical(str(next(named, default)))
 
 
+def task_asked(task: str | None, config: str | Path | None, out: str | Path | None, resume: object) -> str:
+    """By --task, or else by --config, or else by the run that is resumed."""
+    resumed = resumed_values(Path(out)) if out and resume is True else {}
+    return TASKS.canonical(task or task_of(read_config(Path(config)) if config else {}, task_of(resumed)))
+
+
 def resumed_values(out: Path) -> dict[str, Any]:
     """The settings of the training in this folder, if it has begun."""
     stored = out / "config.toml"

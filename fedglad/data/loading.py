@@ -92,12 +92,15 @@ def load_own_test_data(settings: DataSettings, classes: Sequence[str] = ()) -> D
 
 
 def load_test_data(
-    settings: DataSettings, listener: Listener = ignore, classes: Sequence[str] = ()
+    settings: DataSettings,
+    listener: Listener = ignore,
+    classes: Sequence[str] = (),
+    datasets: PythonData | None = None,
 ) -> Dataset:
     """The mirror of `load_training_data`, for a site that only tests. It keeps any validation split."""
     if settings.data_path is not None:
         settings = settings.but(client_dirs=())
-    source = _find_source(settings, listener, None, classes)
+    source = _find_source(settings, listener, datasets, classes)
     return _load_one_side(
         replace(source, parts=held_out(source.parts)), Role.TEST, classes, settings, listener, False
     )

@@ -11,6 +11,7 @@ from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import PRESET
 from fedglad.core.errors import InputError
+from fedglad.data.readers.python import PythonData
 from fedglad.events import Event, Listener, Notice, Progress
 from fedglad.runs.distill.plan import make_plan
 from fedglad.runs.identity import PLACES, ROUNDING, fingerprints
@@ -53,11 +54,11 @@ def experiment_of(settings: DistillSettings, digests: dict[str, str]) -> str:
     return json.dumps([applying, digests], sort_keys=True)
 
 
-def checked_cells(grid: Sequence[Point], listener: Listener) -> list[Cell]:
+def checked_cells(grid: Sequence[Point], listener: Listener, data: PythonData | None = None) -> list[Cell]:
     """The distinct cells. If any could not start, one error names them, and so nothing is run."""
     names = list(dict.fromkeys(name for point in grid for name in point.values))
     axes = [name for name in names if len({repr(point.values.get(name)) for point in grid}) > 1]
-    checker = _Checker(listener)
+    checker = _Checker(listener, data)
     cells: dict[str, Cell] = {}
     faults: dict[str, list[Point]] = {}
     for done, point in enumerate(grid, start=1):
@@ -75,8 +76,8 @@ def checked_cells(grid: Sequence[Point], listener: Listener) -> list[Cell]:
 class _Checker:
     """Plans each experiment as its run will, once for all its seeds, and reads each dataset's bytes once."""
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(self, listener: Listener, data: PythonData | None) -> None:
+        self._listener, self._given_data = listener, data
         self._said: set[Event] = set()
         self._planned: dict[str, tuple[list[DistillSettings], dict[str, str]]] = {}
         self._data: dict[str, dict[str, str]] = {}
@@ -107,7 +108,7 @@ class _Checker:
         experiment = json.dumps(settings.flat() | {"seed": None})
         if experiment not in self._planned:
             # On the CPU, or this process would hold memory on a GPU throughout.
-            plan = make_plan(settings.but(device="cpu", precision="fp32"), self._say)
+            plan = make_plan(settings.but(device="cpu", precision="fp32"), self._say, self._given_data)
             data = json.dumps(plan.settings.flat(_DECIDING_DATA))
             if data not in self._data:
                 self._data[data] = fingerprints(plan.dataset, plan.settings)

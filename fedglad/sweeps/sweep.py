@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fedglad.config.files import write_values
 from fedglad.core.files import write_csv, write_text
+from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener, Notice, Progress
 from fedglad.sweeps.cells import Cell
 from fedglad.sweeps.folder import SweepFolder
@@ -23,6 +25,8 @@ from fedglad.sweeps.workers import Slot, run_cells
 @dataclass(frozen=True)
 class Outcome:
     tables: list[Table]
+    rows: dict[str, list[dict[str, Any]]]
+    """Those of runs.csv and results.csv."""
     files: list[Path]
     failed: int
     interrupted: bool
@@ -35,6 +39,7 @@ def run_sweep(
     folder: SweepFolder,
     listener: Listener,
     columns: str | None = None,
+    data: PythonData | None = None,
 ) -> Outcome:
     """After Ctrl-C too, the tables and plots hold every cell that has finished.
 
@@ -48,7 +53,7 @@ def run_sweep(
         try:
             if pending:
                 listener(Progress("Cells", 0, len(pending), "cell"))
-            with closing(run_cells(pending, slots, folder)) as endings:
+            with closing(run_cells(pending, slots, folder, data)) as endings:
                 for done, (cell, reason) in enumerate(endings, start=1):
                     if reason is not None:
                         failures[cell.key] = reason
@@ -61,7 +66,7 @@ def run_sweep(
 
 def _write(
     cells: Sequence[Cell], failures: dict[str, str], folder: SweepFolder, columns: str | None
-) -> tuple[list[Table], list[Path]]:
+) -> tuple[list[Table], dict[str, list[dict[str, Any]]], list[Path]]:
     results = [(cell, folder.summary(cell)) for cell in cells]
     runs = [figures(summary) if summary else {} for _, summary in results]
     names = list(dict.fromkeys(name for run in runs for name in run))
@@ -79,4 +84,8 @@ def _write(
     write_csv(files[1], all_figures(rows))
     write_text(files[2], "\n".join(table.markdown() for table in tables))
     write_text(files[3], "\n".join(table.latex() for table in tables))
-    return tables, files + save_plots(rows, folder.path)
+    records = {
+        name: [dict(zip(map(str, names), row, strict=True)) for row in body]
+        for name, (names, *body) in {"runs": listing, "results": all_figures(rows)}.items()
+    }
+    return tables, records, files + save_plots(rows, folder.path)

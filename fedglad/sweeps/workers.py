@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -17,6 +18,7 @@ import torch
 
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import FedgladError, RunError
+from fedglad.data.readers.python import PythonData
 from fedglad.events import Event, Measurement, Notice
 from fedglad.runs.distill.launch import launch
 from fedglad.runs.hardware import GB, choose_device, memory_budget
@@ -52,10 +54,11 @@ def choose_slots(devices: Sequence[str], parallel: int | None, cells: int) -> li
 
 
 def run_cells(
-    cells: Sequence[Cell], slots: Sequence[Slot], folder: SweepFolder
+    cells: Sequence[Cell], slots: Sequence[Slot], folder: SweepFolder, data: PythonData | None = None
 ) -> Generator[tuple[Cell, str | None], None, None]:
     """Yield each cell as it ends, with the reason if it failed. Closing this ends the workers."""
     context = _context(slots)
+    pickled = pickle.dumps(data)  # or torch would move it to shared memory, of which containers have little
     waiting, free = deque(cells), deque(slots)
     running: dict[Any, tuple[Any, Connection, Cell, Slot]] = {}
     try:
@@ -64,7 +67,7 @@ def run_cells(
                 cell, slot = waiting.popleft(), free.popleft()
                 inbox, outbox = context.Pipe(duplex=False)
                 worker = context.Process(
-                    target=_work, args=(cell, slot, folder.run(cell), folder.log(cell), outbox)
+                    target=_work, args=(cell, pickled, slot, folder.run(cell), folder.log(cell), outbox)
                 )
                 worker.start()
                 running[worker.sentinel] = worker, inbox, cell, slot
@@ -100,7 +103,7 @@ def _reason(inbox: Connection, status: int) -> str:
         return f"Its process was killed by signal {-status}. If memory ran out, lower --parallel."
 
 
-def _work(cell: Cell, slot: Slot, out: Path, log: Path, outbox: Connection) -> None:
+def _work(cell: Cell, data: bytes, slot: Slot, out: Path, log: Path, outbox: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep hears Ctrl-C, and ends its workers
     threading.Thread(target=_end_with_the_sweep, daemon=True).start()
     try:
@@ -113,7 +116,7 @@ def _work(cell: Cell, slot: Slot, out: Path, log: Path, outbox: Connection) -> N
         for name, digest in cell.sources.items():
             if source_digest(name) != digest:
                 raise RunError(f"The source of {name} changed during the sweep. Start the sweep again.")
-        launch(settings, _log)
+        launch(settings, _log, pickle.loads(data))
     except Exception as error:
         explained = isinstance(error, FedgladError)
         reason = str(error) if explained else f"{type(error).__name__}: {error}"

@@ -10,12 +10,20 @@ from markdown_it import MarkdownIt
 
 import fedglad
 from fedglad.cli.console import Console
-from fedglad.commands import evaluate as reassessment
 from fedglad.config.evaluate import evaluation_settings
 from tests.fedglad import manual
 from tests.fedglad.finished import command
 
 BRIEF = "--rounds 1 --frac 0.1 --budget 60 --iterations 2 --targets 1 --eval-mode S --epoch-eval-train 1"
+WORK = {
+    "audit": ["run_audit"],
+    "distill": ["launch", "preview"],
+    "evaluate": ["evaluate_set"],
+    "partition": ["load_dataset"],
+    "sweep": ["choose_slots"],
+    "train": ["run_training", "preview"],
+}
+"""What each function calls once it has its settings. The other commands open a console then."""
 
 
 class Resolved(BaseException):
@@ -61,7 +69,7 @@ def resolve(outside, monkeypatch):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text("seed = 0")
         with monkeypatch.context() as patch:
-            if words[0] != "evaluate":  # which resolves later, over the settings of its set
+            if words[0] not in WORK and list(words[:2]) != ["generator", "train"]:
                 patch.setattr(Console, "__enter__", stop)
             try:
                 command(*words)
@@ -69,7 +77,11 @@ def resolve(outside, monkeypatch):
                 return
 
     outside("mine", "\n".join(manual.blocks("extending.md", "python")))
-    monkeypatch.setattr(reassessment, "reassess", evaluate)
+    for name, functions in WORK.items():
+        for function in functions:
+            monkeypatch.setattr(
+                f"fedglad.commands.{name}.{function}", evaluate if name == "evaluate" else stop
+            )
     monkeypatch.setattr(socket, "socket", None)  # should a command ever get further, it can reach nothing
     return run
 

@@ -1,6 +1,7 @@
 """What a distillation says of itself before it starts."""
 
 from fedglad.config.distill import DistillSettings
+from fedglad.data.named.sample import SAMPLE_NAME
 from fedglad.events import Listener, Notice, ignore
 from fedglad.runs.distill.estimate import estimate
 from fedglad.runs.distill.plan import Plan
@@ -31,7 +32,7 @@ def introduction(plan: Plan) -> str:
     federation = f"clients: {len(context.client_sizes)}, rounds: {settings.federation.rounds}"
     if not plan.clients:
         data = f"silos that state {size}; test data: {dataset.name}"
-    if plan.bundled:
+    if dataset.name == SAMPLE_NAME and not settings.data.dataset:
         data += "\nFor other data, give --dataset NAME or --data-path PATH."
     lines = {
         "Privacy": _promise(settings),

@@ -3,16 +3,18 @@
 import os
 import pkgutil
 from importlib.util import find_spec
+from pathlib import Path
 
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError, RunError
 from fedglad.data.readers.python import PythonData
-from fedglad.events import Listener
-from fedglad.runs.distill.announcement import announce
+from fedglad.events import Listener, Notice
+from fedglad.runs.distill.announcement import announce, introduction
+from fedglad.runs.distill.estimate import estimate
 from fedglad.runs.distill.plan import make_plan
 from fedglad.runs.distill.run import Distillation
 from fedglad.runs.hardware import explaining_memory
-from fedglad.runs.result import Result
+from fedglad.runs.result import Result, dry_run_result
 
 LAUNCHERS = {
     "local": "fedglad.runs.distill.launch:run_locally",
@@ -36,9 +38,15 @@ def run_locally(settings: DistillSettings, listener: Listener, data: PythonData 
     return Distillation(plan.with_real_generator(listener), listener).run()
 
 
-def is_worker(settings: DistillSettings) -> bool:
-    """Whether another process writes the run's folder, and speaks for the run."""
-    return engine_name(settings) == "torchrun" and int(os.environ["RANK"]) > 0
+def preview(settings: DistillSettings, listener: Listener, data: PythonData | None = None) -> Result:
+    """A dry run."""
+    if (engine := engine_name(settings)) == "flower":
+        raise InputError("--dry-run times steps on training data, and silos keep theirs. Leave one out.")
+    if engine == "torchrun" and int(os.environ["RANK"]) > 0:  # rank 0 speaks for the run
+        return Result({}, Path())
+    with explaining_memory():
+        listener(Notice(introduction(plan := make_plan(settings, listener, data))))
+        return dry_run_result(plan.settings, plan.dataset.classes, estimate(plan, dry_run=True), listener)
 
 
 def engine_name(settings: DistillSettings) -> str:

@@ -67,13 +67,6 @@ class Plan:
         return self.context.settings
 
     @property
-    def bundled(self) -> bool:
-        """Whether the command named no data, and so got the bundled sample."""
-        return not (
-            self.settings.data.dataset or self.settings.data.data_path or self.settings.data.client_dirs
-        )
-
-    @property
     def class_counts(self) -> np.ndarray:
         if not self.clients:
             return np.zeros((0, self.context.classes), int)

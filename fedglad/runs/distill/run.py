@@ -23,7 +23,7 @@ from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import Outcome, run_rounds
 from fedglad.federation.state import Origin
-from fedglad.runs import backbones, schemas
+from fedglad.runs import backbones, schemas, trials
 from fedglad.runs.distill.ledgers import ClientLedgers
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.distill.restoring import restored_outcome
@@ -115,7 +115,10 @@ class Distillation(Runner[DistillSettings]):
         if plan.context.renderer and plan.context.renderer.space.uses_generator:
             backend_name(plan.context.compute.device)  # in a client's turn, compiling would look like a hang
         with self._start_engine(self) as engine:
-            selection = SetSelection(plan, self.folder, self.emit, partial(self._spread, engine))
+            spread = partial(
+                trials.spread, self.plan.evaluator, partial(self._trial, engine), engine.processes
+            )
+            selection = SetSelection(plan, self.folder, self.emit, spread)
             self._seconds, self._since = self.folder.read_seconds(), time.monotonic()
             for outcome in self._rounds(engine, plan.evaluator.validation):
                 scores = self._record(outcome, selection)
@@ -193,18 +196,10 @@ class Distillation(Runner[DistillSettings]):
         )
         meter.close()
 
-    def _spread(self, engine: Engine, jobs: list[Record], costs: list[float], meter: Meter) -> list[Record]:
-        """Evaluations run wherever the engine has room, and those that are done outlast an interruption."""
-
-        def answer(job: Record, part: Meter) -> Record:
-            here = partial(self.plan.evaluator.run_trial, job, part)
-            store = self._real_trials if job.values["real"] or self.withholds_scores else self.checkpoints
-            result = store.evaluation(job.digest(), partial(engine.evaluate, job, here))
-            part.fill()
-            return result
-
-        tasks = [partial(answer, *pair) for pair in zip(jobs, meter.split(costs), strict=True)]
-        return self.plan.context.compute.run(tasks, costs, engine.processes)
+    def _trial(self, engine: Engine, job: Record, here: Callable[[], Record]) -> Record:
+        """From a checkpoint, or else from wherever the engine has room."""
+        store = self._real_trials if job.values["real"] or self.withholds_scores else self.checkpoints
+        return store.evaluation(job.digest(), partial(engine.evaluate, job, here))
 
     def _record(self, outcome: Outcome, selection: SetSelection) -> dict[str, Any]:
         """Score the server's models, and report the round."""

@@ -28,7 +28,7 @@ def make_plan(
     settings: TaskSettings, listener: Listener, data: PythonData | None = None
 ) -> TrainingPlan[TaskSettings]:
     device = choose_device(settings.compute.device)
-    settings, synthetic = _with_synthetic(settings.but(device=str(device)), listener)
+    settings, synthetic = _with_synthetic(settings.but(device=str(device)), listener, data)
     needs: Needs = "images" if isinstance(settings, GenerativeSettings) else "labels"
     private = bool(getattr(settings, "epsilon", None) or (synthetic and synthetic.manifest.get("privacy")))
     needs = "classes" if synthetic else needs
@@ -65,7 +65,9 @@ def real_examples(dataset: Dataset, split: Split, device: torch.device) -> RealE
     return RealExamples.of(split, Normalisation(dataset.mean, dataset.std, device))
 
 
-def _with_synthetic(settings: TaskSettings, listener: Listener) -> tuple[TaskSettings, StoredSet | None]:
+def _with_synthetic(
+    settings: TaskSettings, listener: Listener, data: PythonData | None
+) -> tuple[TaskSettings, StoredSet | None]:
     """The set to train on, if any, and settings that name the real data to test on."""
     update: dict[str, Any] = {}
     path = settings.data.synthetic
@@ -77,4 +79,4 @@ def _with_synthetic(settings: TaskSettings, listener: Listener) -> tuple[TaskSet
     if path is None:
         return settings, None
     stored, settings = read_synthetic(path), settings.but(**update)
-    return settings.but(**dict(data_of(stored, settings.data))), stored
+    return settings if data else settings.but(**dict(data_of(stored, settings.data))), stored

@@ -4,7 +4,6 @@ import math
 import operator
 import pkgutil
 import time
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,17 +12,12 @@ from fedglad.core.checkpoints import STEPS, CheckpointStore
 from fedglad.core.errors import InputError
 from fedglad.core.interrupts import interrupts_deferred
 from fedglad.core.records import Record
-from fedglad.data.readers.python import PythonData
-from fedglad.events import Listener, Measurement, Notice, Progress, ignore
+from fedglad.events import Listener, Measurement, Notice, Progress
 from fedglad.runs.estimate import Estimate
-from fedglad.runs.folder import RunFolder
 from fedglad.runs.grids import save_grid
-from fedglad.runs.hardware import explaining_memory, peak_bytes
-from fedglad.runs.result import Result
+from fedglad.runs.hardware import peak_bytes
 from fedglad.runs.runner import Runner, Summary
 from fedglad.runs.schemas import UNPACKING_ERRORS, fitting_together
-from fedglad.runs.train.plan import make_plan
-from fedglad.runs.train.result import result_of
 from fedglad.training.tasks.base import GenerativeTask, Task
 from fedglad.training.tasks.plan import TrainingPlan
 
@@ -32,19 +26,6 @@ SAMPLING = "sampling"
 LANDMARKS = 10
 """About so many checkpoints over the whole run are kept for an audit, besides the last two."""
 TIMED_STEPS = 3
-
-
-def run_training(
-    settings: TrainSettings, listener: Listener = ignore, data: PythonData | None = None
-) -> Result:
-    """Start the training, or continue it."""
-    out = settings.output.out
-    if out is not None:
-        RunFolder(out).check(settings.output.resume)
-    earlier = out if out and RunFolder(out).config.is_file() else None
-    with explaining_memory(settings.memory_advice):
-        plan = replace(make_plan(settings, listener, data), earlier=earlier)
-        return result_of(plan, Training(plan, listener).execute(settings.task))
 
 
 def make_task(plan: TrainingPlan[Any], listener: Listener) -> Task[Any]:

@@ -15,7 +15,6 @@ from fedglad.cli.main import main
 from fedglad.config.presets import PRESETS
 from fedglad.federation.methods.costs import examples_measured
 from fedglad.federation.workload import Probe
-from fedglad.runs.distill import launch
 from fedglad.runs.distill.estimate import estimate
 from stylegan_xl.catalogue import LAYOUTS
 from tests.fedglad import toy
@@ -36,11 +35,11 @@ def parsed(line, monkeypatch):
     """The settings that a command line gives."""
     seen = []
 
-    def stop(settings, listener):
+    def stop(settings, listener, data):
         seen.append(settings)
         raise click.exceptions.Exit
 
-    monkeypatch.setattr(launch, "launch", stop)
+    monkeypatch.setattr("fedglad.commands.distill.launch", stop)
     assert fedglad("distill", *line.split()).exit_code == 0
     return seen[0]
 

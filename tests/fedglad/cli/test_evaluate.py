@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from fedglad.commands.evaluate import reassess
 from fedglad.evaluation import recipes
+from fedglad.runs.evaluate import evaluate_set
 from fedglad.runs.export import export_run
 from tests.fedglad import toy
 from tests.fedglad.data.making import write
@@ -59,7 +59,7 @@ def test_an_export_and_bare_tensors_score_as_their_run(made, made_from, tmp_path
 def test_pngs_train_to_within_half_a_point_of_the_tensors(made, made_from, tmp_path):
     run = made("plain")
     export_run(run.folder, "png", tmp_path / "png")
-    row = reassess(tmp_path / "png", {"data_path": made_from}, test_only=True)["evaluation"][MODEL]
+    row = evaluate_set(tmp_path / "png", {"data_path": made_from}, test_only=True)["evaluation"][MODEL]
     tensors = run.summary["evaluation"][MODEL]["synthetic"]["mean"]
     assert tensors > 0.85
     assert row["synthetic"]["mean"] == pytest.approx(tensors, abs=0.005)
@@ -76,8 +76,8 @@ def test_useless_images_are_said_to_lose(made_from, tmp_path):
 def test_hlr_and_a_lost_teacher_compare_hard_labels(made, made_from, tmp_path):
     export_run(made("soft").folder, None, tmp_path / "set.npz")
     given = {"data_path": made_from, "full_control": True}
-    row = reassess(tmp_path / "set.npz", given)["evaluation"][MODEL]
-    hard = reassess(made("soft").folder, {}, hard_labels=True, test_only=True)["evaluation"][MODEL][
+    row = evaluate_set(tmp_path / "set.npz", given)["evaluation"][MODEL]
+    hard = evaluate_set(made("soft").folder, {}, hard_labels=True, test_only=True)["evaluation"][MODEL][
         "synthetic"
     ]
     assert row["hard_labels"] == hard != row["synthetic"]
@@ -92,16 +92,18 @@ def test_classes_match_by_name_and_the_test_data_may_lack_one(made, made_from, t
         pairs = enumerate(zip(arrays["x_val"], arrays["y_val"], strict=True))
         files = {f"{'CBA'[label]}/{row}.png": image[0] for row, (image, label) in pairs if label != 1}
     given = {"data_path": write(tmp_path / "test", files), "num_eval": 1}
-    first, absent, last = reassess(folder, given, test_only=True)["evaluation"][MODEL]["synthetic"]["recall"]
+    first, absent, last = evaluate_set(folder, given, test_only=True)["evaluation"][MODEL]["synthetic"][
+        "recall"
+    ]
     assert absent is None
     assert min(first, last) > 0.7
 
 
 def test_a_finished_runs_best_round_can_be_chosen_again(made):
     folder, given = made("plain").folder, {"num_eval": 1, "epoch_eval_train": 2}
-    rounds = [reassess(folder, given, round=number, test_only=True) for number in (1, 2)]
+    rounds = [evaluate_set(folder, given, round=number, test_only=True) for number in (1, 2)]
     merits = [one["evaluation"][MODEL]["synthetic"]["validation_mean"] for one in rounds]
-    chosen = reassess(folder, given | {"best_by": "accuracy"}, test_only=True)
+    chosen = evaluate_set(folder, given | {"best_by": "accuracy"}, test_only=True)
     assert chosen["evaluation"] == rounds[merits[1] >= merits[0]]["evaluation"]
 
 

@@ -160,7 +160,7 @@ def test_an_interruption_ends_the_workers_and_writes_what_is_known(outside):
         "--method-options", f"fault=never,{os.getpid()}", "--parallel", 1, method="mine:Fragile", rounds=2
     )
     assert result.exit_code == 1
-    assert "Interrupted" in result.output
+    assert "give the same command again" in result.output
     assert [line["status"] for line in lines("runs.csv")] == ["finished", "unfinished"]
     assert not multiprocessing.active_children()
 

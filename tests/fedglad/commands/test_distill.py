@@ -1,4 +1,7 @@
+import base64
 import inspect
+import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +31,8 @@ def test_the_documented_examples_run_and_print_only_what_they_ask_for(reduced, c
     assert capfd.readouterr() == (f"{result.images.shape} {result.summary['global_accuracy']}\n", "")
     assert result.images.shape == (result.summary["synthetic_images"], 1, 32, 32)
     assert names["batch"].shape == (8, 1, 32, 32)
-    assert names["own"].summary["data"]["classes"] == ["0", "1"]
+    assert names["own"].classes == ["dark", "light"]
+    assert set(names["guesses"]) <= set(result.classes)
     assert names["again"].images.equal(result.images)
     assert "Did you mean nworkers?" in names["advice"]
 
@@ -56,3 +60,18 @@ def test_a_file_needs_its_plugins_allowed_from_python_too(outside):
     Path("c.toml").write_text('method = "mine:ServerRate"')
     with pytest.raises(fedglad.InputError, match=r"plugins=\['mine:ServerRate'\]"):
         fedglad.distill(config="c.toml")
+
+
+def test_the_notebook_runs_and_shows_its_result(reduced):
+    names, notebook = {}, json.loads((manual.ROOT / "examples/three_labs.ipynb").read_text(encoding="utf-8"))
+    del PRESETS["tiny"]["nworkers"]
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    result = names["result"]
+    assert names["accuracy"] == pytest.approx(result.summary["global_accuracy"])
+    assert (len(names["synthetic"]), result.classes) == (9, names["classes"])
+    assert result.tables["rounds"][-1]["test"] == result.summary["global_accuracy"]
+    (picture,) = re.findall(r'src="data:image/png;base64,(.*?)"', shown := result._repr_html_())
+    assert base64.b64decode(picture) == (result.folder / "images_best.png").read_bytes()
+    assert "random_real" in shown

@@ -6,10 +6,10 @@ import pytest
 import torchvision
 from scipy.io import savemat
 
+from fedglad.commands.train import run_training
 from fedglad.config.classify import PRESETS, ClassifySettings
 from fedglad.core.errors import InputError
 from fedglad.data.named import published
-from fedglad.runs.train.run import run_training
 from tests.fedglad.data.making import class_names, idx, idx_files, load, noise, write
 
 

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 import fedglad
-from fedglad.commands.evaluate import reassess
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
 from fedglad.core.records import Record
@@ -16,6 +15,7 @@ from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.evaluator import Evaluator
 from fedglad.events import Measurement, Notice
 from fedglad.runs.distill.estimate import earlier_evaluations
+from fedglad.runs.evaluate import evaluate_set
 from fedglad.runs.export import export_run
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.report.galleries import Galleries
@@ -78,7 +78,7 @@ def test_a_set_that_stands_for_several_rounds_counts_once_and_keeps_its_latents(
     assert export_run(tmp_path, latents=True)[2].is_file()
 
     events = []
-    reassess(tmp_path, {"best_by": "accuracy"}, test_only=True, listener=events.append)
+    evaluate_set(tmp_path, {"best_by": "accuracy"}, test_only=True, listener=events.append)
     assert [event.values["round"] for event in events if isinstance(event, Measurement)] == [2, 5, 8, 11]
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 import fedglad
-from fedglad.commands.evaluate import reassess, save_results
+from fedglad.runs.evaluate import evaluate_set, save_results
 from tests.fedglad.data.making import noise, write
 
 BRIEF = {"preset": "tiny", "rounds": 1, "width": 8, "epoch_eval_train": 1, "jobs": 1}
@@ -26,8 +26,8 @@ def site(name, channels, seed):
 def test_a_grey_site_tests_a_colour_run(tmp_path):
     data = write(tmp_path / "data", site("photo", 3, 0) | site("sketch", 1, 1))
     run = fedglad.distill(client_dirs=sorted(data.iterdir()), out=tmp_path / "run", **BRIEF).folder
-    alone = reassess(run, {"data_path": data / "sketch/test"}, test_only=True)
-    whole = reassess(run, {"data_path": data / "sketch"})
+    alone = evaluate_set(run, {"data_path": data / "sketch/test"}, test_only=True)
+    whole = evaluate_set(run, {"data_path": data / "sketch"})
     assert alone["data"]["test_images"] == whole["data"]["test_images"] == 4
 
 

@@ -3,13 +3,13 @@ import json
 import pytest
 
 import fedglad
-from fedglad.commands.evaluate import reassess
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
 from fedglad.events import Notice
 from fedglad.federation.clients import ClientHalf
 from fedglad.runs.distill import rehearsal
 from fedglad.runs.distill.plan import make_plan
+from fedglad.runs.evaluate import evaluate_set
 from fedglad.training.trainer import Trainer
 from tests.fedglad import finished, toy
 from tests.fedglad.runs.distill.test_resume import content, resume, stop_at
@@ -97,7 +97,7 @@ def test_evaluate(made_from, tmp_path, steps):
     options = toy.options(space="p", eval_mode="S", keep=0.5, sparse_in="evaluation")
     run = fedglad.distill(data_path=made_from, out=tmp_path, **options)
     assert list(steps) == [{1}] * 3 + [{0.5}] * 2
-    assert reassess(tmp_path, {})["evaluation"] == run.summary["evaluation"]
+    assert evaluate_set(tmp_path, {})["evaluation"] == run.summary["evaluation"]
     printed = finished.command("evaluate", tmp_path, "--keep", 0.25, "--interleave")
     assert "sparse backpropagation (--keep 0.25 --interleave)" in printed
     assert list(steps)[-2:] == [{1, 0.25}] * 2

@@ -9,11 +9,11 @@ import torch
 from click.testing import CliRunner
 
 from fedglad.cli.main import main
+from fedglad.commands.train import run_training
 from fedglad.config.train import TASKS, task_of
 from fedglad.core.checkpoints import STEPS, CheckpointStore
 from fedglad.events import Notice, Progress
 from fedglad.runs.folder import RunFolder
-from fedglad.runs.train.run import run_training
 from tests.fedglad import toy
 
 SMALL = {"width": 8, "epochs": 2, "batch_size": 32, "device": "cpu"}

@@ -10,12 +10,12 @@ import torch
 from PIL import Image
 
 import stylegan_xl
+from fedglad.commands.train import run_training
 from fedglad.config.gan import GanSettings
 from fedglad.core.errors import InputError, RunError
 from fedglad.events import Progress, ignore
 from fedglad.models.discriminator import Discriminator
 from fedglad.runs.train.plan import make_plan
-from fedglad.runs.train.run import run_training
 from fedglad.training.codes import principal_codes
 from fedglad.training.examples import ImageSet
 from fedglad.training.tasks.gan import GanTraining

@@ -1,0 +1,27 @@
+"""`fedglad.audit`."""
+
+from typing import Any
+
+from fedglad.audits.run import run_audit
+from fedglad.commands.arguments import PathLike, Plugins, allowed, as_path, load
+from fedglad.config.audit import AuditSettings
+from fedglad.events import Listener, ignore
+from fedglad.runs.hardware import explaining_memory
+from fedglad.runs.result import Result
+
+
+def audit(
+    path: PathLike,
+    *,
+    plugins: Plugins = (),
+    dry_run: bool = False,
+    listener: Listener = ignore,
+    **options: Any,
+) -> Result:
+    """Run `fedglad audit` on a result, a run's folder or an export, with any of its flags as keywords.
+
+    A run that was given its data in memory needs it again. The result shows real images: do not share it.
+    """
+    settings, data = load(AuditSettings, options, plugins := allowed(plugins, {}))
+    with explaining_memory("Use --device cpu, or leave --save-gradients out."):
+        return run_audit(as_path(path), settings, plugins, listener, data, dry_run)

@@ -1,0 +1,36 @@
+"""`fedglad.partition`."""
+
+from pathlib import Path
+from typing import Any
+
+from fedglad.commands.arguments import PathLike, as_path, load
+from fedglad.config.data import DataSettings
+from fedglad.data import partition as division
+from fedglad.data.loading import load_dataset
+from fedglad.events import Listener, ignore
+from fedglad.runs.result import Result
+
+
+def partition(
+    *, out: PathLike | None = None, dry_run: bool = False, listener: Listener = ignore, **options: Any
+) -> Result:
+    """Run `fedglad partition`, with any of its flags as keywords. Files are written only if `out` is given.
+
+    The summary's "clients" are each client's rows of the training split.
+    """
+    settings, data = load(DataSettings, options)
+    if file := None if out is None or dry_run else as_path(out):
+        division.check_destinations(file)
+    dataset = load_dataset(settings, listener, data)
+    clients = division.partition(dataset, settings, listener)
+    counts = division.class_counts(dataset.train.labels, clients, dataset.classes).tolist()
+    files = [file, division.save_partition(file, dataset, clients, settings, division.KIND)] if file else []
+    summary = {
+        "dataset": dataset.name,
+        "class_counts": counts,
+        "clients": [rows.tolist() for rows in clients],
+    }
+    table = [dict(zip(dataset.classes, row, strict=True)) for row in counts]
+    return Result(
+        summary, file.parent if file else Path(), list(dataset.classes), {"class_counts": table}, files
+    )

@@ -1,0 +1,66 @@
+"""`fedglad.sweep`."""
+
+from collections import Counter
+from typing import Any
+
+from fedglad.commands.arguments import PathLike, Plugins, allowed, as_path, split_data
+from fedglad.config.distill import DistillSettings
+from fedglad.config.files import read_config
+from fedglad.core.errors import InputError, RunError
+from fedglad.events import Listener, Notice, ignore
+from fedglad.runs.result import Result
+from fedglad.runs.runner import resumable
+from fedglad.sweeps import grid
+from fedglad.sweeps.cells import checked_cells
+from fedglad.sweeps.folder import SweepFolder
+from fedglad.sweeps.paper import column_axis
+from fedglad.sweeps.sweep import run_sweep
+from fedglad.sweeps.workers import choose_slots
+
+
+def sweep(
+    *,
+    out: PathLike = "runs/sweep",
+    config: PathLike | None = None,
+    parallel: int | None = None,
+    columns: str | None = None,
+    plugins: Plugins = (),
+    dry_run: bool = False,
+    listener: Listener = ignore,
+    **options: Any,
+) -> Result:
+    """Run `fedglad sweep`. A keyword with a list of values is an axis: `sweep(beta=[0.1, 1], seed=[0, 1])`.
+
+    Each cell runs in a process of its own, so a script must call this under `if __name__ == "__main__":`.
+    Raises RunError if any cell failed, after writing the tables of the others.
+    """
+    if parallel is not None and parallel < 1:
+        raise InputError(f"parallel cannot be {parallel}. Give 1 or more, or leave it out.")
+    given, data = split_data(options)
+    in_file = DistillSettings.migrated(read_config(as_path(config))) if config else {}
+    choices = grid.override(grid.file_choices(in_file), grid.file_choices(given))
+    devices = choices.pop("device", [])
+    points = grid.points(choices, allowed(plugins, given))
+    folder, slots = SweepFolder(as_path(out)), choose_slots(devices, parallel, len(points))
+    cells = checked_cells(points, listener, data)
+    columns = column_axis(cells[0].coordinates, columns)
+    listing = [{"cell": cell.label, "finished": folder.summary(cell) is not None} for cell in cells]
+    shares = ", ".join(f"{n} on {name}" for name, n in Counter(slot.device for slot in slots).items())
+    finished = sum(1 for row in listing if row["finished"])
+    listener(Notice(f"Cells: {len(cells)}, of which finished: {finished}. At a time: {shares}."))
+    if dry_run:
+        return Result({}, folder.path, tables={"cells": listing})
+
+    with resumable(folder.path, "give the same command again", listener):
+        outcome = run_sweep(choices, cells, slots, folder, listener, columns, data)
+        text = "\n".join(table.text() for table in outcome.tables)
+        if outcome.interrupted or outcome.failed:
+            listener(Notice(text))
+        if outcome.interrupted:
+            raise KeyboardInterrupt
+    if outcome.failed:
+        raise RunError(
+            f"{outcome.failed} of {len(cells)} cells failed; {outcome.files[0]} says why. "
+            "The same command tries them again."
+        )
+    return Result({"text": text}, folder.path, tables=outcome.rows, files=outcome.files)
