@@ -12,6 +12,7 @@ from fedglad.core.files import check_destination
 from fedglad.core.seeds import Seed
 from fedglad.data.source import some
 from fedglad.events import Listener, ignore
+from fedglad.runs.folder import RunFolder
 from fedglad.runs.grids import SAMPLES, SMALLEST_CELL, save_grid
 from fedglad.runs.hardware import choose_device
 from fedglad.runs.tensors import FILE_FORMATS, save_tensors
@@ -54,7 +55,7 @@ def _model_file(run: Path) -> Path:
         raise InputError(f"{run} does not exist. Give a run of `fedglad train --task ddpm`.")
     if run.is_file() or (run / FILE).is_file():
         return run if run.is_file() else run / FILE
-    summary = Path(run).read_summary()
+    summary = RunFolder(run).read_summary()
     if task_of(summary) == DdpmSettings.task_name:
         raise InputError(f"{run} has lost its {FILE}. Delete its summary.json, and finish it with --resume.")
     raise InputError(
