@@ -18,7 +18,7 @@ outcome. Other commands list their own flags under `--help`.
 
 def page() -> str:
     parts = [INTRODUCTION]
-    for heading, records in distill.headed_options(click.Context(distill)).items():
+    for heading, records in distill.headed_options(click.Context(distill, help_option_names=[])).items():
         rows = [" | ".join([f"`{flag}`", text]) for flag, text in (map(_cell, record) for record in records)]
         table = "".join(f"| {row} |\n" for row in rows)
         parts.append(f"## {heading}\n\n| Flag | Meaning |\n|---|---|\n{table}")

@@ -14,7 +14,7 @@ from fedglad.config.evaluate import evaluation_settings
 from tests.fedglad import manual
 from tests.fedglad.finished import command
 
-BRIEF = "--rounds 1 --frac 0.1 --budget 60 --iterations 2 --targets 1 --eval-mode S --epoch-eval-train 1"
+BRIEF = "--rounds 1 --frac 0.1 --budget 60 --iterations 2 --eval-mode S --epoch-eval-train 1"
 WORK = {
     "audit": ["run_audit"],
     "distill": ["launch", "preview"],

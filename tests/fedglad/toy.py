@@ -8,7 +8,6 @@ import torch
 from torch.utils.data import TensorDataset
 
 import fedglad
-from fedglad.config.base import named_code
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.core.meter import Meter
@@ -43,6 +42,17 @@ SMALL = {
     "device": "cpu",
     "jobs": 1,
 }
+DECIDING = (
+    "method",
+    "objective",
+    "space",
+    "epsilon",
+    "backbone",
+    "client_dirs",
+    "engine",
+    "learn_g",
+    "learn_g_after",
+)
 
 
 @functools.cache
@@ -63,14 +73,15 @@ def datasets():
 def options(**overrides):
     """Each client fits its own set, unless the objective is named: such a round is a single exchange."""
     own_sets = {"objective": "clusters"} if overrides.get("method", "fedglad") == "fedglad" else {}
-    return SMALL | own_sets | ({"ipc": None} if {"budget", "storage"} & set(overrides) else {}) | overrides
+    small = SMALL | own_sets | ({"ipc": None} if {"budget", "storage"} & set(overrides) else {})
+    return applying(small | overrides) | overrides
 
 
 def applying(given):
     """Without the settings that the chosen method has no use for, which a user may not give."""
-    with contextlib.suppress(fedglad.InputError):
-        names = {name: value for name, value in given.items() if name in DistillSettings.fields()}
-        unused = DistillSettings.resolve(names, plugins=named_code(names)).unused()
+    deciding = {name: given[name] for name in DECIDING if name in given}
+    with contextlib.suppress(fedglad.InputError):  # a plug-in, or a sweep's list, is left to the test
+        unused = DistillSettings.resolve(deciding).unused()
         return {name: value for name, value in given.items() if name not in unused}
     return given
 
@@ -96,9 +107,5 @@ def flags(folder, **overrides):
     (x_train, y_train), _, (x_test, y_test) = arrays()
     path = folder / "toy.npz"
     np.savez(path, x_train=x_train[:, 0], y_train=y_train, x_test=x_test[:, 0], y_test=y_test)
-    given = {
-        name: value
-        for name, value in applying(options(data_path=path, **overrides)).items()
-        if value is not None
-    }
-    return [f"--{name}={value}" for name, value in given.items()]
+    given = applying(options(data_path=path, **overrides))
+    return [f"--{name}={value}" for name, value in given.items() if value is not None]

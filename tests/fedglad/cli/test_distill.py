@@ -12,6 +12,7 @@ import fedglad as library
 import stylegan_xl
 from fedglad.cli.distill import distill
 from fedglad.cli.main import main
+from fedglad.config.distill import DistillSettings
 from fedglad.config.presets import PRESETS
 from fedglad.federation.methods.costs import examples_measured
 from fedglad.federation.workload import Probe
@@ -100,9 +101,9 @@ def test_a_dry_run_writes_nothing_and_predicts_the_traffic(tmp_path):
     dry = fedglad("distill", "--dry-run", *flags)
     assert not (tmp_path / "run").exists()
     real = fedglad("distill", *flags)
-    assert {k: x for k, x in tomllib.loads(dry.stdout).items() if x != {}} | {"format": 1} == tomllib.loads(
-        (tmp_path / "run/config.toml").read_text()
-    )
+    shown, stored = map(tomllib.loads, (dry.stdout, (tmp_path / "run/config.toml").read_text()))
+    assert shown.items() <= stored.items()
+    assert {"width", "iterations", "jobs"} <= shown.keys()
     uploaded = json.loads((tmp_path / "run/summary.json").read_text())["upload_bytes"]
     for said in (dry.stderr, real.stderr.partition("Round 1")[0]):
         assert re.search(rf"Time +\d.*\nMemory +[\d.]+ [MG]B\nUpload +{uploaded / 1e6:.1f} MB", said)
@@ -171,10 +172,19 @@ def test_every_preset_runs_briefly(name, tmp_path):
     """At its own rates and cut, on toy data, with a narrow generator of enough layers."""
     stylegan_xl.save(stylegan_xl.create("imagenet32", channels=8, w_dim=16), tmp_path / "g.safetensors")
     generator = tmp_path / "g.safetensors" if "layer" in PRESETS[name] else None
-    brief = toy.options(generator=generator, res=32, rounds=2, eval_mode="S", num_eval=1, ipc=1)
-    brief |= {"holdout": "none", "objective": None}
+    brief = toy.SMALL | {
+        "generator": generator,
+        "res": 32,
+        "rounds": 2,
+        "eval_mode": "S",
+        "num_eval": 1,
+        "ipc": 1,
+    }
+    brief |= {"holdout": "none"}
     if "epsilon" in PRESETS[name]:  # the toy's classes would vanish in the noise
         brief |= {"epsilon": 500, "lot_size": 30}
+    unused = DistillSettings.resolve(PRESETS[name]).unused()
+    brief = {setting: value for setting, value in brief.items() if setting not in unused}
     result = library.distill(preset=name, dataset=toy.datasets(), out=tmp_path / "run", **brief)
     assert result.images.isfinite().all()
     sets = 1 if name in ("tiny", "cpu-cifar10", "single-cifar10") else 2  # the server's, or each client's

@@ -117,7 +117,7 @@ def test_six_images_stored_ten_times_are_never_distilled(options, tmp_path):
         path := tmp_path / "data.npz", x_train=x[rows, 0], y_train=y[rows], x_test=x_test[:, 0], y_test=y_test
     )
     result = fedglad.distill(
-        data_path=path, out=tmp_path / "run", **toy.options(**options, nworkers=1, space="p")
+        data_path=path, out=tmp_path / "run", **toy.applying(toy.options(**options, nworkers=1, space="p"))
     )
     assert (
         set(result.labels.tolist()) == set(read_run(result.folder, client=0).images.labels.tolist()) == {1, 2}
@@ -146,7 +146,7 @@ def test_storage_buys_more_latents_than_pixels():
 def test_learned_labels_and_a_learned_generator_are_exported_and_counted(tmp_path, made_from, monkeypatch):
     monkeypatch.setattr(SharedSet, "_score", lambda *_: 0.5)
     options = toy.options(**RIDGE, learn_labels=True, learn_g=True, eval_mode="S", rounds=2)
-    result = fedglad.distill(data_path=made_from, out=tmp_path, **options)
+    result = fedglad.distill(data_path=made_from, out=tmp_path, **toy.applying(options))
     exported, _, *files = export_run(tmp_path, latents=True)
     soft = torch.from_numpy(np.load(exported)["soft_labels"])[:, 0]
     assert torch.equal(soft.argmax(1), result.labels) and len(soft.amax(1).unique()) > 1
@@ -177,7 +177,9 @@ def test_a_class_that_arrives_after_a_fit_joins_the_set(tmp_path, monkeypatch):
         lambda self, turn: 1 / 0 if (turn.client, turn.request.round) == (1, 1) else client(self, turn),
     )
     options = toy.options(**RIDGE | {"distil_every": 1}, space="p", rounds=2, nworkers=None, beta=None)
-    result = fedglad.distill(clients=sites, dataset=TensorDataset(x_test, y_test), out=tmp_path, **options)
+    result = fedglad.distill(
+        clients=sites, dataset=TensorDataset(x_test, y_test), out=tmp_path, **toy.applying(options)
+    )
     assert set(read_run(tmp_path, round=1).images.labels.tolist()) == {0, 1}
     assert set(result.labels.tolist()) == {0, 1, 2}
 
@@ -186,6 +188,6 @@ def test_a_fit_that_nothing_can_judge_is_not_made(tmp_path):
     (x, y), _, (x_test, y_test) = toy.arrays()
     data, events = (TensorDataset(x[::4], y[::4]), TensorDataset(x_test, y_test)), []
     options = toy.options(**RIDGE, space="p", nworkers=1, lr_img=1000, pix_init="real")
-    result = fedglad.distill(dataset=data, out=tmp_path, listener=events.append, **options)
+    result = fedglad.distill(dataset=data, out=tmp_path, listener=events.append, **toy.applying(options))
     assert result.summary["synthetic_set"]["fit"] is None
     assert "only the start of a fit" in str(events)

@@ -86,7 +86,9 @@ def test_silos_fit_and_validate_the_set_as_local_clients_do(federation):
 
 def test_a_resumed_run_with_restarted_silos_equals_the_local_one(federation, monkeypatch):
     options = {"method": "fedaf", "rounds": 2, "keep_latents": True}
-    local = fedglad.distill(out=federation.folder / "local", **federation.local, **sites.OPTIONS | options)
+    local = fedglad.distill(
+        out=federation.folder / "local", **federation.local, **toy.applying(sites.OPTIONS | options)
+    )
     turns, take_turn = [], ClientHalf.take_turn
     monkeypatch.setattr(ClientHalf, "take_turn", lambda *turn: turns.append(1) or take_turn(*turn))
 
@@ -107,7 +109,9 @@ def test_a_resumed_run_with_restarted_silos_equals_the_local_one(federation, mon
 @pytest.mark.parametrize("stage", ["clients", "evaluation"])
 def test_silos_follow_the_runs_sparsity(federation, stage):
     options = {"rounds": 1, "space": "p", "eval_mode": "S", "keep": 0.5, "sparse_in": stage}
-    local = fedglad.distill(out=federation.folder / "local", **federation.local, **sites.OPTIONS | options)
+    local = fedglad.distill(
+        out=federation.folder / "local", **federation.local, **toy.applying(sites.OPTIONS | options)
+    )
     distant = federation.open().run(**options)
     torch.testing.assert_close(*map(sites.models_and_images, (distant.folder, local.folder)), rtol=0, atol=0)
 
@@ -261,7 +265,9 @@ def test_a_silo_uses_only_its_own_copy_of_the_backbone(federation):
         with pytest.raises(fedglad.FedgladError, match=rf"(?s)north.*refuses the backbone \./a .*{reason}"):
             federation.open(backbone=own).run(**options)
 
-    local = fedglad.distill(out=federation.folder / "local", **federation.local, **sites.OPTIONS | options)
+    local = fedglad.distill(
+        out=federation.folder / "local", **federation.local, **toy.applying(sites.OPTIONS | options)
+    )
     remote = federation.open(backbone=[other, same]).run(**options)
     torch.testing.assert_close(*map(sites.models_and_images, (remote.folder, local.folder)), rtol=0, atol=0)
     assert federation.sites["north"]._session.plan.settings.network.backbone == (same,)

@@ -11,7 +11,7 @@ import fedglad
 from fedglad.runs.evaluate import evaluate_set, save_results
 from tests.fedglad.data.making import noise, write
 
-BRIEF = {"preset": "tiny", "rounds": 1, "width": 8, "epoch_eval_train": 1, "jobs": 1}
+BRIEF = {"preset": "tiny", "rounds": 1, "width": 8, "jobs": 1}
 
 
 def site(name, channels, seed):
@@ -25,7 +25,9 @@ def site(name, channels, seed):
 
 def test_a_grey_site_tests_a_colour_run(tmp_path):
     data = write(tmp_path / "data", site("photo", 3, 0) | site("sketch", 1, 1))
-    run = fedglad.distill(client_dirs=sorted(data.iterdir()), out=tmp_path / "run", **BRIEF).folder
+    run = fedglad.distill(
+        client_dirs=sorted(data.iterdir()), out=tmp_path / "run", epoch_eval_train=1, **BRIEF
+    ).folder
     alone = evaluate_set(run, {"data_path": data / "sketch/test"}, test_only=True)
     whole = evaluate_set(run, {"data_path": data / "sketch"})
     assert alone["data"]["test_images"] == whole["data"]["test_images"] == 4

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fedglad.config import tensorboard
+from fedglad.config import output
 from fedglad.core.errors import InputError
 from tests.fedglad import toy
 from tests.fedglad.finished import MODEL
@@ -22,7 +22,7 @@ def test_tensorboard_gets_the_events_of_the_log(tmp_path):
 
 
 def test_without_the_extra_the_flag_is_refused_before_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(tensorboard, "find_spec", lambda name: None)
+    monkeypatch.setattr(output, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"fedglad\[tensorboard\]"):
         toy.distill(tmp_path / "run", tensorboard=True)
     assert not (tmp_path / "run").exists()
