@@ -105,7 +105,8 @@ class Site:
             account = self._declare(terms, plan)
             journal = self.state.journal(account) if account else None
             self._session = _Session(terms, plan, account, journal, ClientHalf(plan.method))
-            privacy = "no privacy" if settings.privacy.epsilon is None else f"ε = {settings.epsilon:g}"
+            epsilon = settings.privacy.epsilon
+            privacy = "no privacy" if epsilon is None else f"ε = {epsilon:g}"
             if not terms.sizes:
                 self.listener(
                     Notice(f"Joined run {terms.run[:8]}: {settings.federation.method}, with {privacy}.")

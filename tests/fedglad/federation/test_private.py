@@ -183,9 +183,7 @@ def test_nan_pixels_are_refused_before_any_budget_is_spent(tmp_path):
     x_train[5, 3, 3] = math.nan
     np.savez(tmp_path / "x.npz", x_train=x_train, y_train=y_train, x_test=x_test[:, 0] / 255, y_test=y_test)
     with pytest.raises(InputError, match="NaN"):
-        fedglad.distill(
-            data_path=tmp_path / "x.npz", out=tmp_path / "run", **toy.applying(toy.options(**PRIVATE))
-        )
+        fedglad.distill(data_path=tmp_path / "x.npz", out=tmp_path / "run", **toy.options(**PRIVATE))
     assert not (tmp_path / "run").exists()
 
 
@@ -207,7 +205,5 @@ def test_a_range_that_follows_the_data_is_refused(tmp_path):
     (x, y), _, _ = toy.arrays()
     np.savez(tmp_path / "x.npz", images=x[:, 0] - 75.5, labels=y)
     with pytest.raises(InputError, match="--window"):
-        fedglad.distill(
-            data_path=tmp_path / "x.npz", out=tmp_path / "run", **toy.applying(toy.options(**PRIVATE))
-        )
+        fedglad.distill(data_path=tmp_path / "x.npz", out=tmp_path / "run", **toy.options(**PRIVATE))
     assert not (tmp_path / "run").exists()
