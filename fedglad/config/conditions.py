@@ -44,4 +44,8 @@ CLIENT_SETS = Condition(
 GENERATOR = Condition(
     "a generator, as with --space wp", lambda values: SPACES.load(values["space"]).uses_generator
 )
+SEARCHED_START = Condition(
+    "a space whose start is searched for, such as --space wp",
+    lambda values: SPACES.load(values["space"]).searches_start,
+)
 LEARNS_GENERATOR = Condition("--learn-g", lambda values: values["learn_g"] or values["learn_g_after"])

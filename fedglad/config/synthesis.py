@@ -5,7 +5,14 @@ from typing import Any, ClassVar, Literal
 from pydantic import PositiveInt, field_validator
 
 from fedglad.config.base import Rivals, Section, option, plugin_options
-from fedglad.config.conditions import CLIENT_SETS, GENERATOR, LEARNS_GENERATOR, ONE_SET, read_by
+from fedglad.config.conditions import (
+    CLIENT_SETS,
+    GENERATOR,
+    LEARNS_GENERATOR,
+    ONE_SET,
+    SEARCHED_START,
+    read_by,
+)
 from fedglad.config.names import DEFAULT_OBJECTIVE, FEATURES, OBJECTIVES, SPACES
 
 SIZES = ("ipc", "budget", "storage")
@@ -124,7 +131,11 @@ class PriorSettings(Section):
         group=_SPACE,
     )
     start_steps: int = option(
-        16, "Steps that fit the latents to those starting images.", group=_SPACE, ge=1, needs=(GENERATOR,)
+        16,
+        "Steps that fit the latents to those starting images.",
+        group=_SPACE,
+        ge=1,
+        needs=(SEARCHED_START,),
     )
     clamp: bool = option(True, "Keep pixel values between black and white.", group=_SPACE)
     learn_g: bool = option(

@@ -198,9 +198,9 @@ class Searched(HalfSize):
 
 def test_the_documented_method_that_distils_is_fedglad_with_clients_sets(outside, tmp_path):
     outside("mine", DOCUMENTED)
-    sets = []
+    sets, unused = [], dict.fromkeys(("start_steps", "syn_steps"))
     for method in ("mine:TrainThenDistil", "fedglad"):
-        toy.distill(out := tmp_path / method[-3:], method=method, space="p", objective="dm")
+        toy.distill(out := tmp_path / method[-3:], method=method, space="p", objective="dm", **unused)
         sets.append(fedglad.load_synthetic(out).images)
     assert torch.equal(*sets)
 
@@ -208,7 +208,8 @@ def test_the_documented_method_that_distils_is_fedglad_with_clients_sets(outside
 @pytest.mark.parametrize(("space", "objective"), [("HalfSize", "ridge"), ("Searched", "dm")])
 def test_an_outside_space_and_feature_source_make_the_set(space, objective, outside, tmp_path):
     outside("mine", DOCUMENTED + SEARCHED)
-    flags = toy.flags(tmp_path, space=f"mine:{space}", features="mine:Global", objective=objective)
+    parts = {"space": f"mine:{space}", "features": "mine:Global", "objective": objective}
+    flags = toy.flags(tmp_path, **parts, syn_steps=None)
     result = command("distill", *flags, "--no-clamp", "--out", "run")
     assert result.exit_code == 0, result.output
 

@@ -37,6 +37,8 @@ class ImageFormat:
 @dataclass(frozen=True)
 class Space(ABC):
     uses_generator: ClassVar[bool] = False
+    searches_start: ClassVar[bool] = True
+    """False if `encode` always answers, so that --start-steps has no effect."""
 
     image_format: ImageFormat
     compute: Compute

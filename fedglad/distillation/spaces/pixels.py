@@ -10,6 +10,8 @@ RATES = {"sgd": 0.2, "adam": 0.2, "novograd": 0.012}
 
 
 class PixelSpace(Space):
+    searches_start = False
+
     def start(self, labels: Tensor, seeds: list[Seed]) -> Latents:
         return {"pixels": noise(self.image_format.shape, seeds, self.compute.device)}
 

@@ -219,9 +219,9 @@ class DistillingMethod(Method):
         return latents
 
     def start_steps(self, renderer: Renderer) -> int:
-        """Those that bring a generator's images to where a fit begins."""
+        """Those that bring the latents' images to where a fit begins."""
         prior = self.settings.prior
-        return prior.start_steps * (prior.pix_init == "clusters" and renderer.space.uses_generator)
+        return prior.start_steps * (prior.pix_init == "clusters" and renderer.space.searches_start)
 
     def problem(self, images_per_class: dict[int, int], reference: Network | None, seed: Seed) -> Problem:
         context, settings = self.context, self.settings
