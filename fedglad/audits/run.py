@@ -51,6 +51,7 @@ def run_audit(
         with fitting_together(path, LookupError, RuntimeError):
             history.network.load_state_dict(history.weights(number))
     gradients = _gradient_audit(history, checkpoints, settings, listener) if history else None
+    earlier = _earlier_files(out)
     if dry_run:
         return Result({"checkpoints": checkpoints}, out, list(target.dataset.classes))
     if not settings.out:
@@ -59,7 +60,9 @@ def run_audit(
         claimed(out, "Wait for that audit, or choose another --out."),
         resumable(out, "audit it again", listener),
     ):
-        _clear(out)
+        out.chmod(0o700)  # it will show real images
+        for file in earlier:
+            file.unlink(missing_ok=True)
         findings: dict[str, Any] = {"format": FORMAT, "kind": KIND, "data": target.dataset.name}
         write_json(out / "audit.json", findings)  # so that the files of a stopped audit are known for ours
         findings["guarantee"] = _guarantee(target)
@@ -95,15 +98,13 @@ def _gradient_audit(
     return None
 
 
-def _clear(out: Path) -> None:
-    """An earlier audit's files would be taken for this one's."""
-    entries = [entry for entry in out.iterdir() if entry.name not in {*LITTER, ".lock"}]
+def _earlier_files(out: Path) -> list[Path]:
+    """Those of an earlier audit, which would be taken for this one's. Any other is refused."""
+    entries = [entry for entry in out.glob("*") if entry.name not in {*LITTER, ".lock"}]
     ours = is_kind(out / "audit.json", KIND)
     if foreign := [entry.name for entry in entries if not (ours and _OWN_FILE.fullmatch(entry.name))]:
         raise InputError(f"{out} holds {foreign[0]}, which is not an audit's. Choose another --out.")
-    out.chmod(0o700)  # it will show real images
-    for entry in entries:
-        entry.unlink()
+    return entries
 
 
 def _guarantee(target: AuditTarget) -> dict[str, float] | None:

@@ -68,7 +68,9 @@ class Classification(Task[ClassifySettings]):
             sparsity=settings.sparse.sparsity,
         )
         self._private = (
-            PrivateTraining(plan, self.network, settings.privacy.epsilon) if settings.epsilon else None
+            PrivateTraining(plan, self.network, settings.privacy.epsilon)
+            if settings.privacy.epsilon
+            else None
         )
         self._criterion: Criterion = sigmoid_loss if plan.dataset.multi_label else F.cross_entropy
         self._trainer = Trainer(

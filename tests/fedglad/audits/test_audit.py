@@ -95,7 +95,7 @@ def test_a_training_is_measured_with_its_own_noise_and_left_as_it_was(trained):
     )
     again, _, _ = audited(run, "--examples", 1, "--non-members", "validation")
     assert [one["model"]["membership"]["non_members"] for one in (findings, again)] == [120, 60]
-    assert {path.name for path in folder.iterdir()} == {"audit.json", "gradients.csv", "gradients.png"}
+    assert {path.name for path in folder.glob("[!.]*")} == {"audit.json", "gradients.csv", "gradients.png"}
     assert contents(run) == before
 
 

@@ -117,7 +117,7 @@ def test_a_cell_is_skipped_for_the_same_settings_data_and_source(outside):
         result = fedglad(
             "sweep", "--config", "s/grid.toml", "--plugin", "mine:ServerRate", "--out", "s", *words
         )
-        return result.output.count("\nfinished")
+        return result.stdout.count("finished  ")
 
     assert finished("--dry-run") == 2
     assert finished("--dry-run", "--method-options", "rate=1.0") == 2

@@ -116,5 +116,5 @@ def test_resuming_needs_the_same_rounds_the_ledgers_and_the_fingerprints(tmp_pat
     (run / "ledgers").rename(tmp_path / "aside")
     with pytest.raises(fedglad.InputError, match=r"ledger .* is missing"):
         resume(run)
-    with pytest.raises(fedglad.InputError, match="two folders move together"):
+    with pytest.raises(fedglad.InputError, match="folders move together"):
         resume(run.rename(tmp_path / "moved"))
