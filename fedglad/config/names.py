@@ -40,6 +40,7 @@ METHODS = Registry(
     "method",
     {
         "fedglad": "fedglad.federation.methods.fedglad:FedGlad",
+        "sums": "fedglad.federation.methods.sums:Sums",
         "fedavg": "fedglad.federation.methods.fedavg:FedAvg",
         "fedprox": "fedglad.federation.methods.fedprox:FedProx",
         "fednova": "fedglad.federation.methods.fednova:FedNova",

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from fedglad.core.meter import Meter
+from fedglad.core.records import Tensors
 from fedglad.core.seeds import Seed
+from fedglad.models.backbones import Backbone
 from fedglad.models.network import Network
 from fedglad.training.trainer import Penalty, Recipe
 
@@ -96,6 +98,13 @@ class ClientData(Protocol):
     @property
     def gradient_bound(self) -> float | None:
         """The norm to which `gradients` clips each example's, if it does."""
+
+    def sums(self, backbone: Backbone) -> Tensors:
+        """Of the backbone's features, as `distillation.sums` describes."""
+
+    def withheld(self) -> list[int]:
+        """The classes that `sums` leaves out, having too few examples to hide any. Noise hides them all."""
+        return []
 
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
         """Real images of each class, repeated if it has too few. Only `--pix-init real` asks for them."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from fedglad.config.distill import DistillSettings
 from fedglad.config.names import OBJECTIVES
 from fedglad.core.errors import RunError
 from fedglad.core.meter import UNWATCHED, Meter
@@ -33,7 +34,7 @@ def start_latents(
     problem: Problem, renderer: Renderer, meter: Meter = UNWATCHED, members: int | None = None
 ) -> Latents:
     """The latents before the first step, as `--pix-init` asks. A cluster's mean is of `members` at most."""
-    settings, seed, space = problem.settings, problem.seed.at("start"), renderer.space
+    settings, seed = problem.settings, problem.seed.at("start")
     if settings.prior.pix_init == "noise":
         return random_latents(renderer, problem.image_labels, seed)
     if settings.prior.pix_init == "real":
@@ -42,19 +43,28 @@ def start_latents(
         pairing = problem.by_group
         pictures = problem.data.mean_images(pairing.cells, members, seed.at("members"))
         pictures = pictures[pairing.owners]
-    if (latents := space.encode(images := pack_tiles(pictures, settings.synthesis.tiles))) is not None:
+    images = pack_tiles(pictures, settings.synthesis.tiles)
+    return encoded(images, problem.image_labels, renderer, settings, seed, meter)
+
+
+def encoded(
+    images: Tensor, labels: Tensor, renderer: Renderer, settings: DistillSettings, seed: Seed, meter: Meter
+) -> Latents:
+    """Latents that render these images, as nearly as the space allows."""
+    space, steps = renderer.space, settings.prior.start_steps
+    if (latents := space.encode(images)) is not None:
         return latents
-    latents = random_latents(renderer, problem.image_labels, seed)
+    latents = random_latents(renderer, labels, seed)
     encoder, rates = space.encoder()
     optimizer = LatentOptimizer(latents, rates or space.rates(settings), "adam")
-    tick, target = meter.ticker(settings.prior.start_steps), Copies(images)
-    for step in range(settings.prior.start_steps):
-        optimizer.begin_step(min(1, 2 * (1 - step / settings.prior.start_steps)))
+    tick, target = meter.ticker(steps), Copies(images)
+    for step in range(steps):
+        optimizer.begin_step(min(1, 2 * (1 - step / steps)))
         replace(renderer, space=encoder, tiles=1).backward(
             latents, target, lambda rows, gradients: optimizer.update(rows, space.precondition(gradients))
         )
         tick()
-        problem.compute.stop_if_abandoned()
+        space.compute.stop_if_abandoned()
     return latents
 
 

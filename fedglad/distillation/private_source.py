@@ -22,6 +22,8 @@ from fedglad.core.errors import InputError
 from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, ClassCounts, ClientData, Statistic
+from fedglad.distillation.sums import noised_sums
+from fedglad.models.backbones import Backbone
 from fedglad.models.network import Network, Shape
 from fedglad.privacy.clipping import clip
 from fedglad.privacy.gradients import ExampleGradients
@@ -29,7 +31,7 @@ from fedglad.privacy.ledger import BudgetExhausted
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.privacy.secret import Secret
 from fedglad.privacy.sgd import DpSgd
-from fedglad.training.examples import Examples
+from fedglad.training.examples import Examples, RealExamples
 from fedglad.training.trainer import Penalty, Recipe, train
 
 WEIGHTS, PRIORS = "weights", "priors"
@@ -178,6 +180,18 @@ class PrivateSource(ClientData):
     @property
     def gradient_bound(self) -> float:
         return self._settings.max_grad_norm
+
+    def sums(self, backbone: Backbone) -> dict[str, Tensor]:
+        def release(name: str, total: Callable[[], Tensor], bound: float) -> tuple[Tensor, float]:
+            def measure(paid: Mechanism) -> dict[str, Tensor]:
+                return {"sum": self._secret.noised(total(), paid.noise_multiplier * bound)}
+
+            return self._releases.once(name, 1, measure)["sum"], self._releases.declared[
+                name
+            ].noise_multiplier
+
+        assert isinstance(self._examples, RealExamples)
+        return noised_sums(backbone, self._examples, self._classes, self._compute, release)
 
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
         raise InputError("A private client never shows real images. Use --pix-init clusters or noise.")

@@ -11,10 +11,13 @@ from torch import Tensor
 from fedglad.core.compute import Compute
 from fedglad.core.devices import send
 from fedglad.core.meter import UNWATCHED, Meter
+from fedglad.core.records import Tensors
 from fedglad.core.seeds import Seed
 from fedglad.data.duplicates import duplicate_ids
 from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, ClassCounts, ClientData, Head, Statistic
 from fedglad.distillation.clustering import cluster
+from fedglad.distillation.sums import exact_sums
+from fedglad.models.backbones import Backbone
 from fedglad.models.network import Network
 from fedglad.privacy.copies import Originals
 from fedglad.training.examples import Examples, RealExamples, in_order, take
@@ -128,6 +131,14 @@ class Source(ClientData):
     @property
     def gradient_bound(self) -> None:
         return None
+
+    def sums(self, backbone: Backbone) -> Tensors:
+        assert isinstance(self._examples, RealExamples)
+        rows = self._distinct[~torch.isin(self._labels[self._distinct], torch.tensor(self.withheld()))]
+        return exact_sums(backbone, self._examples.subset(rows), self._classes, self._compute)
+
+    def withheld(self) -> list[int]:
+        return [label for label, count in enumerate(self.class_totals().counts) if 0 < count < SMALLEST_GROUP]
 
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
         chosen = []

@@ -29,12 +29,14 @@ class Context:
     renderer: Renderer | None
     """None if the method makes no images."""
     normalisation: Normalisation
+    class_names: Sequence[str] = ()
     site_names: Sequence[str] = ()
     """Of the clients, if the data came divided."""
 
     def client_name(self, client: int) -> str:
         """What messages call a client."""
         return f"site {self.site_names[client]}" if self.site_names else f"client {client}"
+
 
     @property
     def seed(self) -> Seed:

@@ -85,7 +85,7 @@ def run_rounds(
         line = _Line(
             engine, validator, listener, number, asked, quorum(context.settings.transport.quorum, len(asked))
         )
-        this = Round(number, line.ask, context.seed.at("server", number), meter, validation)
+        this = Round(number, line.ask, context.seed.at("server", number), meter, validation, line.tell)
         try:
             state = method.server(last.state, this)
         except _NobodyCanPay:
@@ -153,6 +153,9 @@ class _Line:
                 f"{self.quorum}. Mend the cause or lower --quorum, then continue with --resume.{named}"
             )
         return uploads
+
+    def tell(self, client: int, text: str) -> None:
+        self.listener(Notice(f"Round {self.round}: {self.engine.name(client)} {text}."))
 
     def _leave_out(self, client: int, reason: str) -> None:
         self.absences.append(absence := Absence(self.round, client, self.engine.name(client), reason))

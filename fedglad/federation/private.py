@@ -95,6 +95,8 @@ def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:
     settings, size = context.settings, context.client_sizes[client]
     assert settings.privacy.epsilon is not None
     method = METHODS.load(settings.federation.method)
+    if (declared := method(context, **settings.federation.method_options).demands(client)) is not None:
+        return calibrate(declared, settings.privacy.epsilon, settings.privacy.delta)
     sets = sum(map(settings.distils_in, range(1, settings.federation.rounds + 1))) * method.clients_distil
     trainings = settings.federation.rounds * method.trains_locally * bool(settings.training.local_epochs)
     measurements = min(settings.fitting.targets or settings.fitting.iterations, settings.fitting.iterations)

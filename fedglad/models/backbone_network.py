@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from fedglad.core.errors import InputError
-from fedglad.models.backbones import Backbone
+from fedglad.models.backbones import Backbone, blocks
 from fedglad.models.names import FineTune, ModelSpec
 from fedglad.models.network import Network
 
@@ -78,16 +78,6 @@ class _FixedNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.act(torch.addcmul(self.shift.to(x.dtype), x, self.scale.to(x.dtype)))
-
-
-def blocks(module: nn.Module) -> list[nn.Module]:
-    """The repeated units, such as residual blocks: the innermost list members that have several layers."""
-    found = []
-    for child in module.children():
-        inner = blocks(child)
-        several = sum(isinstance(layer, nn.Conv2d | nn.Linear) for layer in child.modules()) > 1
-        found += inner or ([child] if several and isinstance(module, nn.Sequential | nn.ModuleList) else [])
-    return found
 
 
 def _tunable(backbone: Backbone, fine_tune: FineTune) -> nn.Module:

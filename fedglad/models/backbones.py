@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import threading
+from contextvars import ContextVar
 from pathlib import Path
 
 import torch
@@ -14,17 +15,23 @@ from fedglad.core.errors import InputError
 from fedglad.models.backbone_files import CONFIG, PREPROCESSOR, WEIGHTS, find, read_config
 from fedglad.models.backbone_folding import folded, placed
 from fedglad.models.backbone_trunks import Trunk, read_trunk
-from fedglad.models.names import backbone_name
+from fedglad.models.names import SCATTERING, backbone_name
+from fedglad.models.scattering import scatter
 from fedglad.models.streams import DrawFrom
 
 SMALLEST_SIDE = 128
 """Smaller images are enlarged to this, since the networks were trained on photographs."""
 
+MOST_TEXTURES = 7
+
 _loading = threading.RLock()
+_textures: ContextVar[list[Tensor] | None] = ContextVar("textures", default=None)
 
 
 class Backbone:
     """It is no `nn.Module`, so a network that holds one neither stores, sends nor copies its weights."""
+
+    pretrained = True
 
     def __init__(self, name: str, trunk: Trunk, digest: str, config: object) -> None:
         self.name = name
@@ -53,6 +60,14 @@ class Backbone:
             module, prepared = self._on(images.device, half), self.prepare(images)
         with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
             return module(prepared).float()
+
+    def textured(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Also the mean and mean square of each channel that enters several blocks: N×2×channels each."""
+        token = _textures.set(textures := [])
+        try:
+            return self(images), textures
+        finally:
+            _textures.reset(token)
 
     def side(self, side: int) -> int:
         """The side at which it sees images of this side."""
@@ -87,8 +102,42 @@ class Backbone:
         with _loading, torch.inference_mode(False):
             if (device, half) not in self._placed:
                 module = folded(self.module, self._sample())
+                early = blocks(module)[:-1]
+                for block in early[:: max(-(-len(early) // MOST_TEXTURES), 1)]:
+                    block.register_forward_pre_hook(_note_texture)
                 self._placed[device, half] = placed(module, device, torch.bfloat16 if half else torch.float32)
             return self._placed[device, half]
+
+
+class Scattering(Backbone):
+    """The features of a private run that names no backbone."""
+
+    pretrained = False
+
+    def __init__(self) -> None:
+        self.name = self.identity = SCATTERING
+        self.digest = hashlib.sha256(b"scattering 1").hexdigest()
+        self.width = scatter(torch.zeros(1, 3, 32, 32, device="cpu")).shape[1]
+
+    def __call__(self, images: Tensor, *, exact: bool = False) -> Tensor:
+        with torch.autocast(images.device.type, enabled=False):
+            return scatter(images.float())
+
+
+def blocks(module: nn.Module) -> list[nn.Module]:
+    """The repeated units, such as residual blocks: the innermost list members that have several layers."""
+    found = []
+    for child in module.children():
+        inner = blocks(child)
+        several = sum(isinstance(layer, nn.Conv2d | nn.Linear) for layer in child.modules()) > 1
+        found += inner or ([child] if several and isinstance(module, nn.Sequential | nn.ModuleList) else [])
+    return found
+
+
+def _note_texture(block: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    if inputs and (textures := _textures.get()) is not None:
+        x = inputs[0].permute(0, 2, 3, 1).flatten(1, 2) if inputs[0].ndim == 4 else inputs[0]
+        textures.append(torch.stack([y.mean(1, dtype=torch.float32) for y in (x, x * x)], 1))
 
 
 def load_backbone(name: str) -> Backbone:
@@ -101,6 +150,8 @@ def load_backbone(name: str) -> Backbone:
 
 @functools.cache
 def _load(name: str, *changed_ns: int) -> Backbone:
+    if name == SCATTERING:
+        return Scattering()
     try:
         with torch.device("cpu"), torch.inference_mode(False), DrawFrom(torch.Generator()):
             trunk = read_trunk(name)

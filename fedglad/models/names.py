@@ -74,6 +74,8 @@ MAX_DEPTH = 48
 MAX_STRIDE = 32
 STRIDING = ("ConvNet", "AlexNet", "VGG11", "ResNet18", "ResNet20", "ResNet34")
 
+SCATTERING = "scattering"
+"""The one backbone that has no weights."""
 EXAMPLE_BACKBONE = "timm/resnet18.a1_in1k"
 HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 FineTune = int | Literal["all"]
@@ -87,6 +89,8 @@ def backbone_name(given: str) -> str:
     """A Hugging Face id as it is, and a folder in full, so that a stored run finds it from anywhere."""
     name = given.strip()
     folder = Path(name).expanduser()
+    if name.lower() == SCATTERING:
+        return SCATTERING
     if HUB_ID.fullmatch(name) and not folder.is_dir():
         return name
     if not name or not ("/" in name or folder.is_dir()):
@@ -143,7 +147,7 @@ class ModelSpec:
     @classmethod
     def parse(cls, label: str) -> "ModelSpec":
         """The inverse of `label`, in any letter case."""
-        if "/" in label:
+        if "/" in label or label.strip().lower() == SCATTERING:
             return cls(label)
         parts = _LABEL.fullmatch(label.strip())
         if parts is None:
@@ -169,7 +173,7 @@ class ModelSpec:
 
     @property
     def pretrained(self) -> bool:
-        return "/" in self.name
+        return "/" in self.name or self.name.strip().lower() == SCATTERING
 
     @property
     def channels(self) -> int:

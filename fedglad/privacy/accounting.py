@@ -54,6 +54,11 @@ def calibrate(demands: Mapping[str, Demand], epsilon: float, delta: float) -> di
 def _epsilon(mechanisms: tuple[Mechanism, ...], delta: float) -> float:
     if not mechanisms:
         return 0.0
+    if all(one.rate == 1 for one in mechanisms):  # they make one Gaussian mechanism, whose ε is known exactly
+        mu = math.sqrt(sum(one.count / one.noise_multiplier**2 for one in mechanisms))
+        if _delta(0, mu) <= delta:
+            return 0.0
+        return brentq(lambda epsilon: _delta(epsilon, mu) - delta, 0, mu * (mu + 80), xtol=1e-10) + 1e-9
     from fedglad.privacy.prv import upper_bound
 
     return upper_bound(mechanisms, delta)
@@ -95,11 +100,14 @@ def _noised(demands: tuple[Demand, ...], log_mu: float) -> tuple[Mechanism, ...]
     That limit can understate ε, so it only proposes the noise: the accountant judges it.
     """
     whole = sum(demand.share for demand in demands if demand.count) or 1.0
+    unsampled = all(demand.rate == 1 for demand in demands)
 
     def noised(demand: Demand) -> Mechanism:
         log_part = math.log(demand.share / whole / max(demand.count, 1)) - 2 * math.log(demand.rate)
         exponent = 2 * log_mu + log_part
         precision = exponent if exponent > 40 else math.log1p(math.exp(max(exponent, -40)))
+        if unsampled:  # then μ² = Σ count/σ² exactly
+            precision = math.exp(max(exponent, -40))
         return Mechanism(demand.rate, float(f"{min(precision, 1e6) ** -0.5:.5g}"), demand.count)
 
     return tuple(map(noised, demands))
@@ -108,8 +116,8 @@ def _noised(demands: tuple[Demand, ...], log_mu: float) -> tuple[Mechanism, ...]
 def _central_limit(epsilon: float, delta: float) -> float:
     """ln μ of the one Gaussian mechanism that is exactly (ε, δ)-private (Balle and Wang, 2018)."""
 
-    def excess(log_mu: float) -> float:
-        mu = math.exp(log_mu)
-        return ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu)) - delta
+    return brentq(lambda log_mu: _delta(epsilon, math.exp(log_mu)) - delta, -12, 6, xtol=1e-6)
 
-    return brentq(excess, -12, 6, xtol=1e-6)
+
+def _delta(epsilon: float, mu: float) -> float:
+    return ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu))

@@ -21,6 +21,7 @@ from fedglad.federation.state import ServerState
 from fedglad.federation.workload import Probe, Workload
 from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
+from fedglad.privacy.accounting import Demand
 from fedglad.training.examples import Examples, ImageSet
 from fedglad.training.trainer import Penalty, train
 
@@ -53,6 +54,8 @@ class Round:
     meter: Meter
     validation: Examples | None = None
     """The server's own validation data, if it has any."""
+    tell: Callable[[int, str], None] = lambda client, text: None
+    """Tell the user something about a client. The text follows its name."""
 
 
 class Method(ABC):
@@ -91,6 +94,10 @@ class Method(ABC):
     def most_images(self) -> int:
         """In one upload."""
         return 0
+
+    def demands(self, client: int) -> dict[str, Demand] | None:
+        """All that a private client may release in the run, by the ledger's names."""
+        return None
 
     def fraction(self, number: int) -> float:
         """Of the clients that a round asks."""

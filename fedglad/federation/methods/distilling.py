@@ -96,6 +96,15 @@ class DistillingMethod(Method):
         return images
 
     @property
+    def ipc(self) -> int:
+        """Of a set that the server fits."""
+        if not (ipc := self.settings.synthesis.ipc or self.budget // self.context.classes):
+            raise InputError(
+                f"--budget holds less than an image a class. Give at least {self.context.classes}."
+            )
+        return ipc
+
+    @property
     def most_images(self) -> int:
         return self.budget or (self.settings.synthesis.ipc or 0) * self.context.classes
 

@@ -35,7 +35,7 @@ class FedGlad(DistillingMethod):
 
     def images_in(self, number: int, class_counts: np.ndarray) -> float:
         if self.shared:
-            return self.shared.fits_in(number) * self.shared.ipc * self.context.classes
+            return self.shared.fits_in(number) * self.ipc * self.context.classes
         return super().images_in(number, class_counts)
 
     def fitting_workload(self, probe: Probe) -> Workload:

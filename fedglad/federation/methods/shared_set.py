@@ -15,7 +15,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedglad.core.errors import InputError
 from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.records import Forms, Record, Tensors
 from fedglad.core.seeds import Seed
@@ -57,16 +56,8 @@ class SharedSet:
         self._last_heads: tuple[Request, list[Head]] | None = None
 
     @property
-    def ipc(self) -> int:
-        if not (ipc := self.settings.synthesis.ipc or self.method.budget // self.context.classes):
-            raise InputError(
-                f"--budget holds less than an image a class. Give at least {self.context.classes}."
-            )
-        return ipc
-
-    @property
     def pool_size(self) -> int:
-        return POOL_PER_IMAGE * self.ipc * self.context.classes
+        return POOL_PER_IMAGE * self.method.ipc * self.context.classes
 
     def fits_in(self, number: int) -> bool:
         """Rounds that --resume adds fit once more, in the last of them."""
@@ -77,7 +68,7 @@ class SharedSet:
     def workload(self, probe: Probe) -> Workload:
         context, settings, method = self.context, self.settings, self.method
         renderer = method.renderer(trainable=settings.prior.learns_generator)
-        problem = method.problem(dict.fromkeys(range(context.classes), self.ipc), None, context.seed)
+        problem = method.problem(dict.fromkeys(range(context.classes), self.method.ipc), None, context.seed)
         latents, size = (
             random_latents(renderer, problem.image_labels, context.seed),
             len(problem.image_labels),
@@ -195,7 +186,7 @@ class SharedSet:
             return state
         state = _noting(state, fit=None)
         source = Source(pool, self.context.classes, self.context.compute)
-        sizes = dict.fromkeys(pool.labels.unique().tolist(), self.ipc)
+        sizes = dict.fromkeys(pool.labels.unique().tolist(), self.method.ipc)
         # A pooled image is nobody's example, so one can stand for its group, and is sharper than their mean.
         problem = self.method.problem(sizes, None, this.seed.at("start"))
         problem = replace(problem, source=source, class_totals=ClassCounts(source.class_counts(), 1))

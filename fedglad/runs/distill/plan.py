@@ -190,6 +190,7 @@ def plan_for(
         sizes,
         renderer,
         image_format.normalisation,
+        dataset.classes,
     )
     context = replace(context, site_names=[site.name for site in dataset.clients])
     private.check_model(context)
