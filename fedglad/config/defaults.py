@@ -4,12 +4,14 @@ In each list, the first entry that holds and names a setting decides it. A condi
 what the entries above it decided, so it must stand below every entry that can set what it reads.
 """
 
+from collections import ChainMap
 from dataclasses import dataclass
 from typing import Any
 
-from fedglad.config.base import Condition
+from fedglad.config.base import Condition, Values
 from fedglad.config.conditions import PRIVATE, chosen, given
 from fedglad.config.names import DEFAULT_OBJECTIVE
+from fedglad.models.names import SCATTERING
 
 
 class Defaults:
@@ -43,8 +45,30 @@ CLIENT_FIT = Defaults(
 )
 RESNET20 = Condition("ResNet20", lambda values: str(values["model"]).lower().startswith("resnet20"))
 
+
+def _suits_one_shot(values: Values) -> bool:
+    """Asking for rounds, an architecture or an objective means a method that trains."""
+    given = values.maps[0] if isinstance(values, ChainMap) else values
+    fixed = values["backbone"] or (
+        PRIVATE.holds(values) and str(given.get("model", SCATTERING)).lower() == SCATTERING
+    )
+    one_round = str(given.get("rounds", 1)) == "1"
+    return (
+        bool(fixed)
+        and one_round
+        and str(values["fine_tune"]) == "0"
+        and values["objective"] == DEFAULT_OBJECTIVE
+    )
+
+
+SUMS = chosen("method", "sums")
+SCATTERED = Condition("sums and no --backbone", lambda values: SUMS.holds(values) and not values["backbone"])
+
 DISTILL = (
     BACKBONE,
+    Defaults(Condition("--backbone or --epsilon, and one round", _suits_one_shot), method="sums"),
+    Defaults(SCATTERED, model=SCATTERING, ipc=50, iterations=150, eval_mode="ConvNet-w64"),
+    Defaults(SUMS, rounds=1, objective=DEFAULT_OBJECTIVE, iterations=400),
     Defaults(given("backbone"), eval_mode="S"),
     Defaults(chosen("method", "feddm"), objective="dm", features="perturbed"),
     Defaults(chosen("method", "fedaf"), objective="dm", blend=(0.9, 0.9)),

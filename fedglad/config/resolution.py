@@ -1,6 +1,7 @@
 """The one way from what was given to a command's settings: defaults < preset < file < flags."""
 
 import os
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -114,7 +115,7 @@ class Settings(Section):
 
         usual = {name: field.default for name, field in cls.fields().items()}
         for defaults in cls.conditional_defaults:
-            if defaults.when.holds(usual | values):
+            if defaults.when.holds(ChainMap(values, usual)):
                 fresh = {name: value for name, value in defaults.values.items() if cls._is_open(name, values)}
                 values |= fresh
                 origins |= dict.fromkeys(fresh, f"{DEFAULT} with {defaults.when.text}")

@@ -10,7 +10,7 @@ from fedglad.core.records import Tensors
 
 SHRINKAGE = 0.05
 """The share of the mean variance that a head adds to every one."""
-NOISE_DAMPING = 0.25
+NOISE_DAMPING = 0.2
 """And the share of the noise in the covariance."""
 TRUST = 4.0
 """A noised sum counts half where its noise is a quarter of the features' spread."""

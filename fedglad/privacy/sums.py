@@ -21,8 +21,8 @@ DIRECTION, RADII, SUMS, SCATTER, PICTURE = "direction", "radii", "class sums", "
 QUERIES = {DIRECTION: (1, 0.04), RADII: (2, 0.03), SUMS: (1, 0.5), SCATTER: (1, 0.41), PICTURE: (1, 0.02)}
 """How often each is released, and its share of the budget, by the ledger's names."""
 
-SUMS_REACH, SCATTER_REACH = 1.1, 0.85
-"""Offsets are clipped at these multiples of their typical length. Clipping biases a mean more."""
+REACH = 0.85
+"""Offsets are clipped at this share of their typical length."""
 TALLY = 0.15
 """An example adds this share of the clip bound to its class's count, in the same release."""
 LOG_LENGTH, LOG_RANGE = 2.0, 6.0
@@ -47,7 +47,7 @@ def feature_sums(features: Tensor, labels: Tensor, classes: int, release: Releas
     square, examples, level = spread((units - direction) / math.sqrt(2), levels)
     centre, radius = (1 - square) * direction, math.sqrt(1 - (1 - square) ** 2)  # `square` is 1 − cosine
 
-    bound = SUMS_REACH * radius
+    bound = REACH * radius
     tallied = F.pad(clip(units - centre, bound), (0, 1), value=TALLY * bound)
     sums, multiplier = release(SUMS, lambda: members @ tallied, bound * math.hypot(1, TALLY))
     sums, counts = sums[:, :-1], sums[:, -1] / (TALLY * bound)
@@ -56,7 +56,7 @@ def feature_sums(features: Tensor, labels: Tensor, classes: int, release: Releas
     doubt = 4 * multiplier**2 * len(centre)
     centres = centre + sums * (counts.clamp(min=0) / (counts.square() + doubt))[:, None]
     offsets = units - centres[labels]
-    bound = SCATTER_REACH * radius * math.sqrt(2 * spread(offsets / (radius * math.sqrt(2)), 0 * levels)[0])
+    bound = REACH * radius * math.sqrt(2 * spread(offsets / (radius * math.sqrt(2)), 0 * levels)[0])
     offsets = clip(offsets, bound)
     scatter, of_scatter = release(SCATTER, lambda: offsets.T @ offsets, bound**2)
     return {

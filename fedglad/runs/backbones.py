@@ -61,7 +61,7 @@ def load_model(path: str | PathLike[str], backbone: str | PathLike[str] | None =
         ) from None
     check_format(file, stated.get("format"), FORMAT)
     with fitting_together(given, *UNPACKING_ERRORS):
-        own = read_config(config)["backbone"][0] if config and config.is_file() else label
+        own = [*(read_config(config)["backbone"] if config and config.is_file() else ()), label][0]
         trunk = load_backbone(str(backbone or own))
         trunk.check_digest(digest)
         model = Pretrained(trunk, len(stated["classes"]), Normalisation([0.0], [1.0]), stated["fine_tune"])

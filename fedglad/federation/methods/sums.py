@@ -1,4 +1,4 @@
-"""One shot: each site uploads sums of a frozen backbone's features. The server solves for the head, and fits a set."""
+"""One shot: each site uploads sums of fixed features. The server solves for the head, and fits a set."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -62,7 +62,10 @@ class Sums(DistillingMethod):
         super().check(settings)
         for refused, reason in (
             (settings.federation.rounds > 1, "has one round. Leave --rounds out"),
-            (not settings.network.backbone, "needs fixed features. Give --backbone in place of --model"),
+            (
+                not settings.network.spec(32).pretrained,
+                "needs fixed features. Give --backbone in place of --model",
+            ),
             (settings.network.fine_tune, "leaves the backbone frozen. Leave --fine-tune out"),
         ):
             if refused:
@@ -70,7 +73,7 @@ class Sums(DistillingMethod):
 
     @cached_property
     def backbones(self) -> list[Backbone]:
-        return [load_backbone(name) for name in self.settings.network.backbone]
+        return [load_backbone(name) for name in self.settings.network.backbone or [self.context.model.name]]
 
     @property
     def most_images(self) -> int:
@@ -116,8 +119,8 @@ class Sums(DistillingMethod):
         inversion.fit(renderer, latents, agreeing, self.settings, self.context.flip, seed.at("fit"), meter)
         if not (images := renderer.render(latents)).isfinite().all():
             raise InputError("The fit diverged. Lower --lr-img.")
-        images = ImageSet(images, gaussians.labels.repeat_interleave(self.ipc), self.settings.synthesis.tiles)
-        return replace(state, pool={own: images}, latents={own: latents})
+        made = ImageSet(images, gaussians.labels.repeat_interleave(self.ipc), self.settings.synthesis.tiles)
+        return replace(state, pool={own: made}, latents={own: latents})
 
     def images_in(self, number: int, class_counts: np.ndarray) -> float:
         return self.most_images
