@@ -120,7 +120,7 @@ class _Target:
         pixels, rows = pixels.requires_grad_(), slice(start, start + len(pixels))
         seen = _zoomed(pixels, self.stage.zoom, self.flip, self.draws) if self.stage.zoom else pixels
         rounding = (torch.rand(pixels.shape[1:], generator=self.draws) - 0.5) / 255
-        loss = sum(one(seen + rounding.to(pixels.device), rows) for one in self.losses) / len(self.losses)
+        loss = torch.stack([one(seen + rounding.to(pixels.device), rows) for one in self.losses]).mean()
         if self.stage.smoothness:
             edges = pixels.diff(dim=2).abs().mean() + pixels.diff(dim=3).abs().mean()
             loss = loss + self.stage.smoothness * edges * len(pixels) / self.count
@@ -207,7 +207,7 @@ def _zoomed(pixels: Tensor, strength: float, flip: bool, draws: torch.Generator)
     zoom, turn, across, down, mirror = (
         strength * (2 * torch.rand(5, len(pixels), generator=draws) - 1)
     ).unbind()
-    cos, sin, mirror = zoom.exp() * turn.cos(), zoom.exp() * turn.sin(), mirror.sign() if flip else 1
+    cos, sin, mirror = zoom.exp() * turn.cos(), zoom.exp() * turn.sin(), mirror.sign() ** int(flip)
     matrices = torch.stack([cos * mirror, -sin, across / 2, sin * mirror, cos, down / 2], 1).view(-1, 2, 3)
     grid = F.affine_grid(matrices.to(pixels.device), list(pixels.shape), align_corners=False)
     return F.grid_sample(pixels, grid, padding_mode="reflection", align_corners=False)

@@ -37,7 +37,6 @@ class Context:
         """What messages call a client."""
         return f"site {self.site_names[client]}" if self.site_names else f"client {client}"
 
-
     @property
     def seed(self) -> Seed:
         return Seed(self.settings.compute.seed)

@@ -191,8 +191,8 @@ def plan_for(
         renderer,
         image_format.normalisation,
         dataset.classes,
+        [site.name for site in dataset.clients],
     )
-    context = replace(context, site_names=[site.name for site in dataset.clients])
     private.check_model(context)
     evaluator = Evaluator.of(settings, compute, dataset, image_format.normalisation)
     method = method_class(context, **settings.federation.method_options)
