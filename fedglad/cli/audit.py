@@ -8,7 +8,7 @@ import click
 
 import fedglad
 from fedglad.cli.console import Console
-from fedglad.cli.options import GroupedCommand, settings_flags
+from fedglad.cli.options import GroupedCommand, command_flags
 from fedglad.config.audit import AuditSettings
 from fedglad.evaluation.tables import aligned, at_most
 
@@ -24,7 +24,7 @@ _FIGURES = {
 
 @click.command(cls=GroupedCommand, short_help="Measure what a run reveals of its training data.")
 @click.argument("path", type=click.Path(path_type=Path))
-@settings_flags(AuditSettings, plugins=True)
+@command_flags(AuditSettings, plugins=True)
 def audit(path: Path, **flags: Any) -> None:
     """Measure what gradients, weights and synthetic images reveal of the training data.
 

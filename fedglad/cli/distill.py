@@ -8,7 +8,7 @@ import click
 import fedglad
 from fedglad.cli import output
 from fedglad.cli.console import Console, stopping_gently
-from fedglad.cli.options import DistillCommand, settings_flags
+from fedglad.cli.options import DistillCommand, command_flags
 from fedglad.config.distill import DistillSettings
 
 
@@ -16,7 +16,7 @@ from fedglad.config.distill import DistillSettings
 @click.option(
     "--dry-run", is_flag=True, help="Show each setting, where it came from, and the cost. Run nothing."
 )
-@settings_flags(DistillSettings)
+@command_flags(DistillSettings)
 def distill(dry_run: bool, **flags: Any) -> None:
     """Make a few synthetic images that stand in for the data of several clients, and test them.
 

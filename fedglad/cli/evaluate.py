@@ -1,6 +1,5 @@
 """`fedglad evaluate`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +8,11 @@ import click
 import fedglad
 from fedglad.cli.console import Console, stopping_gently
 from fedglad.cli.export import client_option, round_option
-from fedglad.cli.options import GroupedCommand, config_option, plugin_option, setting_flag
+from fedglad.cli.options import GroupedCommand, config_option, plugin_option, setting_flags
 from fedglad.config.distill import DistillSettings
 from fedglad.config.evaluate import FLAGS
 from fedglad.evaluation.sites import site_lines
 from fedglad.evaluation.tables import detail_lines, evaluation_lines, printable, traits
-
-
-def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
-    for name in reversed(FLAGS):
-        setting_flag(name, DistillSettings.fields()[name])(command)
-    return command
 
 
 @click.command(cls=GroupedCommand, short_help="Train fresh networks on a synthetic set, and test them.")
@@ -40,7 +33,7 @@ def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
 )
 @config_option
 @plugin_option
-@_setting_flags
+@setting_flags(DistillSettings, FLAGS)
 def evaluate(path: Path, **flags: Any) -> None:
     """Train fresh networks on a synthetic set and on its controls, and test them on real data.
 

@@ -1,9 +1,7 @@
 """Flags made from a settings class."""
 
-import functools
-import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ import click
 from pydantic.fields import FieldInfo
 
 from fedglad.config.absent import refuse_absent
-from fedglad.config.base import NAMING_CODE, Flag, flag_name, is_on, leaf_types, named_code
+from fedglad.config.base import NAMING_CODE, Flag, flag_name, is_on, leaf_types
 from fedglad.config.defaults import Defaults
 from fedglad.config.distill import ITERATION
 from fedglad.config.resolution import Settings
@@ -41,9 +39,9 @@ ESSENTIALS = {
 class SettingOption(click.Option):
     """A flag that passes its text on unparsed, or None if absent: the settings class does the checking."""
 
-    def __init__(self, declarations: list[str], *, group: str, **attributes: Any) -> None:
+    def __init__(self, declarations: list[str], *, heading: str, **attributes: Any) -> None:
         super().__init__(declarations, **attributes)
-        self.group = group
+        self.heading = heading
 
 
 class GroupedCommand(click.Command):
@@ -74,7 +72,7 @@ class GroupedCommand(click.Command):
         found: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                found.setdefault(getattr(parameter, "group", "Options"), []).append(record)
+                found.setdefault(getattr(parameter, "heading", "Options"), []).append(record)
         return found
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -140,21 +138,31 @@ plugin_option = click.option(
     "--plugin",
     "plugins",
     cls=SettingOption,
-    group="Plug-ins",
+    heading="Plug-ins",
     multiple=True,
     metavar="MODULE:NAME",
     help="Allow a plug-in that a stored run or file names. Its code will run.",
 )
 
 
-def settings_flags(kind: type[Settings], *, plugins: bool = False) -> Decorator:
+def setting_flags(kind: type[Settings], names: Iterable[str], *, repeats: bool = False) -> Decorator:
+    """The flags of these settings. One that `repeats` gives a tuple of the values that it was given."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for name in reversed(list(names)):
+            _flag(name, kind.fields()[name], kind.conditional_defaults, repeats)(command)
+        return command
+
+    return decorate
+
+
+def command_flags(kind: type[Settings], *, plugins: bool = False) -> Decorator:
     """Give a command a flag for each setting, --config, and where they have a use, --preset and --plugin."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         if plugins or not kind.fields().keys().isdisjoint(NAMING_CODE):
             plugin_option(command)
-        for name, field in reversed(kind.fields().items()):
-            setting_flag(name, field, kind.conditional_defaults)(command)
+        setting_flags(kind, kind.fields())(command)
         if kind.presets:
             help = f"Start from named settings: {', '.join(kind.presets)}."
             click.option("--preset", metavar="NAME", help=help)(command)
@@ -163,37 +171,12 @@ def settings_flags(kind: type[Settings], *, plugins: bool = False) -> Decorator:
     return decorate
 
 
-def settings_options(kind: type[Settings]) -> Decorator:
-    """As `settings_flags`, but the command receives them resolved, as `settings`.
-
-    A command with a parameter `plugins` receives the plug-ins that the command line names or allows.
-    """
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        own = inspect.signature(command).parameters
-
-        @functools.wraps(command)
-        def with_settings(
-            config: Path | None, preset: str | None = None, plugins: tuple[str, ...] = (), **flags: Any
-        ) -> None:
-            arguments = {name: flags.pop(name) for name in own if name in flags}
-            allowed = {"plugins": (*plugins, *named_code(flags))} if "plugins" in own else {}
-            command(settings=kind.load(flags, preset, config, plugins), **arguments, **allowed)
-
-        return settings_flags(kind, plugins="plugins" in own)(with_settings)
-
-    return decorate
-
-
-def setting_flag(
-    name: str, field: FieldInfo, conditional: Sequence[Defaults] = (), *, repeats: bool = False
-) -> Callable[[Any], Any]:
-    """The flag of one setting. One that `repeats` gives a tuple of the values that it was given."""
+def _flag(name: str, field: FieldInfo, conditional: Sequence[Defaults], repeats: bool) -> Decorator:
     flag, leaves = Flag.of(field), leaf_types(field.annotation)
     spellings = [flag_name(name), *(f"--{alias}" for alias in flag.aliases)]
     attributes: dict[str, Any] = {
         "cls": SettingOption,
-        "group": flag.group,
+        "heading": flag.heading,
         "help": _help(name, field, conditional),
     }
     attributes["multiple"] = repeats or Ellipsis in leaves or field.default == {}

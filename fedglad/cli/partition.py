@@ -8,7 +8,7 @@ import click
 
 import fedglad
 from fedglad.cli.console import Console
-from fedglad.cli.options import GroupedCommand, settings_flags
+from fedglad.cli.options import GroupedCommand, command_flags
 from fedglad.config.data import DataSettings
 from fedglad.evaluation.tables import printable
 
@@ -22,7 +22,7 @@ from fedglad.evaluation.tables import printable
     metavar="FILE.json",
     help="Where each client's indices go. A picture is saved beside them.",
 )
-@settings_flags(DataSettings)
+@command_flags(DataSettings)
 def partition(**flags: Any) -> None:
     """Divide a dataset among clients, and show who holds what."""
     with Console() as console:

@@ -3,12 +3,12 @@
 import shlex
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fedglad.cli.console import Console, stopping_gently
-from fedglad.cli.options import GroupedCommand, settings_options
+from fedglad.cli.options import GroupedCommand, command_flags
 from fedglad.config.silo import SiloSettings
 
 if TYPE_CHECKING:
@@ -25,16 +25,18 @@ class _GroupedGroup(GroupedCommand, click.Group):
     cls=_GroupedGroup,
     invoke_without_command=True,
     subcommand_metavar="[keys ...]",
-    short_help="Serve this site's data to a server, or make the keys.",
+    short_help="Join others' runs as one site, whose images stay here.",
 )
-@settings_options(SiloSettings)
-def silo(settings: SiloSettings, plugins: tuple[str, ...]) -> None:
-    """Serve this site's data to `fedglad distill --engine flower`, until stopped.
+@command_flags(SiloSettings, plugins=True)
+def silo(config: Path | None, plugins: tuple[str, ...], **flags: Any) -> None:
+    """Join runs of `fedglad distill --engine flower` as one client, until stopped.
 
-    The site connects out to the server, opens no port to others, and runs only its own fedglad.
+    The site computes on its own images and sends only the results. It connects out to the server,
+    opens no port to others, and runs only its own fedglad.
     """
     from fedglad.silos.processes import require_flower
 
+    settings = SiloSettings.load(flags, config=config)
     require_flower()
     if click.get_current_context().invoked_subcommand is None:
         from fedglad.silos.node import serve

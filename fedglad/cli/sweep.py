@@ -1,6 +1,5 @@
 """`fedglad sweep`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +7,13 @@ import click
 
 import fedglad
 from fedglad.cli.console import Console, stopping_gently
-from fedglad.cli.options import DistillCommand, plugin_option, setting_flag
+from fedglad.cli.options import DistillCommand, plugin_option, setting_flags
 from fedglad.config.distill import DistillSettings
 from fedglad.config.presets import PRESETS
 from fedglad.sweeps import grid
 
 _WITHOUT_MEANING = ("logdir", "engine", "keys")
 """Every cell runs on this machine, in the sweep's folder."""
-
-
-def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
-    for name, field in reversed(grid.FIELDS.items()):
-        if name not in _WITHOUT_MEANING:
-            setting_flag(name, field, DistillSettings.conditional_defaults, repeats=True)(command)
-    return command
 
 
 @click.command(cls=DistillCommand)
@@ -52,7 +44,7 @@ def _setting_flags(command: Callable[..., None]) -> Callable[..., None]:
 )
 @click.option("--dry-run", is_flag=True, help="Check and list the cells, and stop.")
 @click.option("--preset", multiple=True, metavar="NAME", help=f"Start from one of: {', '.join(PRESETS)}.")
-@_setting_flags
+@setting_flags(DistillSettings, [name for name in grid.FIELDS if name not in _WITHOUT_MEANING], repeats=True)
 @plugin_option
 def sweep(
     config: Path | None,

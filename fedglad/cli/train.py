@@ -7,7 +7,7 @@ import click
 
 import fedglad
 from fedglad.cli.console import Console, stopping_gently
-from fedglad.cli.options import GroupedCommand, settings_flags
+from fedglad.cli.options import GroupedCommand, command_flags
 from fedglad.cli.output import training_lines
 from fedglad.config.train import DEFAULT_TASK, KIND, TASKS, TrainSettings, task_asked
 
@@ -42,7 +42,7 @@ def task_command(task: str, words: str = KIND, cls: type[TaskCommand] = TaskComm
     @click.option(
         "--dry-run", is_flag=True, help="Show each setting, where it came from, and the cost. Run nothing."
     )
-    @settings_flags(settings_class)
+    @command_flags(settings_class)
     def train(dry_run: bool, **flags: Any) -> None:
         with Console() as console, stopping_gently():
             result = fedglad.train(

@@ -41,6 +41,7 @@ def sweep(
     choices = grid.override(grid.file_choices(in_file), grid.file_choices(given))
     devices = choices.pop("device", [])
     points = grid.points(choices, allowed(plugins, given))
+    grid.check_used(points, grid.file_choices(given))
     folder, slots = SweepFolder(as_path(out)), choose_slots(devices, parallel, len(points))
     cells = checked_cells(points, listener, data)
     columns = column_axis(cells[0].coordinates, columns)

@@ -9,57 +9,47 @@ from fedglad.config.base import option, section
 from fedglad.config.data import SourceSettings
 from fedglad.config.resolution import Settings
 
-_GRADIENTS = "Gradients"
-
 
 class AuditSettings(Settings):
+    heading = "Gradients"
+
     data: SourceSettings = section()
 
     checkpoints: tuple[NonNegativeInt, ...] = option(
         (),
         "Steps of a training, or rounds of a distillation.  [default: the first, middle and last kept]",
-        group=_GRADIENTS,
         metavar="N...",
     )
-    client: int = option(
-        0, "The client of a distillation whose examples are measured.", group=_GRADIENTS, ge=0
-    )
+    client: int = option(0, "The client of a distillation whose examples are measured.", ge=0)
     examples: int | None = option(
-        None, "The size of the measured batch.  [default: the run's batch or lot]", group=_GRADIENTS, ge=1
+        None, "The size of the measured batch.  [default: the run's batch or lot]", ge=1
     )
     points: tuple[NonNegativeInt, ...] = option(
-        (), "Training examples, by row number, to put in that batch.", group=_GRADIENTS, metavar="N..."
+        (), "Training examples, by row number, to put in that batch.", metavar="N..."
     )
     order: int = option(
-        8,
-        "The order α of the Rényi divergence in which the cost of a step is measured.",
-        group=_GRADIENTS,
-        ge=2,
-        le=256,
+        8, "The order α of the Rényi divergence in which the cost of a step is measured.", ge=2, le=256
     )
     noise_multiplier: float | None = option(
         None,
         "The noise σ for which that cost is computed.  [default: the run's, or 1 if it had none]",
-        group=_GRADIENTS,
         ge=1e-3,
         le=1e9,
     )
     max_grad_norm: float | None = option(
-        None,
-        "The norm to which each gradient is clipped.  [default: the run's]",
-        group=_GRADIENTS,
-        ge=1e-6,
-        le=1e6,
+        None, "The norm to which each gradient is clipped.  [default: the run's]", ge=1e-6, le=1e6
     )
-    save_gradients: bool = option(False, "Also write the clipped gradients themselves.", group=_GRADIENTS)
+    save_gradients: bool = option(False, "Also write the clipped gradients themselves.")
     round: int | None = option(
-        None, "The round whose set is audited.  [default: the best]", group="Membership", ge=1
+        None, "The round whose set is audited.  [default: the best]", heading="Membership", ge=1
     )
     non_members: Literal["both", "validation", "test"] = option(
-        "both", "The held-out data that a membership attack must tell from training data.", group="Membership"
+        "both",
+        "The held-out data that a membership attack must tell from training data.",
+        heading="Membership",
     )
-    seed: int = option(0, "Seed of the measured batches.", group="Compute", ge=0, lt=2**63)
-    device: str = option("auto", "cpu, cuda, cuda:N, mps or auto.", group="Compute")
+    seed: int = option(0, "Seed of the measured batches.", heading="Compute", ge=0, lt=2**63)
+    device: str = option("auto", "cpu, cuda, cuda:N, mps or auto.", heading="Compute")
     out: Path | None = option(
-        None, "Where to write.  [default: RUN.outside-guarantee/audit]", group="Output", metavar="DIR"
+        None, "Where to write.  [default: RUN.outside-guarantee/audit]", heading="Output", metavar="DIR"
     )

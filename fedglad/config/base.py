@@ -30,12 +30,12 @@ class Condition:
     holds: Callable[[Values], object]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Flag:
     """What a setting declares besides its type, default and bounds."""
 
-    group: str
-    """Its heading in the help."""
+    heading: str = ""
+    """Under which the help lists it, if not its section's."""
     aliases: tuple[str, ...] = ()
     metavar: str | None = None
     needs: tuple[Condition, ...] = ()
@@ -66,7 +66,7 @@ def section() -> Any:
 def plugin_options(registry: Registry) -> Any:
     """Declare the setting `KIND_options`, which holds the options of the plug-in that `KIND` names."""
     help = f"Options of your own --{registry.kind}, which is named as package.module:Class."
-    return option({}, help, group="Plug-ins", metavar="NAME=VALUE", options_of=registry)
+    return option({}, help, heading="Plug-ins", metavar="NAME=VALUE", options_of=registry)
 
 
 def is_on(value: Any) -> bool:
@@ -101,11 +101,14 @@ class Section(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
 
+    heading: ClassVar[str] = "Options"
     rivals: ClassVar[Rivals] = ()
     """Settings that exclude each other, with those of any sections. One displaces the others."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        for flag in map(Flag.of, cls.fields().values()):
+            flag.heading = flag.heading or cls.heading
         inner = [group for kind in cls.sections().values() for group in kind.rivals]
         cls.rivals = tuple(dict.fromkeys([*cls.rivals, *inner]))
 

@@ -1,12 +1,12 @@
 """The settings of `--task classify`, its presets, and the combinations that are refused."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from fedglad.config import defaults
-from fedglad.config.base import Rivals, option, section
+from fedglad.config.base import option, section
 from fedglad.config.data import absolute
 from fedglad.config.network import NetworkSettings, Norm
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON, PrivacySettings
@@ -44,19 +44,22 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class ClassifierSettings(NetworkSettings):
+    heading = "Model"
+
     norm: Literal["auto", Norm] = option(  # type: ignore[assignment]
-        "auto", "Normalisation. auto is group in ResNet20, and instance elsewhere.", group="Model"
+        "auto", "Normalisation. auto is group in ResNet20, and instance elsewhere."
     )
 
 
 class ClassifySettings(TrainSettings):
     """Train one classifier on real data or a synthetic set, with or without differential privacy."""
 
-    task_name: ClassVar[str] = "classify"
-    runner: ClassVar[str] = "fedglad.training.tasks.classifier:Classification"
-    presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
+    heading = "Training"
+    task_name = "classify"
+    runner = "fedglad.training.tasks.classifier:Classification"
+    presets = PRESETS
     conditional_defaults = defaults.CLASSIFY
-    rivals: ClassVar[Rivals] = (*TrainSettings.rivals, ("anneal", "milestones"))
+    rivals = (*TrainSettings.rivals, ("anneal", "milestones"))
 
     network: ClassifierSettings = section()
     privacy: PrivacySettings = section()
@@ -65,51 +68,42 @@ class ClassifySettings(TrainSettings):
     batch_size: int = option(
         128,
         "Examples in a step. Under --epsilon, their mean number.",
-        group="Training",
         aliases=("batch_train", "lot_size"),
         ge=1,
     )
-    optimizer: Literal["sgd", "adam"] = option(
-        "sgd", "SGD, or Adam with decoupled weight decay.", group="Training"
-    )
-    lr: float = option(0.05, "The learning rate.", group="Training", aliases=("lr_net",), gt=0, le=1e9)
-    momentum: float = option(0.9, "SGD's momentum, or Adam's β₁.", group="Training", ge=0, lt=1)
-    weight_decay: float = option(5e-4, "Weight decay.", group="Training", aliases=("reg",), ge=0, le=1e3)
-    anneal: bool = option(True, "Let the rate fall to zero along a cosine.", group="Training")
+    optimizer: Literal["sgd", "adam"] = option("sgd", "SGD, or Adam with decoupled weight decay.")
+    lr: float = option(0.05, "The learning rate.", aliases=("lr_net",), gt=0, le=1e9)
+    momentum: float = option(0.9, "SGD's momentum, or Adam's β₁.", ge=0, lt=1)
+    weight_decay: float = option(5e-4, "Weight decay.", aliases=("reg",), ge=0, le=1e3)
+    anneal: bool = option(True, "Let the rate fall to zero along a cosine.")
     milestones: tuple[PositiveInt, ...] = option(
-        (), "Instead, divide the rate by 10 after each of these epochs.", group="Training", metavar="N..."
+        (), "Instead, divide the rate by 10 after each of these epochs.", metavar="N..."
     )
-    dsa_strategy: str = option(
-        "none", "Augmentation: any part of color_crop_cutout_flip_scale_rotate.", group="Training"
-    )
+    dsa_strategy: str = option("none", "Augmentation: any part of color_crop_cutout_flip_scale_rotate.")
     batches: Literal["auto", "shuffled", "poisson"] = option(
         "auto",
         "How batches are drawn from the seed. auto is shuffled or, under --epsilon, secret Poisson samples.",
-        group="Training",
     )
     remove_points: tuple[NonNegativeInt, ...] = option(
-        (),
-        "Leave out these training rows, and keep every batch otherwise as it was.",
-        group="Training",
-        metavar="N...",
+        (), "Leave out these training rows, and keep every batch otherwise as it was.", metavar="N..."
     )
 
     reduction: Literal["sum", "mean"] = option(
         "sum",
         "How clipped gradients are combined. mean divides by the batch's actual size, and gives no "
         "guarantee.",
-        group="Privacy",
+        heading="Privacy",
     )
     ledgers: Path | None = option(
         None,
         "Where the blocks' ledgers are.  [default: with --blocks, the user's data folder]",
-        group="Privacy",
+        heading="Privacy",
         metavar="DIR",
     )
     ceiling: float | None = option(
         None,
         "The ε that all jobs on a block may ever spend together.",
-        group="Privacy",
+        heading="Privacy",
         ge=MIN_EPSILON,
         le=MAX_EPSILON,
     )

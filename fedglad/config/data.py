@@ -2,11 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from fedglad.config.base import Rivals, option
+from fedglad.config.base import option
 from fedglad.config.conditions import absent
 from fedglad.config.datasets import DATASETS
 from fedglad.config.migration import LEGACY
@@ -25,73 +25,66 @@ Fit = Literal["crop", "pad", "stretch"]
 
 
 class SourceSettings(Settings):
+    heading = "Data"
+
     dataset: str | None = option(
         None,
         f"One of {', '.join(_DATASET_FAMILIES)}. Without this or --data-path, the bundled sample of "
         "Fashion-MNIST.",
-        group="Data",
     )
     data_path: Path | None = option(
         None,
         "Your own data: images in class folders or beside a table of labels, a zip or tar of those, or "
         ".npz, .pt, parquet, IDX, CIFAR or LEAF files. With --dataset, where its files are. With "
         "--client-dirs, the test data.",
-        group="Data",
     )
     layout: str | None = option(
         None,
         f"What each level of folders is, such as site/class, in the words {', '.join(LEVELS)}. Without "
         "class, a table has the labels.  [default: follows the data]",
-        group="Data",
         metavar="LEVEL/...",
     )
     label_file: Path | None = option(
-        None, "The table of labels.  [default: those among the images]", group="Data", metavar="FILE.csv"
+        None, "The table of labels.  [default: those among the images]", metavar="FILE.csv"
     )
     label_column: str | None = option(
-        None, "The column of labels, or one-hot columns as A,B,C.  [default: the obvious one]", group="Data"
+        None, "The column of labels, or one-hot columns as A,B,C.  [default: the obvious one]"
     )
     group_column: str | None = option(
-        None, "The column of patients or other groups, or none.  [default: an obvious one]", group="Data"
+        None, "The column of patients or other groups, or none.  [default: an obvious one]"
     )
     client_column: str | None = option(
-        None,
-        "The column that gives each image's client, or none.  [default: one called client]",
-        group="Data",
+        None, "The column that gives each image's client, or none.  [default: one called client]"
     )
     attribute: str | None = option(
-        None,
-        "For multi-label data such as CelebA, the attribute that divides the images into two classes.",
-        group="Data",
+        None, "For multi-label data such as CelebA, the attribute that divides the images into two classes."
     )
     res: int | None = option(
-        None, "Image side in pixels: 32, 64, 128, 256 or 512.  [default: follows the data]", group="Data"
+        None, "Image side in pixels: 32, 64, 128, 256 or 512.  [default: follows the data]"
     )
     max_res: int = option(
-        128, "Without --res, larger photos are reduced to this side.", group="Data", needs=(absent("res"),)
+        128, "Without --res, larger photos are reduced to this side.", needs=(absent("res"),)
     )
-    fit: Fit = option("crop", "How images that are not square become so.", group="Data")
+    fit: Fit = option("crop", "How images that are not square become so.")
     window: tuple[float, float] | None = option(
         None,
         "For 16-bit or float images, the stored values that become black and white.  [default: follows "
         "the data]",
-        group="Data",
         metavar="LOW HIGH",
     )
     flip: bool | None = option(
-        None, "Let augmentation mirror images.  [default: off for digits and your own data]", group="Data"
+        None, "Let augmentation mirror images.  [default: off for digits and your own data]"
     )
     holdout: int | None = option(
-        None, "Move this many training images, stratified by class, to validation.", group="Data", ge=1
+        None, "Move this many training images, stratified by class, to validation.", ge=1
     )
     groups: Path | None = option(
         None,
         "A table of images and their groups. A group, such as a patient, stays within one split.",
-        group="Data",
         metavar="FILE.csv",
     )
     duplicates: Literal["together", "anywhere"] = option(
-        "together", "Whether copies of an image stay on one side of a split that fedglad makes.", group="Data"
+        "together", "Whether copies of an image stay on one side of a split that fedglad makes."
     )
 
     @field_validator("dataset")
@@ -140,15 +133,13 @@ class SourceSettings(Settings):
 
 
 class DataSettings(SourceSettings):
-    rivals: ClassVar[Rivals] = (("beta", "bias"),)
+    heading = "Clients"
+    rivals = (("beta", "bias"),)
 
-    nworkers: int = option(
-        10, "The number of clients among which the data is divided.", group="Clients", ge=1
-    )
+    nworkers: int = option(10, "The number of clients among which the data is divided.", ge=1)
     beta: float | None = option(
         DEFAULT_BETA,
         "How evenly classes spread over clients (a Dirichlet α): 0.1 is very uneven, 100 is even.",
-        group="Clients",
         gt=0,
         le=1e9,
         needs=(absent("client_dirs"),),
@@ -156,20 +147,16 @@ class DataSettings(SourceSettings):
     bias: float | None = option(
         None,
         "In place of --beta: the chance that an image goes to the clients that favour its class.",
-        group="Clients",
         ge=0,
         le=1,
         needs=(absent("client_dirs"),),
     )
-    partition_seed: int = option(2020, "Seed of the division among clients.", group="Clients", ge=0, lt=2**32)
+    partition_seed: int = option(2020, "Seed of the division among clients.", ge=0, lt=2**32)
     client_dirs: tuple[Path, ...] = option(
-        (), "Data that is divided already: one folder or file for each client.", group="Clients"
+        (), "Data that is divided already: one folder or file for each client."
     )
     held_out: str | None = option(
-        None,
-        "Keep this site out of training, and score it beside the others.",
-        group="Clients",
-        metavar="NAME",
+        None, "Keep this site out of training, and score it beside the others.", metavar="NAME"
     )
 
     @model_validator(mode="before")

@@ -1,7 +1,7 @@
 """The settings of `--task ddpm`, and of `fedglad sample`."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
@@ -18,17 +18,18 @@ SAMPLING_STEPS = 50
 
 
 class DdpmDataSettings(TrainingDataSettings):
-    flip: bool | None = option(None, "Also train on mirrored images.", group="Data")
+    flip: bool | None = option(None, "Also train on mirrored images.")
     test_size: int | None = option(
-        256, "Measure the loss on this many test images, and as many for validation.", group="Data", ge=1
+        256, "Measure the loss on this many test images, and as many for validation.", ge=1
     )
 
 
 class DdpmSettings(GenerativeSettings):
     """Train a small diffusion model, and draw samples from it. `fedglad sample RUN` draws more."""
 
-    task_name: ClassVar[str] = "ddpm"
-    runner: ClassVar[str] = "fedglad.training.tasks.ddpm:DiffusionTraining"
+    heading = "Training"
+    task_name = "ddpm"
+    runner = "fedglad.training.tasks.ddpm:DiffusionTraining"
 
     data: DdpmDataSettings = section()
     sparse: SparsitySettings = section()
@@ -36,32 +37,29 @@ class DdpmSettings(GenerativeSettings):
     width: int = option(
         32,
         "The U-Net's channels at its top, a multiple of 8.",
-        group="Model",
+        heading="Model",
         ge=8,
         le=MAX_WIDTH,
         multiple_of=8,
     )
     conditional: bool | None = option(
-        None, "Tell the model each image's class.  [default: if images have one class each]", group="Model"
+        None, "Tell the model each image's class.  [default: if images have one class each]", heading="Model"
     )
-    timesteps: int = option(1000, "Levels of noise.", group="Model", ge=1, le=MAX_TIMESTEPS)
+    timesteps: int = option(1000, "Levels of noise.", heading="Model", ge=1, le=MAX_TIMESTEPS)
     sampling_steps: int | None = option(
         None,
         f"How many of them a sample passes through.  [default: {SAMPLING_STEPS}, or fewer in a short run]",
-        group="Model",
+        heading="Model",
         ge=1,
     )
 
-    epochs: int | None = option(
-        None, "In place of --steps: passes over the data.", group="Training", ge=1, le=100_000
-    )
-    steps: int | None = option(1000, "Batches in all.", group="Training", ge=1, le=10**9)
-    batch_size: int = option(32, "Examples in a step.", group="Training", aliases=("batch_train",), ge=1)
-    batch_test: int = option(64, "Batch size of testing and sampling.", group="Training", ge=1)
+    epochs: int | None = option(None, "In place of --steps: passes over the data.", ge=1, le=100_000)
+    steps: int | None = option(1000, "Batches in all.", ge=1, le=10**9)
+    batch_size: int = option(32, "Examples in a step.", aliases=("batch_train",), ge=1)
+    batch_test: int = option(64, "Batch size of testing and sampling.", ge=1)
     lr: float = option(
         4e-3,
         "Adam's highest rate. It rises to that, then falls along a cosine.",
-        group="Training",
         aliases=("lr_net",),
         gt=0,
         le=1e9,
@@ -69,7 +67,7 @@ class DdpmSettings(GenerativeSettings):
     sample_every: int | None = option(
         None,
         "Steps between grids of samples.  [default: 1/5 of the run, or more if they would slow it]",
-        group="Output",
+        heading="Output",
         ge=1,
     )
 
@@ -80,22 +78,17 @@ class DdpmSettings(GenerativeSettings):
 
 
 class SampleSettings(Settings, DeviceSettings):
-    count: int = option(64, "How many images to draw.", group="Options", ge=1)
+    count: int = option(64, "How many images to draw.", ge=1)
     classes: tuple[str, ...] = option(
-        (),
-        "Names or numbers, which share the images evenly.  [default: all]",
-        group="Options",
-        metavar="NAME...",
+        (), "Names or numbers, which share the images evenly.  [default: all]", metavar="NAME..."
     )
     sampling_steps: int | None = option(
-        None, "Levels of noise that a sample passes through.  [default: the run's]", group="Options", ge=1
+        None, "Levels of noise that a sample passes through.  [default: the run's]", ge=1
     )
-    batch_size: int = option(64, "Images that are drawn at once.", group="Compute", ge=1)
-    seed: int = option(0, "The same seed draws the same images.", group="Options", ge=0, lt=2**63)
+    batch_size: int = option(64, "Images that are drawn at once.", heading="Compute", ge=1)
+    seed: int = option(0, "The same seed draws the same images.", ge=0, lt=2**63)
     out: Path = option(
-        Path("samples.png"),
-        "A .png grid, or the images and labels as .npz, .pt or .safetensors.",
-        group="Options",
+        Path("samples.png"), "A .png grid, or the images and labels as .npz, .pt or .safetensors."
     )
 
     @field_validator("classes", mode="before")

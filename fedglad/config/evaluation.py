@@ -27,73 +27,50 @@ RECALL_OF = "recall:"
 
 
 class EvaluationSettings(Section):
+    heading = "Evaluation"
+
     eval_mode: str = option(
         "narrow",
         "The architectures that are trained on the set to test it: S for --model alone, narrow for five "
         "small ones, M for their published sizes, imagenet, none, or a list such as S,VGG11,ResNet18-w16.",
-        group="Evaluation",
         needs=(DISTILS,),
     )
     num_eval: int = option(
-        1,
-        "How many networks of each architecture are trained on each set.",
-        group="Evaluation",
-        ge=1,
-        needs=(DISTILS,),
+        1, "How many networks of each architecture are trained on each set.", ge=1, needs=(DISTILS,)
     )
-    eval_it: int = option(
-        0, "Evaluate every N rounds, as well as after the last.", group="Evaluation", ge=0, needs=(DISTILS,)
-    )
+    eval_it: int = option(0, "Evaluate every N rounds, as well as after the last.", ge=0, needs=(DISTILS,))
     best_by: str | None = option(
         None,
         f"Choose the best round by this figure on validation data: {', '.join(FIGURES)} or "
         f"{RECALL_OF}CLASS.  [default: accuracy with --eval-it, else the last round]",
-        group="Evaluation",
         metavar="FIGURE",
         needs=(DISTILS,),
     )
-    wait_eval: bool = option(
-        False, "Until the last round, evaluate with --model alone.", group="Evaluation", needs=(DISTILS,)
-    )
+    wait_eval: bool = option(False, "Until the last round, evaluate with --model alone.", needs=(DISTILS,))
     eval_recipe: Literal["quick", "reference"] = option(
         "quick",
         "How they are trained: Adam for about 1,000 steps, or GLaD's SGD with weight averaging.",
-        group="Evaluation",
         needs=(DISTILS,),
     )
     epoch_eval_train: int | None = option(
-        None,
-        "Epochs of each evaluation.  [default: follows the recipe]",
-        group="Evaluation",
-        ge=1,
-        needs=(DISTILS,),
+        None, "Epochs of each evaluation.  [default: follows the recipe]", ge=1, needs=(DISTILS,)
     )
     lr_eval: float | None = option(
-        None,
-        "The learning rate of each evaluation.  [default: follows the recipe]",
-        group="Evaluation",
-        gt=0,
-        needs=(DISTILS,),
+        None, "The learning rate of each evaluation.  [default: follows the recipe]", gt=0, needs=(DISTILS,)
     )
-    batch_test: int = option(128, "Batch size when testing.", group="Evaluation", ge=1)
+    batch_test: int = option(128, "Batch size when testing.", ge=1)
     soft_labels: bool = option(
         False,
         "Label the set, and the real images that it is compared with, by the global model's probabilities.",
-        group="Evaluation",
         needs=(DISTILS,),
     )
     coresets: Literal["first", "all", "none"] = option(
         "first",
         "Which architectures also test real images chosen by herding and k-centre, and centroids.",
-        group="Evaluation",
         needs=(DISTILS,),
     )
-    initial_control: bool = option(
-        False, "Also evaluate the images before any fitting.", group="Evaluation", needs=(DISTILS,)
-    )
-    full_control: bool = option(
-        False, "Also evaluate the whole training set.", group="Evaluation", needs=(DISTILS,)
-    )
+    initial_control: bool = option(False, "Also evaluate the images before any fitting.", needs=(DISTILS,))
+    full_control: bool = option(False, "Also evaluate the whole training set.", needs=(DISTILS,))
 
     @property
     def evaluation_interval(self) -> int:

@@ -10,28 +10,23 @@ _METHODS = ", ".join(METHODS.entries)
 
 
 class FederationSettings(Section):
+    heading = "Federation"
+
     method: str = option(
-        "fedglad",
-        f"What clients send, and what the server does with it: {_METHODS}.",
-        group="Federation",
-        names=METHODS,
+        "fedglad", f"What clients send, and what the server does with it: {_METHODS}.", names=METHODS
     )
-    rounds: int = option(
-        10, "Rounds of communication.", group="Federation", aliases=("round",), ge=1, le=99_999
-    )
-    frac: float = option(1.0, "The fraction of clients asked in a round.", group="Federation", gt=0, le=1)
+    rounds: int = option(10, "Rounds of communication.", aliases=("round",), ge=1, le=99_999)
+    frac: float = option(1.0, "The fraction of clients asked in a round.", gt=0, le=1)
     schedule_rounds: int | None = option(
         None,
         "Plan the learning rates and --distil-every for this many rounds, to stop early and resume later."
         "  [default: --rounds]",
-        group="Federation",
         ge=1,
         le=99_999,
     )
     server_momentum: float = option(
         0.5,
         "The share of its last step that the server adds to each round's average.",
-        group="Federation",
         ge=0,
         lt=1,
         needs=(TRAINS,),
@@ -39,13 +34,11 @@ class FederationSettings(Section):
     pool: Literal["last", "all"] = option(
         "last",
         "Whether the server keeps the clients' images of the last round, or of all.",
-        group="Federation",
         needs=(DISTILS, CLIENT_SETS),
     )
     mu: float = option(
         0.001,
         "FedProx's weight on the distance from the global weights.",
-        group="Federation",
         ge=0,
         needs=(read_by("method", "fedprox"),),
     )

@@ -1,7 +1,7 @@
 """Settings of `fedglad generator train`, which is `fedglad train --task gan`."""
 
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Self
 
 from pydantic import field_validator, model_validator
 
@@ -16,18 +16,17 @@ PIXEL_WEIGHT = 50.0
 SCARCE_AUGMENTATION, SCARCE_IMAGES, MANY_EPOCHS = "color_crop_cutout", 5000, 20
 SHAPING = ("channels", "layers", "kernel")
 
-_GENERATOR, _TRAINING = "Generator", "Training"
-
 
 class GanDataSettings(TrainingDataSettings):
-    flip: bool | None = option(None, "Add mirroring to the augmentation.", group="Data")
+    flip: bool | None = option(None, "Add mirroring to the augmentation.")
 
 
 class GanSettings(GenerativeSettings):
     """Train a StyleGAN-XL generator, to serve as a prior. Use public images: it has no privacy."""
 
-    task_name: ClassVar[str] = "gan"
-    runner: ClassVar[str] = "fedglad.training.tasks.gan:GanTraining"
+    heading = "Training"
+    task_name = "gan"
+    runner = "fedglad.training.tasks.gan:GanTraining"
 
     data: GanDataSettings = section()
     sparse: SparsitySettings = section()
@@ -36,58 +35,54 @@ class GanSettings(GenerativeSettings):
     generator: str = option(
         "compact",
         "Start from compact, random:LAYOUT, an official name or a file.",
-        group=_GENERATOR,
+        heading="Generator",
         metavar="NAME|PATH",
     )
-    unconditional: bool = option(False, "Ignore the labels.", group=_GENERATOR)
+    unconditional: bool = option(False, "Ignore the labels.", heading="Generator")
     channels: int | None = option(
-        None, "The channels of an untrained generator.  [default: its layout's]", group=_GENERATOR, ge=1
+        None, "The channels of an untrained generator.  [default: its layout's]", heading="Generator", ge=1
     )
     layers: int | None = option(
-        None, "The layers of an untrained generator.  [default: its layout's]", group=_GENERATOR, ge=3
+        None, "The layers of an untrained generator.  [default: its layout's]", heading="Generator", ge=3
     )
-    kernel: int | None = option(None, "Its kernels' side, 1 or 3.  [default: its layout's]", group=_GENERATOR)
+    kernel: int | None = option(
+        None,
+        "The kernel size of an untrained generator, 1 or 3.  [default: its layout's]",
+        heading="Generator",
+    )
     grow: bool = option(
-        False, "Add a super-resolution head for each doubling up to the images' size.", group=_GENERATOR
+        False, "Add a super-resolution head for each doubling up to the images' size.", heading="Generator"
     )
-    head_layers: int = option(HEAD_LAYERS, "The depth of each new head.", group=_GENERATOR, ge=3, le=32)
-    freeze_stem: bool = option(False, "Train only the new heads.", group=_GENERATOR)
+    head_layers: int = option(HEAD_LAYERS, "The depth of each new head.", heading="Generator", ge=3, le=32)
+    freeze_stem: bool = option(False, "Train only the new heads.", heading="Generator")
 
-    epochs: int | None = option(
-        None, "In place of --steps: passes over the data.", group=_TRAINING, ge=1, le=100_000
-    )
-    steps: int | None = option(5000, "Steps of each network.", group=_TRAINING, ge=1, le=10**9)
+    epochs: int | None = option(None, "In place of --steps: passes over the data.", ge=1, le=100_000)
+    steps: int | None = option(5000, "Steps of each network.", ge=1, le=10**9)
     batch_size: int = option(
-        16, "Real images in a step, and as many generated.", group=_TRAINING, aliases=("batch_train",), ge=2
+        16, "Real images in a step, and as many generated.", aliases=("batch_train",), ge=2
     )
-    batch_test: int = option(16, "Images drawn at once for grids and figures.", group=_TRAINING, ge=1)
+    batch_test: int = option(16, "Images drawn at once for grids and figures.", ge=1)
     lr: float | None = option(
         None,
         "The generator's rate.  [default: 0.02 up to 32 channels, falling to 0.0025 for wide ones]",
-        group=_TRAINING,
         gt=0,
     )
-    d_lr: float = option(0.001, "The discriminator's rate.", group=_TRAINING, gt=0)
-    d_width: int = option(
-        24, "The channels of the discriminator's first layer.", group=_TRAINING, ge=1, le=1024
-    )
+    d_lr: float = option(0.001, "The discriminator's rate.", gt=0)
+    d_width: int = option(24, "The channels of the discriminator's first layer.", ge=1, le=1024)
     dsa_strategy: str | None = option(
         None,
-        "Augmentation of all that it sees, real or generated, or none.  "
-        f"[default: {SCARCE_AUGMENTATION} for under {SCARCE_IMAGES:,} images or over {MANY_EPOCHS} epochs]",
-        group=_TRAINING,
+        "Augmentation of the discriminator's inputs, real or generated, or none.  [default: "
+        f"{SCARCE_AUGMENTATION} for under {SCARCE_IMAGES:,} images or over {MANY_EPOCHS} epochs]",
     )
     pixel_weight: float | None = option(
         None,
         "Pulls each generated image towards the real one that its z describes; 0 for a plain GAN.  "
         f"[default: {PIXEL_WEIGHT:g}, or 0 from a trained generator]",
-        group=_TRAINING,
         ge=0,
     )
     averaging: float = option(
         0.998,
         "The decay of the moving average of the weights, which is what is saved. 0 for none.",
-        group=_TRAINING,
         ge=0,
         lt=1,
     )

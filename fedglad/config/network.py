@@ -31,34 +31,30 @@ def backbone_names(given: Any) -> tuple[str, ...]:
 
 
 class NetworkSettings(Section):
+    heading = "Model"
+
     model: str = option(
         AUTO,
         f"The architecture to train: {_MODELS}, or one of torchvision's. auto is ConvNet, whose first "
         f"convolution strides over images of more than {UNSTRIDED_SIDE} px.",
-        group="Model",
     )
     width: int | None = option(
         None,
         "The channels of its first layer.  [default: 32 for ConvNet, else as published]",
-        group="Model",
         needs=(absent("backbone"),),
     )
     depth: int | None = option(
-        None,
-        "Its number of blocks.  [default: 3 for ConvNet at 32 px]",
-        group="Model",
-        needs=(absent("backbone"),),
+        None, "Its number of blocks.  [default: 3 for ConvNet at 32 px]", needs=(absent("backbone"),)
     )
-    norm: Norm = option("instance", "The normalisation layers of every network.", group="Model")
+    norm: Norm = option("instance", "The normalisation layers of every network.")
     backbone: tuple[str, ...] = option(
         (),
         f"Instead of --model, a head on a pretrained network: a Hugging Face id, such as {EXAMPLE_BACKBONE}, "
         "or a folder. Any after the first only help to fit the set.",
-        group="Model",
         metavar="NAME|FOLDER...",
     )
     fine_tune: NonNegativeInt | Literal["all"] = option(
-        0, "Train this many of the backbone's last blocks too, or all of it.", group="Model"
+        0, "Train this many of the backbone's last blocks too, or all of it."
     )
     model_options: dict[str, Any] = plugin_options(MODELS)
 

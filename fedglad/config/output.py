@@ -9,24 +9,20 @@ from fedglad.config.base import Section, option
 
 
 class OutputSettings(Section):
+    heading = "Output"
+
     out: Path | None = option(
         None,
         "The run's folder, new or empty.  [default: a new one in --logdir]",
-        group="Output",
         metavar="DIR",
         exclude=True,  # so that --config on a run's config.toml repeats the run elsewhere
     )
-    logdir: Path = option(
-        Path("runs"), "Where runs without --out go.", group="Output", aliases=("save_path",), metavar="DIR"
-    )
-    force_save: bool = option(False, "Keep every checkpoint, not only the latest.", group="Output")
+    logdir: Path = option(Path("runs"), "Where runs without --out go.", aliases=("save_path",), metavar="DIR")
+    force_save: bool = option(False, "Keep every checkpoint, not only the latest.")
     resume: bool = option(
-        False,
-        "Continue the run in --out, with its settings. Start it if there is none.",
-        group="Output",
-        exclude=True,
+        False, "Continue the run in --out, with its settings. Start it if there is none.", exclude=True
     )
-    tensorboard: bool = option(False, "Also log the events to tensorboard/ in the folder.", group="Output")
+    tensorboard: bool = option(False, "Also log the events to tensorboard/ in the folder.")
 
     @field_validator("tensorboard")
     @classmethod

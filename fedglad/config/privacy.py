@@ -9,32 +9,22 @@ MIN_EPSILON, MAX_EPSILON = 0.01, 1000
 
 
 class PrivacySettings(Section):
+    heading = "Privacy"
+
     epsilon: float | None = option(
         None,
         "Make the run differentially private, with this budget ε. Smaller is more private.  [default: "
         "none, and nothing is protected]",
-        group="Privacy",
     )
     delta: float = option(
-        1e-5,
-        "The δ of the guarantee. It must be below 1 / examples.",
-        group="Privacy",
-        gt=0,
-        lt=1,
-        needs=(PRIVATE,),
+        1e-5, "The δ of the guarantee. It must be below 1 / examples.", gt=0, lt=1, needs=(PRIVATE,)
     )
     max_grad_norm: float = option(
-        1.0,
-        "DP-SGD clips each example's gradient to this norm.",
-        group="Privacy",
-        ge=1e-6,
-        le=1e6,
-        needs=(PRIVATE,),
+        1.0, "DP-SGD clips each example's gradient to this norm.", ge=1e-6, le=1e6, needs=(PRIVATE,)
     )
     max_physical_batch_size: int = option(
         64,
         "Examples of a DP-SGD batch that are in memory at once. Lower it to save memory.",
-        group="Privacy",
         ge=1,
         needs=(PRIVATE,),
     )

@@ -6,13 +6,12 @@ from fedglad.config.privacy import PrivacySettings
 
 
 class PrivateRunSettings(PrivacySettings):
-    lot_size: int = option(
-        384, "The mean batch size of DP-SGD.", group="Privacy", ge=1, needs=(PRIVATE, TRAINS)
-    )
+    heading = "Privacy"
+
+    lot_size: int = option(384, "The mean batch size of DP-SGD.", ge=1, needs=(PRIVATE, TRAINS))
     weight_share: float = option(
         0.65,
         "The share of ε that training spends. The images get the rest.",
-        group="Privacy",
         gt=0,
         lt=1,
         needs=(PRIVATE, TRAINS, DISTILS),
@@ -20,6 +19,5 @@ class PrivateRunSettings(PrivacySettings):
     generator_is_public: bool = option(
         False,
         "Vouch that a trained generator never saw the clients' data.",
-        group="Privacy",
         needs=(PRIVATE, DISTILS, GENERATOR),
     )

@@ -33,7 +33,9 @@ def _like(settings: type[Section], name: str) -> Any:
 
 
 class SiteDataSettings(Section):
-    data_path: Path | None = option(None, "The site's images, in any form that distill reads.", group="Data")
+    heading = "Data"
+
+    data_path: Path | None = option(None, "The site's images, in any form that distill reads.")
     layout: str | None = _like(DataSettings, "layout")
     label_file: Path | None = _like(DataSettings, "label_file")
     label_column: str | None = _like(DataSettings, "label_column")
@@ -45,13 +47,14 @@ class SiteDataSettings(Section):
 
 
 class SiteComputeSettings(Section):
+    heading = "Compute"
+
     generator: str | None = option(
-        None, "The trained generator that runs may use: an official name or a file.", group="Compute"
+        None, "The trained generator that runs may use: an official name or a file."
     )
     backbone: tuple[str, ...] = option(
         (),
         "The pretrained networks that runs may use: Hugging Face ids or folders.",
-        group="Compute",
         metavar="NAME|FOLDER...",
     )
     device: str = _like(ComputeSettings, "device")
@@ -71,16 +74,17 @@ class SiteComputeSettings(Section):
 
 
 class SiloSettings(Settings):
+    heading = "Privacy"
     conditional_defaults = (defaults.BACKBONE,)
 
     keys: Path | None = option(
-        None, "This site's folder from `fedglad silo keys`.", group="Site", metavar="DIR"
+        None, "This site's folder from `fedglad silo keys`.", heading="Site", metavar="DIR"
     )
     state: Path | None = option(
         None,
         "Where the ledger and stored replies live. Keep one for each dataset, for ever.  "
         "[default: in the user's state folder]",
-        group="Site",
+        heading="Site",
         metavar="DIR",
     )
 
@@ -90,24 +94,18 @@ class SiloSettings(Settings):
     epsilon: float | None = option(
         None,
         "The privacy budget ε that all runs together may spend. Give this or --no-privacy.",
-        group="Privacy",
         ge=MIN_EPSILON,
         le=MAX_EPSILON,
     )
-    privacy: bool = option(
-        True, "--no-privacy serves runs without a guarantee, which can reveal the images.", group="Privacy"
-    )
-    delta: float = option(1e-5, "The δ of that budget.", group="Privacy", gt=0, lt=1)
+    privacy: bool = option(True, "--no-privacy serves runs without a guarantee, which can reveal the images.")
+    delta: float = option(1e-5, "The δ of that budget.", gt=0, lt=1)
     examples: int | None = option(
         None,
         "The size to state in public: a round number within a factor of 2 of the true one.",
-        group="Privacy",
         ge=1,
         le=MOST_EXAMPLES,
     )
-    classes: tuple[str, ...] = option(
-        (), "The classes that the data might hold, stated in public.", group="Privacy"
-    )
+    classes: tuple[str, ...] = option((), "The classes that the data might hold, stated in public.")
     generator_is_public: bool = _like(PrivateRunSettings, "generator_is_public")
 
     @property

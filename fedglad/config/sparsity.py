@@ -15,7 +15,6 @@ Schedule = Literal["constant", "linear", "cosine", "bar"]
 Channels = Literal["top", "random"]
 Stage = Literal["clients", "server", "evaluation"]
 
-GROUP = "Sparse backpropagation"
 MIN_KEEP = 0.2
 TOO_NARROW = "{} has no convolutions wide enough for sparse backpropagation to save time, so it stays dense."
 
@@ -92,37 +91,31 @@ NAMES = tuple(field.name for field in fields(Sparsity))
 
 
 class SparsitySettings(Section):
+    heading = "Sparse backpropagation"
+
     keep: float = option(
         1.0,
         "Train faster by keeping only this share of each convolution's channels in the backward pass.",
-        group=GROUP,
         gt=0,
         le=1,
     )
     min_keep: float | None = option(
-        None, f"The share that a --schedule falls to.  [default: {MIN_KEEP}]", group=GROUP, gt=0, le=1
+        None, f"The share that a --schedule falls to.  [default: {MIN_KEEP}]", gt=0, le=1
     )
     schedule: Schedule = option(
         "constant",
         "How the share falls from --keep to --min-keep. bar switches from one to the other in mid-training.",
-        group=GROUP,
     )
-    interleave: bool = option(
-        False, "Keep every channel in every other epoch, starting with the first.", group=GROUP
-    )
-    sparse_warmup: int = option(0, "Keep every channel for this many epochs first.", group=GROUP, ge=0)
+    interleave: bool = option(False, "Keep every channel in every other epoch, starting with the first.")
+    sparse_warmup: int = option(0, "Keep every channel for this many epochs first.", ge=0)
     sparse_period: int | None = option(
-        None, "Repeat the schedule every this many steps.  [default: it runs once]", group=GROUP, ge=2
+        None, "Repeat the schedule every this many steps.  [default: it runs once]", ge=2
     )
     sparse_channels: Channels = option(
-        "top",
-        "Keep the channels with the largest gradients, or random ones. --epsilon needs random.",
-        group=GROUP,
+        "top", "Keep the channels with the largest gradients, or random ones. --epsilon needs random."
     )
     sparse_weights_only: bool = option(
-        False,
-        "Drop channels only from the weights' gradients, not from those passed to earlier layers.",
-        group=GROUP,
+        False, "Drop channels only from the weights' gradients, not from those passed to earlier layers."
     )
 
     @property
@@ -136,10 +129,11 @@ class SparsitySettings(Section):
 
 
 class FederatedSparsitySettings(SparsitySettings):
+    heading = "Sparse backpropagation"
+
     sparse_in: tuple[Stage, ...] = option(
         (),
         "Which trainings are sparse: clients, server, evaluation.  [default: clients server]",
-        group=GROUP,
         metavar="NAME...",
     )
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import NonNegativeInt, field_validator, model_validator
 
-from fedglad.config.base import Rivals, option, plain_key, section
+from fedglad.config.base import option, plain_key, section
 from fedglad.config.compute import DeviceSettings
 from fedglad.config.data import SourceSettings, absolute
 from fedglad.config.files import read_config
@@ -52,23 +52,22 @@ def resumed_values(out: Path) -> dict[str, Any]:
 
 
 class TrainingDataSettings(SourceSettings):
+    heading = "Data"
+
     synthetic: Path | None = option(
-        None, "Train on this run's or export's set. The real data then serves for testing.", group="Data"
+        None, "Train on this run's or export's set. The real data then serves for testing."
     )
     blocks: int | None = option(
         None,
         "Cut the training data into this many blocks, each with a privacy ledger of its own.",
-        group="Data",
         ge=1,
         le=1000,
     )
     use_blocks: tuple[NonNegativeInt, ...] = option(
-        (), "The blocks to train on, numbered from 0.  [default: all]", group="Data", metavar="N..."
+        (), "The blocks to train on, numbered from 0.  [default: all]", metavar="N..."
     )
-    fraction: float = option(
-        1.0, "Train on this share of the examples, chosen by the seed.", group="Data", gt=0, le=1
-    )
-    test_size: int | None = option(None, "Test on only this many images.  [default: all]", group="Data", ge=1)
+    fraction: float = option(1.0, "Train on this share of the examples, chosen by the seed.", gt=0, le=1)
+    test_size: int | None = option(None, "Test on only this many images.  [default: all]", ge=1)
 
     @field_validator("synthetic")
     @classmethod
@@ -95,7 +94,8 @@ class TrainingDataSettings(SourceSettings):
 class TrainSettings(Settings):
     """A task derives from this class, and declares again any setting whose default it changes."""
 
-    rivals: ClassVar[Rivals] = (LENGTHS,)
+    heading = "Training"
+    rivals = (LENGTHS,)
     task_name: ClassVar[str]
     runner: ClassVar[str]
     """The `module:attribute` of the task's `Task`."""
@@ -104,27 +104,25 @@ class TrainSettings(Settings):
         None,
         f"One of {', '.join(TASKS.entries)}. Each has its own flags: see --task NAME --help.  "
         f"[default: {DEFAULT_TASK}]",
-        group="Options",
+        heading="Options",
     )
     data: TrainingDataSettings = section()
     compute: DeviceSettings = section()
     output: OutputSettings = section()
 
-    epochs: int | None = option(10, "Passes over the data.", group="Training", ge=1, le=100_000)
-    steps: int | None = option(
-        None, "In place of --epochs: batches in all.", group="Training", ge=1, le=10**9
-    )
-    batch_size: int = option(128, "Examples in a step.", group="Training", aliases=("batch_train",), ge=1)
-    batch_test: int = option(256, "Batch size of testing.", group="Training", ge=1)
+    epochs: int | None = option(10, "Passes over the data.", ge=1, le=100_000)
+    steps: int | None = option(None, "In place of --epochs: batches in all.", ge=1, le=10**9)
+    batch_size: int = option(128, "Examples in a step.", aliases=("batch_train",), ge=1)
+    batch_test: int = option(256, "Batch size of testing.", ge=1)
 
     evaluate_every: int | None = option(
         None,
         "Steps between logged figures.  [default: 1/20 of the run; at least an epoch, or 50 of --steps]",
-        group="Output",
+        heading="Output",
         ge=1,
     )
     checkpoint_every: int | None = option(
-        None, "Steps between checkpoints.  [default: as --evaluate-every]", group="Output", ge=1
+        None, "Steps between checkpoints.  [default: as --evaluate-every]", heading="Output", ge=1
     )
 
     @classmethod
@@ -178,6 +176,8 @@ class TrainSettings(Settings):
 
 
 class GenerativeSettings(TrainSettings):
+    heading = "Output"
+
     sample_every: int | None = option(
-        None, "Steps between grids of samples.  [default: 1/5 of the run]", group="Output", ge=1
+        None, "Steps between grids of samples.  [default: 1/5 of the run]", ge=1
     )

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -11,6 +12,7 @@ from fedglad.config.base import flag_name, leaf_types, named_code, plain_key
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import PRESET, pop_preset
 from fedglad.config.plugins import Option, declared_options, parse_options
+from fedglad.config.resolution import GIVEN
 from fedglad.core import trust
 from fedglad.core.errors import InputError
 
@@ -128,6 +130,19 @@ def points(choices: Choices, plugins: Iterable[str]) -> list[Point]:
         foreign = {name for name in owners if owners[name] and str(point[_kind(name)]) not in owners[name]}
         grid.append(Point({name: point[name] for name in point if name not in foreign}, allowed))
     return grid
+
+
+def check_used(grid: Sequence[Point], names: Iterable[str]) -> None:
+    """Refuse a flag that no cell uses. One that only some methods use is shared."""
+    unused = dict.fromkeys(names, "")
+    for point in grid:
+        with suppress(InputError):  # reported with its cell
+            reasons = point.settings().unused(GIVEN)
+            if not (unused := {name: reasons[name] for name in unused if name in reasons}):
+                return
+    for name, reason in unused.items():
+        if reason:
+            raise InputError(f"{flag_name(name)} would have no effect in any cell: {reason}. Leave it out.")
 
 
 def _kind(option: str) -> str:

@@ -26,7 +26,7 @@ def by_heading(settings: dict[str, Any]) -> dict[str, list[Setting]]:
             (str(field.description), _text(field.default) == _text(value)) if field else ("", False)
         )
         setting = Setting(flag_name(name), _text(value), meaning, usual)
-        headings.setdefault(Flag.of(field).group if field else "Other", []).append(setting)
+        headings.setdefault(Flag.of(field).heading if field else "Other", []).append(setting)
     return headings
 
 

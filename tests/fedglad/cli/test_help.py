@@ -40,7 +40,7 @@ def test_options_are_explained_and_grouped_and_show_their_defaults(command):
     if len(options) > 12:
         assert isinstance(command, GroupedCommand)
         assert (
-            max(Counter(getattr(option, "group", "") for option in options).values())
+            max(Counter(getattr(option, "heading", "") for option in options).values())
             <= MOST_UNDER_ONE_HEADING
         )
 

@@ -9,6 +9,7 @@ from fedglad.config.files import write_config
 from fedglad.config.gan import GanSettings
 from fedglad.config.names import METHODS, OBJECTIVES
 from fedglad.core.errors import InputError
+from fedglad.sweeps import grid
 
 load = DistillSettings.load
 
@@ -117,3 +118,12 @@ def test_feddgs_flags_mean_what_they_mean_there():
     assert (feddg.fitting.iterations, feddg.training.local_epochs, feddg.training.lr_server) == (7, 20, 0.05)
     feddm = load({"lr_server": 0.3}, "feddm-cifar10")
     assert (feddm.prior.space, feddm.training.momentum, feddm.training.lr_server) == ("p", 0, 0.3)
+
+
+def test_a_sweep_may_share_a_flag_among_methods_if_one_uses_it():
+    def check(**choices):
+        grid.check_used(grid.points(choices, ()), choices)
+
+    check(method=["fedavg", "fedglad"], ipc=[1], epsilon=["none", 1], delta=[1e-6])
+    with pytest.raises(InputError, match="--mu would have no effect in any cell"):
+        check(method=["fedavg", "fedglad"], mu=[0.1, 0.2])
