@@ -27,7 +27,7 @@ OBJECTIVES = Registry(
     "objective",
     {
         "ridge": "fedglad.distillation.objectives.ridge:Ridge",
-        "clusters": "fedglad.distillation.objectives.means:GroupMatching",
+        "clusters": "fedglad.distillation.objectives.means:ClusterMatching",
         "dm": "fedglad.distillation.objectives.means:DistributionMatching",
         "dc": "fedglad.distillation.objectives.gradients:GradientMatching",
         "mtt": "fedglad.distillation.objectives.trajectories:TrajectoryMatching",

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt, field_validator
 
-from fedglad.config.base import Rivals, Section, option, plugin_options
+from fedglad.config.base import Section, option, plugin_options
 from fedglad.config.conditions import (
     CLIENT_SETS,
     GENERATOR,

@@ -1,10 +1,10 @@
-"""How many images each class gets, and which group of real examples each picture stands for."""
+"""How many images each class gets, and which cluster of real examples each picture stands for."""
 
 import heapq
 from collections.abc import Sequence
 
 from fedglad.config.distill import DistillSettings
-from fedglad.distillation.client_data import SMALLEST_GROUP
+from fedglad.distillation.client_data import SMALLEST_CLUSTER
 
 SMALLEST_CLASS = 10
 """A client distils only the classes of which it has this many examples."""
@@ -16,7 +16,7 @@ def per_class(counts: Sequence[int], ipc: int) -> dict[int, int]:
 
 def by_share(counts: Sequence[int], quota: int, tiles: int) -> dict[int, int]:
     """Share out `quota` images in proportion to `counts` (Sainte-Laguë), at most one to five examples."""
-    room = {label: max(counts[label] // (SMALLEST_GROUP * tiles), 1) for label in per_class(counts, 1)}
+    room = {label: max(counts[label] // (SMALLEST_CLUSTER * tiles), 1) for label in per_class(counts, 1)}
     images = dict.fromkeys(room, 0)
     claims = [(-float(counts[label]), label) for label in room]
     heapq.heapify(claims)
@@ -34,6 +34,6 @@ def round_budget(settings: DistillSettings, budget: int) -> int:
     return budget // rounds if settings.federation.pool == "all" else budget
 
 
-def spread(pictures: int, groups: int) -> list[int]:
-    """How many pictures each group has. A class with few examples has fewer groups than pictures."""
-    return [pictures // groups + (group < pictures % groups) for group in range(groups)]
+def spread(pictures: int, clusters: int) -> list[int]:
+    """How many pictures each cluster has. A class with few examples has fewer clusters than pictures."""
+    return [pictures // clusters + (cluster < pictures % clusters) for cluster in range(clusters)]

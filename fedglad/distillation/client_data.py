@@ -17,7 +17,7 @@ from fedglad.models.backbones import Backbone
 from fedglad.models.network import Network
 from fedglad.training.trainer import Penalty, Recipe
 
-SMALLEST_GROUP = 5
+SMALLEST_CLUSTER = 5
 """No image is started from, or fitted to, fewer examples than this."""
 
 Statistic = Callable[[Tensor, Tensor], Tensor]
@@ -36,7 +36,7 @@ class ClassCounts:
     """What a source holds, by class."""
 
     counts: list[int]
-    smallest_group: int
+    smallest_cluster: int
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,10 @@ class ClientData(Protocol):
 
     def classes(self, labels: Sequence[int]) -> Cells: ...
 
-    def groups(
+    def clusters(
         self, sizes: dict[int, int], network: Network | None, class_totals: ClassCounts, seed: Seed
     ) -> Cells:
-        """Cut each class into `sizes[label]` groups of similar examples."""
+        """Cut each class into `sizes[label]` clusters of similar examples."""
 
     def mean_images(self, cells: Cells, limit: int | None, seed: Seed) -> Tensor: ...
 

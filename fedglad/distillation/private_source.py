@@ -21,7 +21,7 @@ from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
 from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.seeds import Seed
-from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, ClassCounts, ClientData, Statistic
+from fedglad.distillation.client_data import SMALLEST_CLUSTER, Cells, ClassCounts, ClientData, Statistic
 from fedglad.distillation.sums import noised_sums
 from fedglad.models.backbones import Backbone
 from fedglad.models.network import Network, Shape
@@ -40,15 +40,15 @@ COUNTS, CENTRES, IMAGES, TARGETS = "counts", "centres", "images", "targets"
 
 LLOYD_STEPS = 3
 CENTRE_SIDE, IMAGE_SIDE = 8, 16
-"""Noise grows with the number of values released, so groups are found, and started, on small images."""
-CLASS_REACH, GROUP_REACH = 0.8, 0.45
-"""The clip bounds: a normalised pixel's typical distance from grey, and from its group's centre."""
+"""Noise grows with the number of values released, so clusters are found, and started, on small images."""
+CLASS_REACH, CLUSTER_REACH = 0.8, 0.45
+"""The clip bounds: a normalised pixel's typical distance from grey, and from its cluster's centre."""
 TARGET_REACH = 0.5
 """Embeddings are clipped this far from their centre's, as a share of its norm."""
 TALLY = 0.25
 """An example adds this share of the clip bound to its cell's count, in the same release."""
-CLASS_PER_NOISE, GROUP_PER_NOISE = 20, 50
-"""The examples that a class, and each group of a divided one, needs for a unit of noise on mean images."""
+CLASS_PER_NOISE, CLUSTER_PER_NOISE = 20, 50
+"""The examples that a class, and each cluster of a divided one, needs for a unit of noise on mean images."""
 
 
 class Releases(Protocol):
@@ -120,14 +120,14 @@ class PrivateSource(ClientData):
         """Classes too small for their mean to rise above the noise count as absent."""
         declared = self._releases.declared
         noise = declared[IMAGES].noise_multiplier if declared[IMAGES].count else 0
-        smallest = max(round(GROUP_PER_NOISE * noise), SMALLEST_GROUP)
+        smallest = max(round(CLUSTER_PER_NOISE * noise), SMALLEST_CLUSTER)
         counts = [count * (count >= CLASS_PER_NOISE * noise) for count in self._counts(COUNTS)]
         return ClassCounts(counts, smallest)
 
     def classes(self, labels: Sequence[int]) -> Centres:
-        return self._moved(self._class_centres(labels), IMAGES, IMAGE_SIDE, GROUP_REACH)
+        return self._moved(self._class_centres(labels), IMAGES, IMAGE_SIDE, CLUSTER_REACH)
 
-    def groups(
+    def clusters(
         self, sizes: dict[int, int], network: Network | None, class_totals: ClassCounts, seed: Seed
     ) -> Centres:
         """Lloyd's algorithm on thumbnails, from each class's mean moved a little in random directions."""
@@ -138,8 +138,8 @@ class PrivateSource(ClientData):
         counts = (means.counts / repeats.to(means.counts.device))[parents]
         cells = Centres([means.labels[parent] for parent in parents], means.anchors[parents], images, counts)
         for _ in range(LLOYD_STEPS):
-            cells = self._moved(cells, CENTRES, CENTRE_SIDE, GROUP_REACH)
-        return self._moved(cells, IMAGES, IMAGE_SIDE, GROUP_REACH)
+            cells = self._moved(cells, CENTRES, CENTRE_SIDE, CLUSTER_REACH)
+        return self._moved(cells, IMAGES, IMAGE_SIDE, CLUSTER_REACH)
 
     def mean_images(self, cells: Cells, limit: int | None, seed: Seed) -> Tensor:
         assert isinstance(cells, Centres)
@@ -234,7 +234,9 @@ class PrivateSource(ClientData):
 
         sums = self._release(mechanism, cells, tallied, origins.shape[1] + 1, bound * math.hypot(1, TALLY))
         # A floor keeps a nearly empty cell close to where it was, and not out in the noise.
-        floor = max(GROUP_PER_NOISE / 2 * self._releases.declared[IMAGES].noise_multiplier, SMALLEST_GROUP)
+        floor = max(
+            CLUSTER_PER_NOISE / 2 * self._releases.declared[IMAGES].noise_multiplier, SMALLEST_CLUSTER
+        )
         counts = (sums[:, -1] / (TALLY * bound)).clamp(min=floor)
         steps = (sums[:, :-1] / counts[:, None]).unflatten(1, (-1, side, side))
         return replace(cells, images=cells.images + self._enlarged(steps), counts=counts)

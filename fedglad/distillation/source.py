@@ -14,7 +14,7 @@ from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.records import Tensors
 from fedglad.core.seeds import Seed
 from fedglad.data.duplicates import duplicate_ids
-from fedglad.distillation.client_data import SMALLEST_GROUP, Cells, ClassCounts, ClientData, Head, Statistic
+from fedglad.distillation.client_data import SMALLEST_CLUSTER, Cells, ClassCounts, ClientData, Head, Statistic
 from fedglad.distillation.clustering import cluster
 from fedglad.distillation.sums import exact_sums
 from fedglad.models.backbones import Backbone
@@ -65,7 +65,7 @@ class Source(ClientData):
 
     def class_totals(self) -> ClassCounts:
         counts = torch.bincount(self._labels[self._distinct], minlength=self._classes)
-        return ClassCounts(counts.tolist(), SMALLEST_GROUP)
+        return ClassCounts(counts.tolist(), SMALLEST_CLUSTER)
 
     def classes(self, labels: Sequence[int]) -> Members:
         rows = self._distinct
@@ -80,16 +80,16 @@ class Source(ClientData):
         parts = (self._embed(network, part)[0].cpu() for part in rows.split(self._batch))
         return torch.cat([part @ projection if wide else part for part in parts])
 
-    def groups(
+    def clusters(
         self, sizes: dict[int, int], network: Network | None, class_totals: ClassCounts, seed: Seed
     ) -> Members:
         """Examples are similar if `network` embeds them close together or, with none, if they look alike."""
         cells = Members([], [])
         for label, rows in zip(sizes, self.classes(list(sizes)).members, strict=True):
             points = self.embeddings(rows, network) if network else self._thumbnails(rows)
-            groups = cluster(points, sizes[label], class_totals.smallest_group, seed.at(label))
+            found = cluster(points, sizes[label], class_totals.smallest_cluster, seed.at(label))
             cells.labels.extend([label] * sizes[label])
-            cells.members.extend(rows[groups == group] for group in range(sizes[label]))
+            cells.members.extend(rows[found == k] for k in range(sizes[label]))
         return cells
 
     def mean_images(self, cells: Cells, limit: int | None, seed: Seed) -> Tensor:
@@ -138,7 +138,9 @@ class Source(ClientData):
         return exact_sums(backbone, self._examples.subset(rows), self._classes, self._compute)
 
     def withheld(self) -> list[int]:
-        return [label for label, count in enumerate(self.class_totals().counts) if 0 < count < SMALLEST_GROUP]
+        return [
+            label for label, count in enumerate(self.class_totals().counts) if 0 < count < SMALLEST_CLUSTER
+        ]
 
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
         chosen = []
@@ -161,9 +163,9 @@ class Source(ClientData):
         found, draws = [], seed.generator()
         for head in heads:
             rows = self._distinct[torch.isin(self._labels[self._distinct], head.classes)]
-            rows = rows[torch.randperm(len(rows), generator=draws)[: max(limit, SMALLEST_GROUP)]]
+            rows = rows[torch.randperm(len(rows), generator=draws)[: max(limit, SMALLEST_CLUSTER)]]
             found.append(total := F.pad(torch.zeros_like(head.weight), (0, 2)))
-            for part in rows.split(self._batch) if len(rows) >= SMALLEST_GROUP else ():
+            for part in rows.split(self._batch) if len(rows) >= SMALLEST_CLUSTER else ():
                 features, labels = self._embed(head.network, part)
                 features = F.pad(features, (0, 1), value=1)
                 right = labels[:, None] == send(head.classes, labels.device)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedglad.core.errors import InputError
 from fedglad.core.seeds import Seed
-from fedglad.distillation.clustering import cluster, group_means
+from fedglad.distillation.clustering import cluster, cluster_means
 from fedglad.distillation.latents import chunks
 from fedglad.distillation.source import Source
 from fedglad.distillation.split_backward import Renderer
@@ -39,7 +39,7 @@ def coreset(
         points = embed(rows) if embed else examples.batch(rows)[0].flatten(1).cpu()
         if kind == CENTROIDS:
             images, clusters = examples.batch(rows)[0], cluster(points, distinct, 1, seed.at(label))
-            means = group_means(images.flatten(1).cpu(), clusters, distinct)
+            means = cluster_means(images.flatten(1).cpu(), clusters, distinct)
             pictures = means.to(images.device).view(-1, *images.shape[1:])
         else:
             choose = {HERDING: herding, K_CENTRE: k_centre}[kind]
@@ -62,7 +62,7 @@ def herding(points: Tensor, count: int, seed: Seed) -> Tensor:
 def k_centre(points: Tensor, count: int, seed: Seed) -> Tensor:
     """The member nearest each of k-means' centres, as in DC-BENCH (Cui et al., 2022)."""
     groups = cluster(points, count, 1, seed)
-    distances = torch.cdist(group_means(points, groups, count), points)
+    distances = torch.cdist(cluster_means(points, groups, count), points)
     return distances.masked_fill(groups != torch.arange(count)[:, None], torch.inf).argmin(1)
 
 

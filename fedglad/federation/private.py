@@ -102,12 +102,12 @@ def client_mechanisms(context: Context, client: int) -> dict[str, Mechanism]:
     measurements = min(settings.fitting.targets or settings.fitting.iterations, settings.fitting.iterations)
     objective = OBJECTIVES.load(settings.fitting.objective)
     measurements *= not objective.needs_trajectory  # which it matches in place of the data
-    by_group = settings.prior.pix_init == "clusters" or (objective.by_cluster and measurements > 0)
+    by_cluster = settings.prior.pix_init == "clusters" or (objective.by_cluster and measurements > 0)
     by_class = not objective.by_cluster and measurements > 0
     queries = {
         COUNTS: sets,
-        CENTRES: sets * (by_group * (1 + LLOYD_STEPS) + by_class),
-        IMAGES: sets * (by_group + by_class),
+        CENTRES: sets * (by_cluster * (1 + LLOYD_STEPS) + by_class),
+        IMAGES: sets * (by_cluster + by_class),
         TARGETS: sets * measurements,
     }
     rates = {TARGETS: min(1.0, settings.fitting.batch_real * context.classes / size)}

@@ -42,17 +42,7 @@ SMALL = {
     "device": "cpu",
     "jobs": 1,
 }
-DECIDING = (
-    "method",
-    "objective",
-    "space",
-    "epsilon",
-    "backbone",
-    "client_dirs",
-    "engine",
-    "learn_g",
-    "learn_g_after",
-)
+DECIDING = "method objective space epsilon backbone fine_tune rounds client_dirs engine learn_g learn_g_after"
 
 
 @functools.cache
@@ -79,8 +69,10 @@ def options(**overrides):
 
 def applying(given):
     """Without the settings that the chosen method has no use for, which a user may not give."""
-    deciding = {name: given[name] for name in DECIDING if name in given}
-    with contextlib.suppress(fedglad.InputError):  # a plug-in, or a sweep's list, is left to the test
+    deciding = {name: given[name] for name in DECIDING.split() if name in given}
+    alike = {"method": "fedglad" if "objective" in given else "fedavg", "objective": "dm", "space": "wp"}
+    deciding |= {name: alike[name] for name in alike if ":" in str(given.get(name))}  # plug-ins stay unloaded
+    with contextlib.suppress(fedglad.InputError):  # left for the test to meet
         unused = DistillSettings.resolve(deciding).unused()
         return {name: value for name, value in given.items() if name not in unused}
     return given

@@ -85,10 +85,12 @@ class Problem:
     @cached_property
     def by_group(self) -> Pairing:
         class_totals, pictures = self.class_totals or self.data.class_totals(), self.pictures_per_class
-        room = [max(count // class_totals.smallest_group, 1) for count in class_totals.counts]
-        groups = {label: min(wanted, room[label]) for label, wanted in pictures.items()}
-        cells = self.data.groups(groups, self.networks.reference, class_totals, self.seed.at("groups"))
-        return Pairing(cells, [size for label in groups for size in spread(pictures[label], groups[label])])
+        room = [max(count // class_totals.smallest_cluster, 1) for count in class_totals.counts]
+        clusters = {label: min(wanted, room[label]) for label, wanted in pictures.items()}
+        cells = self.data.clusters(clusters, self.networks.reference, class_totals, self.seed.at("groups"))
+        return Pairing(
+            cells, [size for label in clusters for size in spread(pictures[label], clusters[label])]
+        )
 
 
 class Objective(ABC):

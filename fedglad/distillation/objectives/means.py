@@ -1,4 +1,4 @@
-"""Matching mean embeddings: of whole classes (`dm`; Zhao and Bilen, 2023), or of groups within them."""
+"""Matching mean embeddings: of whole classes (`dm`; Zhao and Bilen, 2023), or of clusters within them."""
 
 import math
 from abc import abstractmethod
@@ -55,8 +55,8 @@ class DistributionMatching(MeanMatching):
         return self.problem.by_class
 
 
-class GroupMatching(MeanMatching):
-    """Each picture stands for a group of similar examples, and lies a margin inside its class."""
+class ClusterMatching(MeanMatching):
+    """Each picture stands for a cluster of similar examples, and lies a margin inside its class."""
 
     by_cluster = True
 

@@ -18,7 +18,7 @@ from fedglad.core.meter import Meter
 from fedglad.core.records import Record, Tensors
 from fedglad.core.seeds import Seed
 from fedglad.distillation import allocation
-from fedglad.distillation.client_data import SMALLEST_GROUP
+from fedglad.distillation.client_data import SMALLEST_CLUSTER
 from fedglad.distillation.distiller import Fit, random_latents, require_finite, start_latents
 from fedglad.distillation.latents import MAX_RESIDENT_BYTES, gather, on_device
 from fedglad.distillation.objectives.base import Problem, Trajectory
@@ -126,7 +126,7 @@ class DistillingMethod(Method):
         if synthesis.ipc is not None:
             images = synthesis.ipc * float((class_counts >= allocation.SMALLEST_CLASS).sum())
         else:
-            room = sum(self.context.client_sizes) / SMALLEST_GROUP / synthesis.tiles
+            room = sum(self.context.client_sizes) / SMALLEST_CLUSTER / synthesis.tiles
             images = min(allocation.round_budget(settings, self.budget), room)
         return settings.federation.frac * images
 
@@ -139,7 +139,7 @@ class DistillingMethod(Method):
         federation, synthesis, fitting = settings.federation, settings.synthesis, settings.fitting
         kind, label = OBJECTIVES.load(fitting.objective), int(probe.class_counts.sum(0).argmax())
         examples = probe.data.subset((probe.data.class_ids == label).nonzero()[: costs.PROBE_EXAMPLES, 0])
-        count = max(min(renderer.chunk_size, len(examples) // SMALLEST_GROUP), 1)
+        count = max(min(renderer.chunk_size, len(examples) // SMALLEST_CLUSTER), 1)
         count = count if kind.by_cluster else synthesis.ipc or count
         start, end = (context.fresh_network(context.seed.at(side)) for side in (0, 1))
         problem = replace(

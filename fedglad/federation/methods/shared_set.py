@@ -19,7 +19,7 @@ from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.records import Forms, Record, Tensors
 from fedglad.core.seeds import Seed
 from fedglad.distillation import allocation
-from fedglad.distillation.client_data import SMALLEST_GROUP, ClassCounts, Head
+from fedglad.distillation.client_data import SMALLEST_CLUSTER, ClassCounts, Head
 from fedglad.distillation.distiller import Fit, random_latents, start_latents
 from fedglad.distillation.objectives.ridge import HEADS_AT_ONCE
 from fedglad.distillation.source import Source
@@ -83,7 +83,7 @@ class SharedSet:
 
         rounds, tiles = settings.federation.rounds, settings.synthesis.tiles
         fits = sum(map(self.fits_in, range(1, rounds + 1)))
-        pool = min(self.pool_size, len(probe.data) // SMALLEST_GROUP // tiles)
+        pool = min(self.pool_size, len(probe.data) // SMALLEST_CLUSTER // tiles)
         example = costs.server_training(method, probe)
         checks = (CHECKS + 1) * min(PROBE_STEPS, 10 * iterations) * min(size * tiles, 50) * example
         seconds = {
@@ -187,7 +187,7 @@ class SharedSet:
         state = _noting(state, fit=None)
         source = Source(pool, self.context.classes, self.context.compute)
         sizes = dict.fromkeys(pool.labels.unique().tolist(), self.method.ipc)
-        # A pooled image is nobody's example, so one can stand for its group, and is sharper than their mean.
+        # A pooled image is nobody's example, so one can stand for its cluster, and is sharper than the mean.
         problem = self.method.problem(sizes, None, this.seed.at("start"))
         problem = replace(problem, source=source, class_totals=ClassCounts(source.class_counts(), 1))
         latents = start_latents(problem, renderer, meter, members=1)

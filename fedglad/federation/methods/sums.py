@@ -16,7 +16,7 @@ from fedglad.core.records import Forms, Record, Tensors
 from fedglad.core.seeds import Seed
 from fedglad.data.source import some
 from fedglad.distillation import inversion
-from fedglad.distillation.client_data import SMALLEST_GROUP
+from fedglad.distillation.client_data import SMALLEST_CLUSTER
 from fedglad.distillation.distiller import encoded
 from fedglad.distillation.gaussians import combined
 from fedglad.distillation.inversion import Statistics
@@ -179,7 +179,7 @@ def sum_record(by_backbone: list[Tensors], withheld: list[int]) -> Record:
 def withheld_text(upload: Record, classes: Sequence[str]) -> str:
     labels = upload.values.get("withheld")
     names = [repr(name) for k, name in enumerate(classes) if isinstance(labels, list) and k in labels]
-    reason = f"sums over fewer than {SMALLEST_GROUP} different images would reveal them"
+    reason = f"sums over fewer than {SMALLEST_CLUSTER} different images would reveal them"
     return f"withholds {some(names)}: {reason}" if names else ""
 
 

@@ -109,7 +109,7 @@ def test_a_cell_is_skipped_for_the_same_settings_data_and_source(outside):
     [first] = run_folders()
     written = (first / "summary.json").stat().st_mtime_ns
 
-    assert sweep("--seed", 0, 1, "--sg-batch", 3, method="mine:ServerRate").exit_code == 0
+    assert sweep("--seed", 0, 1, "--memory", 3, method="mine:ServerRate").exit_code == 0
     assert run_folders()[0] == first
     assert (first / "summary.json").stat().st_mtime_ns == written
 
@@ -137,8 +137,8 @@ def test_a_cell_is_skipped_for_the_same_settings_data_and_source(outside):
 @needs_signals
 def test_cells_that_fail_stop_no_other_and_are_resumed(outside):
     outside("mine", DOCUMENTED + FRAGILE)
-    words = ["--method", "mine:Fragile", "--method-options", "fault=raise,kill,=../\\x|&"]
-    result = sweep(*words, rounds=2)
+    words = ["--method-options", "fault=raise,kill,=../\\x|&"]
+    result = sweep(*words, method="mine:Fragile", rounds=2)
     assert result.exit_code == 1
     assert "2 of 3 cells failed" in result.output
     raised, killed, sound = lines("runs.csv")
@@ -149,7 +149,7 @@ def test_cells_that_fail_stop_no_other_and_are_resumed(outside):
     assert set(run_folders()) == set(Path("s/cells").iterdir())
 
     Path("mended").touch()
-    assert sweep(*words, rounds=2).exit_code == 0
+    assert sweep(*words, method="mine:Fragile", rounds=2).exit_code == 0
     assert len({line["global_accuracy"] for line in lines("runs.csv")}) == 1
 
 

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fedglad.config.classify import ClassifySettings
@@ -42,6 +42,10 @@ def requests(draw):
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=20)
 @given(requests())
+@example((DistillSettings, {}, None))
+@example((DistillSettings, {"epsilon": 2}, None))
+@example((DistillSettings, {"epsilon": 2, "rounds": 3}, None))
+@example((DistillSettings, {"backbone": "timm/resnet18.a1_in1k"}, None))
 def test_giving_a_setting_the_value_that_it_has_changes_nothing(asked):
     kind, flags, preset = asked
     try:

@@ -156,7 +156,7 @@ def test_nothing_is_measured_once_the_budget_is_spent(tmp_path):
     account = Ledger(tmp_path / "ledger.json").declare("run", private.client_mechanisms(plan.context, 0))
     request = Request(1, Exchange("measure", frozenset()), Record())
     source = plan.source(0, Journal(account, tmp_path / "releases")).in_turn(request)
-    cells = source.groups({0: 1}, None, None, Seed(0))
+    cells = source.clusters({0: 1}, None, None, Seed(0))
     account.charge(TARGETS, account.declared()[TARGETS].count)
     with pytest.raises(BudgetExhausted):
         source.means(cells, lambda images, _: images.flatten(1), None, Seed(0))
