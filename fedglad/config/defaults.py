@@ -68,7 +68,7 @@ DISTILL = (
     BACKBONE,
     Defaults(Condition("--backbone or --epsilon, and one round", _suits_one_shot), method="sums"),
     Defaults(SCATTERED, model=SCATTERING, ipc=50, iterations=150, eval_mode="ConvNet-w64"),
-    Defaults(SUMS, rounds=1, objective=DEFAULT_OBJECTIVE, iterations=400),
+    Defaults(SUMS, rounds=1, iterations=400),
     Defaults(given("backbone"), eval_mode="S"),
     Defaults(chosen("method", "feddm"), objective="dm", features="perturbed"),
     Defaults(chosen("method", "fedaf"), objective="dm", blend=(0.9, 0.9)),
@@ -76,7 +76,7 @@ DISTILL = (
     Defaults(chosen("method", "feddm", "fedaf", "feddg"), distil_every=1, server_epochs=30, lr_server=0.02),
     DP_SGD,
     Defaults(
-        PRIVATE,
+        Condition("--epsilon and rounds", lambda values: PRIVATE.holds(values) and not SUMS.holds(values)),
         objective="clusters",
         distil_every=0,
         iterations=90,
