@@ -27,7 +27,7 @@ from fedglad.models.build import build_model
 from fedglad.models.network import Network
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.hardware import choose_device
-from fedglad.runs.identity import check_data, split_digest
+from fedglad.runs.identity import check_same_data, split_digest
 from fedglad.runs.origins import data_of, given_source
 from fedglad.runs.reading import not_a_set, read_synthetic, run_of
 from fedglad.runs.schemas import Summary, TrainingSummary, checked
@@ -109,7 +109,7 @@ def _training(
     plan = make_plan(
         ClassifySettings.resolve(read_config(folder.config), given, plugins=plugins), listener, data
     )
-    check_data(folder, {"training data": plan.fingerprint})
+    check_same_data(folder, {"training data": plan.fingerprint})
     checkpoints, privacy = CheckpointStore(folder.checkpoints, STEPS), summary["privacy"]
     history = History(
         unit="step",
@@ -158,7 +158,7 @@ def _distillation(
     kept = {name: value for name, value in recorded.items() if name in _OF_A_DISTILLATION}
     settings = DistillSettings.resolve(kept, given_source(audit.data), plugins=plugins)
     dataset = load_dataset(settings.data, listener, data)
-    check_data(folder, {"training data": split_digest(dataset.train)})  # other data would look harmless
+    check_same_data(folder, {"training data": split_digest(dataset.train)})  # other data would look harmless
     clients = partition(dataset, settings.data)
     if audit.client >= len(clients):
         raise InputError(f"{folder.path} has no client {audit.client}. Choose from 0 to {len(clients) - 1}.")

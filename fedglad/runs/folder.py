@@ -153,7 +153,7 @@ class RunFolder:
         write_json(self.place("seconds.json", private), {"format": FORMAT, "seconds": seconds})
 
     def read_seconds(self, kinds: Collection[str] = ("rounds", "evaluation")) -> dict[str, float]:
-        """The time spent on each kind of work, over all sittings. It is 0 where unknown."""
+        """The time spent on each kind of work, over the run and its resumes. It is 0 where unknown."""
         path = next(filter(Path.is_file, map(self.find, ("seconds.json", OLD_NOTES))), self.path)
         try:
             seconds = read_json(path, FORMAT)["seconds"]

@@ -69,7 +69,9 @@ def stored_settings(folder: RunFolder, settings: Settings) -> dict[str, Any]:
     return kind.defaults() | dict.fromkeys(unset) | stored
 
 
-def check_settings(folder: RunFolder, then: dict[str, Any], now: dict[str, Any], listener: Listener) -> None:
+def check_same_settings(
+    folder: RunFolder, then: dict[str, Any], now: dict[str, Any], listener: Listener
+) -> None:
     """Refuse settings that would make the run another experiment."""
     changed = [name for name in differences(then, now) if name not in FREE | PLACES]
     if (then.get("engine") == "flower") != (now.get("engine") == "flower"):
@@ -85,7 +87,7 @@ def check_settings(folder: RunFolder, then: dict[str, Any], now: dict[str, Any],
         listener(Notice(f"With another {names}, the result may differ by rounding from an unbroken run's."))
 
 
-def check_data(folder: RunFolder, now: dict[str, str]) -> None:
+def check_same_data(folder: RunFolder, now: dict[str, str]) -> None:
     """Refuse other data than the run's, if the folder still says what that was."""
     if changed := differences(folder.read_fingerprints().get("data", now), now):
         raise InputError(

@@ -140,8 +140,8 @@ class Runner(ABC, Generic[RunSettings]):
         """Whether any work is left."""
         folder, then = self.folder, identity.stored_settings(self.folder, self.settings)
         extension = self.extension(then)
-        identity.check_settings(folder, then | extension, self.settings.flat(), self.listener)
-        identity.check_data(folder, self.fingerprints())
+        identity.check_same_settings(folder, then | extension, self.settings.flat(), self.listener)
+        identity.check_same_data(folder, self.fingerprints())
         if self.is_finished():
             if extension:  # one that was begun is called off
                 write_config(folder.config, self.settings)

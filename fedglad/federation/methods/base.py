@@ -64,6 +64,8 @@ class Method(ABC):
     clients_distil: ClassVar[bool] = False
     """Whether it is the clients who make them."""
     trains_locally: ClassVar[bool] = True
+    validates_fit = False
+    """Whether a finished set comes with the validation scores of its fit."""
     ignores: ClassVar[frozenset[str]] = frozenset()
     """Settings, or whole sections, that have no effect on it, beyond what follows from the above."""
     why_not_private: ClassVar[str] = ""

@@ -25,6 +25,7 @@ class FedGlad(DistillingMethod):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.shared = SharedSet(self) if OBJECTIVES.load(self.settings.fitting.objective).federated else None
+        self.validates_fit = self.shared is not None
 
     @property
     def most_images(self) -> int:

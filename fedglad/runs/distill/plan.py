@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -34,8 +33,8 @@ from fedglad.models.sparse import pays
 from fedglad.privacy.data import check_whole, check_window
 from fedglad.runs import hardware
 from fedglad.runs.distill import generators
+from fedglad.runs.distill.model_check import check_models
 from fedglad.runs.distill.overlap import check_overlap
-from fedglad.runs.distill.rehearsal import check_models
 from fedglad.runs.distill.spaces import make_space
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.identity import with_first_schedule
@@ -87,22 +86,22 @@ class Plan:
             self.settings, self.dataset, renderer.space.image_format, self.context.compute, listener
         )
         return replace(
-            self.within(replace(self.context, renderer=replace(renderer, space=space))), stand_in=False
+            self.with_context(replace(self.context, renderer=replace(renderer, space=space))), stand_in=False
         )
 
     def with_sizes(self, sizes: list[int]) -> "Plan":
         """For clients whose sizes were not known when the plan was made."""
         settings = self.settings.but(nworkers=len(sizes))
-        return self.within(replace(self.context, settings=settings, client_sizes=sizes))
+        return self.with_context(replace(self.context, settings=settings, client_sizes=sizes))
 
-    def within(self, context: Context) -> "Plan":
+    def with_context(self, context: Context) -> "Plan":
         method = type(self.method)(context, **self.settings.federation.method_options)
         return replace(self, method=method, evaluator=replace(self.evaluator, settings=context.settings))
 
 
-def make_plan(settings: DistillSettings, listener: Listener, datasets: PythonData | None = None) -> Plan:
+def make_plan(settings: DistillSettings, listener: Listener, data: PythonData | None = None) -> Plan:
     check_settings(settings, listener)
-    dataset = load_dataset(settings.data, listener, datasets, private=settings.privacy.epsilon is not None)
+    dataset = load_dataset(settings.data, listener, data, private=settings.privacy.epsilon is not None)
     if settings.privacy.epsilon is not None:
         check_whole(dataset)
         check_window(dataset, settings.data.window)
@@ -151,36 +150,26 @@ def plan_for(
         (channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.prior.clamp
     )
     check_models(settings, image_format, len(dataset.classes))
-    if {"clients", "server"} & set(settings.sparse.sparse_stages):
-        spec, lowest = settings.network.spec(side), settings.sparse.sparsity.lowest
-        network = build_model(
-            spec, image_format.shape, len(dataset.classes), torch.Generator(), image_format.normalisation
-        )
-        if not any(pays(lowest, weight) for weight in network.parameters()):
-            listener(Notice(TOO_NARROW.format(spec.label)))
+    _warn_if_too_narrow(settings, image_format, len(dataset.classes), listener)
     check_figure(settings.evaluation.best_by, dataset.classes)
 
     compute, space, stand_in = Compute(device, settings.compute.precision), None, False
-    chosen: dict[str, Any] = {"device": str(device)}
     image_bytes = 4.0 * PIXEL_COPIES * math.prod(image_format.shape)
-    if method_class.distils and SPACES.load(settings.prior.space).uses_generator:
-        source = generators.choose_source(settings, dataset)
-        chosen |= {name: DistillSettings.fields()[name].default for name in GENERATOR_CHOICES}
-        settings = settings.but(**chosen | {"generator": source})
-        stand_in = generators.has_stand_in(source)
+    if method_class.distils:
+        if SPACES.load(settings.prior.space).uses_generator:
+            settings = _naming_generator(settings, dataset)
+            stand_in = generators.has_stand_in(str(settings.prior.generator))
         space = make_space(settings, dataset, image_format, compute, listener, stand_in)
-        assert isinstance(space, GeneratorSpace)
+    if isinstance(space, GeneratorSpace):
         check_overlap(space.generator.provenance, dataset, settings, listener)
         image_bytes = hardware.bytes_per_image(space.generator.architecture, space.layer, device)
-        chosen = {"layer": space.layer}
-    chosen["jobs"] = jobs = hardware.choose_jobs(settings, device, image_bytes)
-    chosen["sg_batch"] = chunk = hardware.choose_chunk(settings, device, image_bytes, jobs)
-    settings, compute = settings.but(**chosen), replace(compute, jobs=jobs)
+        settings = settings.but(layer=space.layer)
 
-    renderer = None
-    if method_class.distils:
-        space = space or make_space(settings, dataset, image_format, compute, listener)
-        renderer = Renderer(space, device, chunk, settings.synthesis.tiles)
+    jobs = hardware.choose_jobs(settings, device, image_bytes)
+    chunk = hardware.choose_chunk(settings, device, image_bytes, jobs)
+    settings = settings.but(device=str(device), jobs=jobs, sg_batch=chunk)
+    compute = replace(compute, jobs=jobs)
+    renderer = Renderer(space, device, chunk, settings.synthesis.tiles) if space else None
     context = Context(
         settings,
         compute,
@@ -199,6 +188,24 @@ def plan_for(
     _ = method.most_images  # --storage may hold none
     training = evaluator.training or RealExamples.of(dataset.train, image_format.normalisation)
     return Plan(method, dataset, clients, training, evaluator, stand_in)
+
+
+def _naming_generator(settings: DistillSettings, dataset: Dataset) -> DistillSettings:
+    """With --generator in place of whichever setting chose it."""
+    others = {name: DistillSettings.fields()[name].default for name in GENERATOR_CHOICES}
+    return settings.but(**others | {"generator": generators.choose_source(settings, dataset)})
+
+
+def _warn_if_too_narrow(
+    settings: DistillSettings, image_format: ImageFormat, classes: int, listener: Listener
+) -> None:
+    if {"clients", "server"} & set(settings.sparse.sparse_stages):
+        spec, lowest = settings.network.spec(image_format.shape[1]), settings.sparse.sparsity.lowest
+        network = build_model(
+            spec, image_format.shape, classes, torch.Generator(), image_format.normalisation
+        )
+        if not any(pays(lowest, weight) for weight in network.parameters()):
+            listener(Notice(TOO_NARROW.format(spec.label)))
 
 
 def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:

@@ -142,11 +142,9 @@ class Distillation(Runner[DistillSettings]):
     def shareable(self, measurement: Measurement) -> Measurement | None:
         if not self.withholds_scores:
             return measurement
-        return (
-            Measurement("round", measurement.values | {"accuracy": {}})
-            if measurement.name == "round"
-            else None
-        )
+        if measurement.name != "round":
+            return None
+        return Measurement("round", measurement.values | {"accuracy": {}})
 
     def shareable_summary(self, full: Summary) -> Summary:
         if not self.withholds_scores:
@@ -234,27 +232,24 @@ class Distillation(Runner[DistillSettings]):
 
     def _summary(self, engine: Engine, last: Outcome) -> dict[str, Any]:
         context, dataset = self.plan.context, self.plan.dataset
-        return (
-            self.facts()
-            | {
-                "method": self.settings.federation.method,
-                "engine": engine.kind,
-                "rounds": last.number,
-                "global_model": context.model.label,
-                "backbones": backbones.digests(self.settings),
-                "upload_bytes": last.total_upload_bytes,
-                "left_out": [asdict(absence) for absence in last.absences],
-                "privacy": self.ledgers.summary(),
-                "data": {
-                    "name": dataset.name,
-                    "classes": list(dataset.classes),
-                    "mean": list(dataset.mean),
-                    "std": list(dataset.std),
-                    "preprocessing": dataset.preprocessing,
-                },
-            }
-            | ({} if self.private else {"seconds": self._seconds})
-        )
+        own = {
+            "method": self.settings.federation.method,
+            "engine": engine.kind,
+            "rounds": last.number,
+            "global_model": context.model.label,
+            "backbones": backbones.digests(self.settings),
+            "upload_bytes": last.total_upload_bytes,
+            "left_out": [asdict(absence) for absence in last.absences],
+            "privacy": self.ledgers.summary(),
+            "data": {
+                "name": dataset.name,
+                "classes": list(dataset.classes),
+                "mean": list(dataset.mean),
+                "std": list(dataset.std),
+                "preprocessing": dataset.preprocessing,
+            },
+        }
+        return self.facts() | own | ({} if self.private else {"seconds": self._seconds})
 
     def _figures(self, scores: dict[str, Any]) -> dict[str, Any]:
         """The summary's scores of the server's models."""
@@ -278,5 +273,5 @@ class Distillation(Runner[DistillSettings]):
 def _choosing_nothing(plan: Plan) -> Plan:
     """For all that would choose by held-out data, when that is private. The last round is then the best."""
     settings = plan.settings.but(eval_it=0, best_by=None)
-    plan = plan.within(replace(plan.context, settings=settings))
+    plan = plan.with_context(replace(plan.context, settings=settings))
     return replace(plan, evaluator=replace(plan.evaluator, validation=None))

@@ -16,7 +16,6 @@ from fedglad.evaluation.tables import Evaluation, without_real_data
 from fedglad.events import Listener, Notice
 from fedglad.federation.loop import Outcome
 from fedglad.federation.methods.distilling import DistillingMethod
-from fedglad.federation.methods.fedglad import FedGlad
 from fedglad.federation.state import Origin
 from fedglad.runs.distill.generators import keep_if_fresh
 from fedglad.runs.distill.plan import Plan
@@ -73,7 +72,7 @@ class SetSelection:
         self._keep_generator()
         self.store.save(kept)
         self._draw(kept.images, round_tag(kept.round))
-        if self._is_due(kept.round) and not self._was_judged(kept):
+        if self._is_due(kept.round) and not self._was_evaluated(kept):
             specs = self.specs[:1] if self.settings.evaluation.wait_eval else self.specs
             scores = self.comparison.scores(Candidate(kept.images, kept.round), specs)
             self.store.save_description(replace(kept, scores=scores))
@@ -96,11 +95,11 @@ class SetSelection:
         best = self.store.load(number)
         images = ImageSet.of(best.images.tensors(), best.images.tiles, self.plan.context.compute.device)
         self._name_missing_classes(images)
-        if isinstance(method := self.plan.method, FedGlad) and method.shared and not best.fit:
+        if self.plan.method.validates_fit and not best.fit:
             self.listener(
                 Notice(
                     "This set is only the start of a fit. If --rounds was lowered, resume with one more. "
-                    "If no client has over 10 images of a class, a fit cannot be judged: add validation data."
+                    "If no client has over 10 images of a class, the fit needs validation data: add some."
                 )
             )
         teacher = self.plan.context.network(best.teacher) if best.teacher else None
@@ -142,7 +141,7 @@ class SetSelection:
         interval, last = self.settings.evaluation.evaluation_interval, self.settings.federation.rounds
         return bool(self.specs) and 0 < interval < last and (number % interval == 0 or number == last)
 
-    def _was_judged(self, kept: RoundSet) -> bool:
+    def _was_evaluated(self, kept: RoundSet) -> bool:
         """Between rounds that distil, a set stays the same, unless the global model labels it anew."""
         return not kept.teacher and any(map(self._is_due, range(max(kept.sizes).round, kept.round)))
 

@@ -7,7 +7,7 @@ from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
 from fedglad.events import Notice
 from fedglad.federation.clients import ClientHalf
-from fedglad.runs.distill import rehearsal
+from fedglad.runs.distill import model_check
 from fedglad.runs.distill.plan import make_plan
 from fedglad.runs.evaluate import evaluate_set
 from fedglad.training.trainer import Trainer
@@ -38,7 +38,7 @@ def steps(monkeypatch):
     backward, seen = Trainer.backward, {}
 
     def watched(trainer, keep, draws):
-        if len(trainer.examples) > rehearsal.EXAMPLES:
+        if len(trainer.examples) > model_check.EXAMPLES:
             seen.setdefault(trainer, set()).add(round(keep, 6))
         return backward(trainer, keep, draws)
 
