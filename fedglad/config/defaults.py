@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedglad.config.base import Condition, Values
-from fedglad.config.conditions import PRIVATE, chosen, given
+from fedglad.config.conditions import PRIVATE, absent, chosen, given
 from fedglad.config.names import DEFAULT_OBJECTIVE
 from fedglad.models.names import SCATTERING
 
@@ -26,7 +26,20 @@ class SameAs:
     name: str
 
 
+def _both(first: Condition, second: Condition) -> Condition:
+    return Condition(
+        f"{first.text} and {second.text}", lambda values: first.holds(values) and second.holds(values)
+    )
+
+
 BACKBONE = Defaults(given("backbone"), max_res=256)
+FINE_TUNING = Condition("--fine-tune", lambda values: str(values["fine_tune"]).strip() != "0")
+HEAD_ONLY = Condition(
+    "a frozen --backbone",
+    lambda values: bool(values["backbone"]) and not (FINE_TUNING.holds(values) or PRIVATE.holds(values)),
+)
+"""A head on cached features costs little to train, and no budget limits its steps."""
+ADAM = chosen("optimizer", "adam")
 DP_SGD = Defaults(PRIVATE, local_epochs=1, lr_net=1.3, momentum=0.5, server_momentum=0.6, final_rate=0.2)
 """These were tuned together, so a preset that was made without privacy may not replace some of them."""
 CLIENT_FIT = Defaults(
@@ -56,7 +69,7 @@ def _suits_one_shot(values: Values) -> bool:
     return (
         bool(fixed)
         and one_round
-        and str(values["fine_tune"]) == "0"
+        and not FINE_TUNING.holds(values)
         and values["objective"] == DEFAULT_OBJECTIVE
     )
 
@@ -70,6 +83,8 @@ DISTILL = (
     Defaults(SCATTERED, model=SCATTERING, ipc=50, iterations=150, eval_mode="ConvNet-w64"),
     Defaults(SUMS, rounds=1, iterations=400),
     Defaults(given("backbone"), eval_mode="S"),
+    Defaults(HEAD_ONLY, local_epochs=10),
+    Defaults(FINE_TUNING, lr_net=1e-3, lr_server=1e-4),
     Defaults(chosen("method", "feddm"), objective="dm", features="perturbed"),
     Defaults(chosen("method", "fedaf"), objective="dm", blend=(0.9, 0.9)),
     Defaults(chosen("method", "feddg"), objective="mtt", pix_init="noise"),
@@ -90,7 +105,13 @@ DISTILL = (
 
 CLASSIFY = (
     BACKBONE,
-    Defaults(chosen("optimizer", "adam"), lr=1e-3),
+    Defaults(HEAD_ONLY, optimizer="adam"),
+    Defaults(FINE_TUNING, optimizer="adam"),
+    Defaults(_both(HEAD_ONLY, absent("steps")), epochs=30),
+    Defaults(_both(HEAD_ONLY, ADAM), lr=0.03),
+    Defaults(_both(FINE_TUNING, ADAM), lr=2e-4),
+    Defaults(FINE_TUNING, lr=1e-3),
+    Defaults(ADAM, lr=1e-3),
     Defaults(PRIVATE, batch_size=512, lr=0.6, weight_decay=0.0, norm="auto"),
     Defaults(RESNET20, norm="batch"),  # group norm, which DP needs, learns slowly
 )

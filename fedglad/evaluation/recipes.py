@@ -10,6 +10,7 @@ from fedglad.training.trainer import Recipe
 QUICK = {"ConvNet": (1500, 5e-3), "AlexNet": (1000, 2e-3), "VGG11": (1000, 5e-3), "ViT": (1400, 5e-3)}
 """The quick recipe's steps, and Adam's rate for a network of width 32 or less. Wider ones take less."""
 QUICK_OTHERS = (500, 1e-2)
+QUICK_FINE_TUNING = (200, 1.6e-3)
 QUICK_FEWEST_EPOCHS = 10
 REFERENCE_EPOCHS = 1000
 FULL_EPOCHS = {"quick": 30, "reference": 100}
@@ -33,7 +34,7 @@ def evaluation_recipe(settings: DistillSettings, spec: ModelSpec, examples: int,
     )
     if settings.evaluation.eval_recipe == "reference":
         return reference
-    steps, rate = QUICK.get(spec.name, QUICK_OTHERS)
+    steps, rate = QUICK_FINE_TUNING if spec.pretrained else QUICK.get(spec.name, QUICK_OTHERS)
     epochs = max(math.ceil(steps / math.ceil(examples / settings.training.batch_train)), QUICK_FEWEST_EPOCHS)
     return replace(
         reference,

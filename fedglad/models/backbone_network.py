@@ -12,6 +12,9 @@ from fedglad.models.backbones import Backbone, blocks
 from fedglad.models.names import FineTune, ModelSpec
 from fedglad.models.network import Network
 
+HEAD_GAIN = 10
+"""Fine-tuning scales the features by this, so that a rate low enough for the trunk still trains the head."""
+
 
 class Levels(Protocol):
     """How a run normalises its images: C×1×1 each."""
@@ -42,7 +45,9 @@ class Pretrained(Network):
         if x.ndim == 2:
             return x
         pixels = x * self.std + self.mean
-        return self.backbone(pixels) if self.trunk is None else self.trunk(self.backbone.prepare(pixels))
+        if self.trunk is None:
+            return self.backbone(pixels)
+        return HEAD_GAIN * self.trunk(self.backbone.prepare(pixels))
 
     def description(self, classes: Sequence[str]) -> dict[str, Any]:
         """What its state must be stored with, to be of use later."""

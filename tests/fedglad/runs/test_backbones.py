@@ -9,8 +9,9 @@ import torch
 from safetensors.torch import load_file
 
 import fedglad
+from fedglad.config.classify import ClassifySettings
 from fedglad.config.distill import DistillSettings
-from fedglad.core.errors import InputError, RunError
+from fedglad.core.errors import InputError
 from fedglad.data.loading import load_dataset
 from fedglad.models.backbones import Backbone, load_backbone
 from tests.fedglad import toy
@@ -84,7 +85,7 @@ def test_train_stores_what_it_trained(tmp_path, tiny, privacy, fine_tune):
 
 def test_a_training_resumes_only_on_the_same_weights(tmp_path, tiny):
     jobs, options = Jobs(tmp_path), {"backbone": tiny, "width": None}
-    with pytest.raises(RunError, match="Stopped"):
+    with pytest.raises(KeyboardInterrupt):
         jobs.run(stop_at=2, **options)
     tiny_backbone(tmp_path / "my models" / "tiny", seed=1)
     with pytest.raises(InputError, match="other weights than the run used"):
@@ -115,3 +116,17 @@ def test_a_backbone_keeps_more_of_large_photos(tmp_path):
             load_dataset(DistillSettings.resolve(given, {"data_path": path}).data).train.images.shape[2]
             == side
         )
+
+
+@pytest.mark.parametrize(
+    ("given", "optimizer", "lr"),
+    [
+        ({}, "sgd", 0.05),
+        ({"backbone": "some/model", "fine_tune": "0", "steps": 5}, "adam", 0.03),
+        ({"backbone": "some/model", "epsilon": 1}, "sgd", 0.6),
+        ({"backbone": "some/model", "fine_tune": "all"}, "adam", 2e-4),
+    ],
+)
+def test_the_default_rate_suits_what_is_trained(given, optimizer, lr):
+    settings = ClassifySettings.resolve(given)
+    assert (settings.optimizer, settings.lr) == (optimizer, lr)
