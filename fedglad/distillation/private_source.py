@@ -16,15 +16,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.config.distill import DistillSettings
 from fedglad.config.private_run import PrivateRunSettings
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
 from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import SMALLEST_CLUSTER, Cells, ClassCounts, ClientData, Statistic
+from fedglad.distillation.objectives.base import Queries
 from fedglad.distillation.sums import noised_sums
 from fedglad.models.backbones import Backbone
 from fedglad.models.network import Network, Shape
+from fedglad.privacy.accounting import Demand
 from fedglad.privacy.clipping import clip
 from fedglad.privacy.gradients import ExampleGradients
 from fedglad.privacy.ledger import BudgetExhausted
@@ -37,6 +40,10 @@ from fedglad.training.trainer import Penalty, Recipe, train
 WEIGHTS, PRIORS = "weights", "priors"
 COUNTS, CENTRES, IMAGES, TARGETS = "counts", "centres", "images", "targets"
 """The mechanisms of training and of distillation, as the ledger names them."""
+SHARES = {COUNTS: 0.03, CENTRES: 0.15, IMAGES: 0.2, TARGETS: 0.62}
+"""Of the budget that is not spent on weights."""
+PRIORS_PER_WEIGHTS = 0.05
+"""The share of the class counts behind --prior-shift, over that of the weights."""
 
 LLOYD_STEPS = 3
 CENTRE_SIDE, IMAGE_SIDE = 8, 16
@@ -49,6 +56,35 @@ TALLY = 0.25
 """An example adds this share of the clip bound to its cell's count, in the same release."""
 CLASS_PER_NOISE, CLUSTER_PER_NOISE = 20, 50
 """The examples that a class, and each cluster of a divided one, needs for a unit of noise on mean images."""
+
+
+def training_demands(settings: DistillSettings, trainings: int, size: int) -> dict[str, Demand]:
+    """Of so many local trainings, at a client of this size."""
+    training, share = settings.training, settings.privacy.weight_share
+    shifts = trainings * bool(training.local_epochs and training.prior_shift)
+    return {
+        WEIGHTS: Demand.epochs(trainings * training.local_epochs, settings.privacy.lot_size, size, share),
+        PRIORS: Demand(1.0, shifts, PRIORS_PER_WEIGHTS * share),
+    }
+
+
+def set_demands(settings: DistillSettings, queries: Queries, size: int, classes: int) -> dict[str, Demand]:
+    """Of all the sets that a client makes: finding each one's cells, and then its objective's queries."""
+    fitting, sets = settings.fitting, len(settings.distilling_rounds)
+    measurements = min(fitting.targets or fitting.iterations, fitting.iterations)
+    by_cluster = settings.prior.pix_init == "clusters" or measurements * queries.by_cluster > 0
+    by_class = measurements * queries.by_class > 0
+    counts = {
+        COUNTS: 1,
+        CENTRES: by_cluster * (1 + LLOYD_STEPS) + by_class,
+        IMAGES: by_cluster + by_class,
+        TARGETS: measurements * (queries.by_class + queries.by_cluster),
+    }
+    rates = {TARGETS: min(1.0, fitting.batch_real * classes / size)}
+    return {
+        name: Demand(rates.get(name, 1.0), sets * count, SHARES[name] * (1 - settings.privacy.weight_share))
+        for name, count in counts.items()
+    }
 
 
 class Releases(Protocol):
@@ -186,9 +222,8 @@ class PrivateSource(ClientData):
             def measure(paid: Mechanism) -> dict[str, Tensor]:
                 return {"sum": self._secret.noised(total(), paid.noise_multiplier * bound)}
 
-            return self._releases.once(name, 1, measure)["sum"], self._releases.declared[
-                name
-            ].noise_multiplier
+            noised = self._releases.once(name, 1, measure)["sum"]
+            return noised, self._releases.declared[name].noise_multiplier
 
         assert isinstance(self._examples, RealExamples)
         return noised_sums(backbone, self._examples, self._classes, self._compute, release)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from fedglad.core.errors import RunError
+from fedglad.core.errors import InputError, RunError
 from fedglad.core.records import DamagedRecord, Record, Tensors
 from fedglad.privacy.ledger import Account
 from fedglad.privacy.mechanism import Mechanism
@@ -66,6 +66,8 @@ class TurnReleases:
         self.made = Counter[str]()
 
     def once(self, name: str, times: int, measure: Callable[[Mechanism], Tensors]) -> Tensors:
+        if name not in self.declared:
+            raise InputError(f"The method asks for {name}, which are not among its `demands`. Declare them.")
         # A query follows from the request and the releases before it, so together they name it.
         ticket = hashlib.sha256(f"{self._so_far} {name}".encode()).hexdigest()[:32]
         result = self._journal.begin(self._turn, ticket, name, times)

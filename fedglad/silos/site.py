@@ -23,8 +23,10 @@ from fedglad.federation.journal import Journal
 from fedglad.federation.messages import Request
 from fedglad.federation.validation import LeftOut
 from fedglad.models.backbones import load_backbone
+from fedglad.privacy.accounting import epsilon_of
 from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.ledger import Account, BudgetExhausted
+from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs import hardware
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
 from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Pretraining, Reply, Terms, printable
@@ -188,10 +190,16 @@ class Site:
 
     def _declare(self, terms: Terms, plan: Plan) -> Account | None:
         """The silo sets the noise itself."""
-        if plan.settings.privacy.epsilon is None:
+        if (epsilon := plan.settings.privacy.epsilon) is None:
             return None
+        ledger, privacy = self.state.ledger, plan.settings.privacy
+        mechanisms, begun = private.client_mechanisms(plan.context, terms.client), ledger.history()
+        if terms.run in begun:  # perhaps under a release that calibrated the same queries a little otherwise
+            then = ledger.account(terms.run).declared()
+            if _queries(then) == _queries(mechanisms) and epsilon_of(then.values(), privacy.delta) <= epsilon:
+                mechanisms = then
         try:
-            return self.state.ledger.declare(terms.run, private.client_mechanisms(plan.context, terms.client))
+            return ledger.declare(terms.run, mechanisms)
         except BudgetExhausted as error:
             self.listener(Notice(str(error)))
             raise Refusal("a run that would pass its privacy ceiling") from None
@@ -241,6 +249,10 @@ def _read_data(settings: SiloSettings, listener: Listener) -> Dataset:
             f"the wrong weight in every average. State a round number within a factor of {SIZE_FACTOR}."
         )
     return dataset
+
+
+def _queries(mechanisms: dict[str, Mechanism]) -> dict[str, tuple[float, int]]:
+    return {name: (one.rate, one.count) for name, one in mechanisms.items() if one.count}
 
 
 def _spent(session: _Session | None) -> dict[str, int]:

@@ -218,3 +218,42 @@ def test_an_outside_space_and_feature_source_make_the_set(space, objective, outs
     assert 1 < torch.linalg.matrix_rank(images, rtol=1e-4).max() <= 16
     assert command("export", "run").exit_code == 0
     assert "no latents" in command("export", "run", "--latents", "--out", "other.npz").output
+
+
+QUERYING = """
+from fedglad.plugins import Queries
+
+class Undeclared(Moments):
+    queries = None
+
+class Greedy(Moments):
+    def measure(self, seed, position):
+        super().measure(seed, position)
+        return super().measure(seed, position)
+
+class Twice(Greedy):
+    queries = Queries(by_class=2)
+"""
+
+
+def test_a_private_ledger_follows_what_plugins_declare(outside, tmp_path):
+    outside("mine", "\n".join([*manual.blocks("extending.md", "python"), QUERYING]))
+
+    def run(name):
+        private = {"epsilon": 500, "space": "p", "nworkers": 1, "lot_size": 120, "iterations": 3}
+        plugins = {"objective": f"mine:{name}", "method": "mine:TrainThenDistil"}
+        return toy.distill(tmp_path / name, **private, **plugins).summary
+
+    for name, queries in (("Moments", 3), ("Twice", 6)):
+        summary = run(name)
+        spent = summary["privacy"]["clients"][0]["mechanisms"]
+        assert (summary["synthetic_images"], spent["targets"]["count"], spent["weights"]["count"]) == (
+            6,
+            queries,
+            1,
+        )
+        assert 490 < summary["privacy"]["epsilon"] <= 500
+    summary = run("Greedy")
+    assert (summary["synthetic_images"], summary["privacy"]["epsilon"] <= 500) == (0, True)
+    with pytest.raises(InputError, match="declares no `queries`"):
+        run("Undeclared")

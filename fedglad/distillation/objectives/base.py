@@ -93,7 +93,17 @@ class Problem:
         )
 
 
+@dataclass(frozen=True)
+class Queries:
+    """How often one measurement calls `means` or `gradients` of a client's data, for each kind of cell."""
+
+    by_class: int = 0
+    by_cluster: int = 0
+
+
 class Objective(ABC):
+    queries: ClassVar[Queries | None] = None
+    """A private run's ledger follows from them, and pays for no others. None cannot be private."""
     needs_trajectory = False
     """Whether it matches a stretch of training, which the caller must then provide."""
     federated = False

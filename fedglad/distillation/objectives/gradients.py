@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.core.seeds import Seed
-from fedglad.distillation.objectives.base import Objective, Problem
+from fedglad.distillation.objectives.base import Objective, Problem, Queries
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
 from fedglad.privacy.clipping import clip
@@ -19,6 +19,8 @@ EPSILON = 1e-6
 
 class GradientMatching(Objective):
     """Σ over classes of the distance between the cross-entropy gradients of real and synthetic images."""
+
+    queries = Queries(by_class=1)
 
     def measure(self, seed: Seed, position: float) -> Target:
         problem, cells = self.problem, self.problem.by_class.cells

@@ -12,7 +12,7 @@ from torch import Tensor
 from fedglad.core.devices import send
 from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import Statistic
-from fedglad.distillation.objectives.base import Objective, Pairing
+from fedglad.distillation.objectives.base import Objective, Pairing, Queries
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
 from fedglad.training.augmentation import Draw
@@ -50,6 +50,8 @@ class MeanMatching(Objective):
 
 
 class DistributionMatching(MeanMatching):
+    queries = Queries(by_class=1)
+
     @property
     def pairing(self) -> Pairing:
         return self.problem.by_class
@@ -58,6 +60,7 @@ class DistributionMatching(MeanMatching):
 class ClusterMatching(MeanMatching):
     """Each picture stands for a cluster of similar examples, and lies a margin inside its class."""
 
+    queries = Queries(by_cluster=1)
     by_cluster = True
 
     @property

@@ -16,7 +16,7 @@ from torch import Tensor
 from fedglad.core.devices import send
 from fedglad.core.seeds import Seed
 from fedglad.distillation.latents import MOMENTUM
-from fedglad.distillation.objectives.base import Objective, Problem
+from fedglad.distillation.objectives.base import Objective, Problem, Queries
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
 from fedglad.training.trainer import shuffled_batches
@@ -27,6 +27,7 @@ SMALLEST_STEP_SIZE = 1e-7
 class TrajectoryMatching(Objective):
     """‖θ_end − θ_target‖² / ‖θ₀ − θ_target‖², with a learned step size α."""
 
+    queries = Queries()
     needs_trajectory = True
     rate_flags = ("--lr-lr", "--lr-teacher")
 

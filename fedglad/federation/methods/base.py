@@ -15,6 +15,7 @@ from fedglad.core.meter import Meter
 from fedglad.core.records import Forms, Record, Tensors
 from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import ClientData
+from fedglad.distillation.private_source import training_demands
 from fedglad.federation.context import Context
 from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.state import ServerState
@@ -69,7 +70,7 @@ class Method(ABC):
     ignores: ClassVar[frozenset[str]] = frozenset()
     """Settings, or whole sections, that have no effect on it, beyond what follows from the above."""
     why_not_private: ClassVar[str] = ""
-    """If it sends something that the privacy plan does not count, the reason to refuse --epsilon."""
+    """If it sends something that no mechanism covers, the reason to refuse --epsilon."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -97,9 +98,14 @@ class Method(ABC):
         """In one upload."""
         return 0
 
-    def demands(self, client: int) -> dict[str, Demand] | None:
-        """All that a private client may release in the run, by the ledger's names."""
-        return None
+    def demands(self, client: int) -> dict[str, Demand]:
+        """All that a private client may release in the run, by ledger name. This much is training."""
+        trainings = self.settings.federation.rounds * self.trains_locally
+        return training_demands(self.settings, trainings, self.context.client_sizes[client])
+
+    def outlook(self) -> str:
+        """Whether a private run can give a useful set. It is judged from public facts alone."""
+        return ""
 
     def fraction(self, number: int) -> float:
         """Of the clients that a round asks."""

@@ -22,6 +22,7 @@ from fedglad.distillation.client_data import SMALLEST_CLUSTER
 from fedglad.distillation.distiller import Fit, random_latents, require_finite, start_latents
 from fedglad.distillation.latents import MAX_RESIDENT_BYTES, gather, on_device
 from fedglad.distillation.objectives.base import Problem, Trajectory
+from fedglad.distillation.private_source import CLASS_PER_NOISE, IMAGES, set_demands
 from fedglad.distillation.source import Source
 from fedglad.distillation.spaces.base import Latents
 from fedglad.distillation.split_backward import Renderer, Target
@@ -29,9 +30,11 @@ from fedglad.federation.averaging import average
 from fedglad.federation.messages import Upload
 from fedglad.federation.methods import costs
 from fedglad.federation.methods.base import Method, Round, Turn
+from fedglad.federation.private import client_mechanisms
 from fedglad.federation.state import SERVER, Origin, ServerState
 from fedglad.federation.workload import Probe, Workload
 from fedglad.models.network import Network
+from fedglad.privacy.accounting import Demand
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import unpack_tiles
@@ -107,6 +110,36 @@ class DistillingMethod(Method):
     @property
     def most_images(self) -> int:
         return self.budget or (self.settings.synthesis.ipc or 0) * self.context.classes
+
+    @property
+    def class_needs(self) -> str:
+        """For a user whose set lacks some classes, or all."""
+        if self.settings.privacy.epsilon is not None:
+            return "A class must rise above the noise at one client. Raise --epsilon, or use --method sums"
+        least = f"at least {allocation.SMALLEST_CLASS} different images"
+        return f"A class needs {least} at a client that is asked, and a share of --budget"
+
+    def demands(self, client: int) -> dict[str, Demand]:
+        if not self.clients_distil:
+            return super().demands(client)
+        queries, size = (
+            OBJECTIVES.load(self.settings.fitting.objective).queries,
+            self.context.client_sizes[client],
+        )
+        return set_demands(self.settings, queries, size, self.context.classes) | super().demands(client)
+
+    def outlook(self) -> str:
+        sizes = self.context.client_sizes
+        images = client_mechanisms(self.context, sizes.index(max(sizes))).get(IMAGES)
+        if images is None or not images.count:
+            return ""
+        least = max(CLASS_PER_NOISE * images.noise_multiplier, allocation.SMALLEST_CLASS)
+        typical = max(sizes) / self.context.classes
+        text = (
+            f"a class needs about {least:,.0f} images at one client, and the largest averages {typical:,.0f}"
+        )
+        remedy = f"\nIt would take {least / typical:.1f} times the data. --method sums needs far less."
+        return text + remedy * (typical < least)
 
     def stored_bytes(self, images: int) -> int:
         """Of a set's parameters and any soft labels, which are all float32."""

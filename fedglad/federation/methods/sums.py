@@ -25,10 +25,12 @@ from fedglad.distillation.sums import TEXTURE, pooled_means, sum_forms
 from fedglad.federation.messages import Exchange, Request
 from fedglad.federation.methods.base import Round, Turn
 from fedglad.federation.methods.distilling import DistillingMethod
+from fedglad.federation.private import client_mechanisms
 from fedglad.federation.state import SERVER, Origin, ServerState
 from fedglad.federation.workload import Probe, Workload
 from fedglad.models.backbones import Backbone, load_backbone
 from fedglad.privacy.accounting import Demand
+from fedglad.privacy.outlook import outlook
 from fedglad.privacy.sums import QUERIES
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import pack_tiles
@@ -78,6 +80,20 @@ class Sums(DistillingMethod):
     @property
     def most_images(self) -> int:
         return self.ipc * self.context.classes
+
+    @property
+    def class_needs(self) -> str:
+        if self.settings.privacy.epsilon is not None:
+            return (
+                "A class must rise above the noise, for the global model too, and a set takes two that do. "
+                "It needs more images, a larger --epsilon or fewer clients"
+            )
+        return f"A class needs {SMALLEST_CLUSTER} different images at one site, and a set takes two classes"
+
+    def outlook(self) -> str:
+        context, delta = self.context, self.settings.privacy.delta
+        width, mechanisms = self.backbones[0].width, client_mechanisms(context, 0)
+        return outlook(mechanisms, delta, width, context.classes, context.client_sizes)
 
     def demands(self, client: int) -> dict[str, Demand]:
         return sum_demands(len(self.backbones))

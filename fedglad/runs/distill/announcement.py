@@ -54,6 +54,8 @@ def introduction(plan: Plan) -> str:
         f"{settings.compute.device}, {backend_name(context.compute.device)} back end, "
         f"{settings.compute.precision}"
     )
+    if settings.privacy.epsilon is not None and (outlook := plan.method.outlook()):
+        lines["Outlook"] = outlook
     return "\n".join(f"{name:<11}" + text.replace("\n", "\n" + " " * 11) for name, text in lines.items())
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from fedglad.core.files import write_json
 from fedglad.data.source import some
-from fedglad.distillation.allocation import SMALLEST_CLASS
 from fedglad.evaluation.comparison import Candidate, Comparison, Spread
 from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.metrics import validation_mean
@@ -88,9 +87,8 @@ class SetSelection:
     def conclude(self) -> Selected:
         self._latest = self.settings.federation.rounds
         if (number := self.best_round()) is None:
-            if self.plan.method.distils and self.settings.distilling_rounds:
-                remedy = "--epsilon, --frac or --budget" if self.comparison.private else "--frac or --budget"
-                self.listener(Notice(f"No client that was asked had a class to distil. Raise {remedy}."))
+            if isinstance(self.plan.method, DistillingMethod) and self.settings.distilling_rounds:
+                self.listener(Notice(f"No set was made. {self.plan.method.class_needs}."))
             return Selected(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}}, {})
         best = self.store.load(number)
         images = ImageSet.of(best.images.tensors(), best.images.tiles, self.plan.context.compute.device)
@@ -153,11 +151,9 @@ class SetSelection:
     def _name_missing_classes(self, images: ImageSet) -> None:
         made = set(images.labels.tolist())
         if missing := [repr(name) for k, name in enumerate(self.plan.dataset.classes) if k not in made]:
+            assert isinstance(self.plan.method, DistillingMethod)
             self.listener(
-                Notice(
-                    f"The set has no images of {some(missing)}. A class needs at least {SMALLEST_CLASS} "
-                    "different images at one client, and a share of --budget."
-                )
+                Notice(f"The set has no images of {some(missing)}. {self.plan.method.class_needs}.")
             )
 
     def _keep_real_images(self, like: ImageSet) -> None:
