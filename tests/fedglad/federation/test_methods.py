@@ -281,7 +281,7 @@ def test_scaffolds_second_round_equals_descent_on_corrected_gradients(tmp_path):
         ({"budget": 50}, "ridge", None, 50, 288),
         ({"objective": "DM"}, "dm", None, 300, 40),
         ({"method": "feddm"}, "dm", None, 300, 40),
-        ({"epsilon": 5}, "clusters", None, 300, 90),
+        ({"epsilon": 5, "method": "fedglad"}, "clusters", None, 300, 90),
     ],
 )
 def test_the_default_size_follows_the_objective(options, objective, ipc, budget, steps):

@@ -168,7 +168,7 @@ def test_nothing_is_measured_once_the_budget_is_spent(tmp_path):
         ({"pix_init": "real"}, "real images"),
         ({"norm": "batch"}, "batch normalisation"),
         ({"method": "fedaf"}, "FedAF"),
-        ({"objective": "ridge"}, "--objective clusters"),
+        ({"method": "fedglad", "objective": "ridge"}, "--objective clusters"),
     ],
 )
 def test_what_cannot_be_private_is_refused_before_anything_is_written(options, reason, tmp_path):

@@ -108,7 +108,7 @@ def test_a_record_with_a_gap_needs_vouching_for(gap, tmp_path):
 
 def test_an_official_generator_is_known_by_its_family():
     imagenet = replace(toy.plan().dataset, official_generator="imagenet128", official_family="imagenet")
-    settings = DistillSettings.resolve({"epsilon": 1, "generator_is_public": True})
+    settings = DistillSettings.resolve({"epsilon": 1, "method": "fedglad", "generator_is_public": True})
     assert choose_source(settings, imagenet) == "compact"
     check_overlap(Provenance(official="cifar10"), imagenet, settings, ignore)
     with pytest.raises(InputError, match="was trained on the clients' images"):

@@ -85,9 +85,9 @@ def test_a_private_training_shares_no_times_and_no_scores_on_its_own_images(unsp
 
 def test_a_new_run_neither_takes_nor_deletes_what_an_earlier_one_left_beside_it(tmp_path):
     (earlier := tmp_path / "run.outside-guarantee").mkdir()
-    (earlier / "controls.json").write_text("earlier")
+    (earlier / "controls.json").write_text("left behind")
     toy.distill(tmp_path / "run", method="fedavg", **PRIVATE)
-    assert telling(tmp_path, "earlier") == [tmp_path / "run.outside-guarantee-earlier/controls.json"]
+    assert telling(tmp_path, "left behind") == [tmp_path / "run.outside-guarantee-earlier/controls.json"]
 
 
 def test_resuming_moves_it_out_of_a_released_runs_folder(tmp_path, monkeypatch):
