@@ -1,214 +1,293 @@
-"""Time fedglad beside the textbook formulation and the bare convolutions, and print a Markdown table.
+"""Time fedglad, and print a Markdown table of ratios from this one run. It needs an idle machine.
 
-Usage: python -m scripts.benchmark [--device cuda] [WORD ...], where words choose the cases by name.
-Each figure comes from a process of its own, so that its peak memory is its own.
+    python -m scripts.benchmark [--against COMMIT] [--device cuda] [CASE ...]
+
+Every figure comes from a process of its own. With --against, that commit is the commands' baseline.
 """
 
-import multiprocessing
+import io
+import json
 import os
-import statistics
+import re
+import subprocess
+import sys
+import tarfile
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
-import torch
-import torch.nn.functional as F
+import numpy as np
 
-import fedglad
-import stylegan_xl
-from fedglad.config.distill import DistillSettings
-from fedglad.core.compute import Compute
-from fedglad.core.seeds import Seed
-from fedglad.distillation.distiller import Fit, random_latents
-from fedglad.distillation.source import Source
-from fedglad.distillation.spaces.generator import GeneratorSpace
-from fedglad.events import ignore
-from fedglad.federation.methods.distilling import DistillingMethod
-from fedglad.models.build import build_model
-from fedglad.models.names import ModelSpec
-from fedglad.runs.distill.plan import make_plan
-from fedglad.runs.hardware import has_bfloat16, peak_bytes
-from scripts.textbook import client as textbook_client
-from scripts.textbook import generator as textbook
-
-SECONDS_PER_FIGURE = 4.0
-Work = Callable[[], object]
+ROOT = Path(__file__).resolve().parents[1]
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+UNITS = {"s": 1, "minutes": 60, "hours": 3600, "days": 86400, "MB": 1, "GB": 1000}
+ONE_SET = "--method feddm --nworkers 1 --rounds 1 --ipc 10 --space p --iterations 1 --eval-mode none"
+BRIEF = "--rounds 1 --iterations 8 --local-epochs 1 --server-epochs 1 --width 8 --beta 100 --eval-mode none"
 
 
-def generator_step(name: str, layer: int, batch: int, contender: str, device: torch.device) -> Work:
-    """Images from latents at a cut, and the gradient back. The textbook renders twice."""
-    generator = stylegan_xl.create(name).to(device)
-    if contender == "floor":
-        return textbook.bare_convolutions(generator, layer, batch)
-    z = torch.randn(batch, generator.z_dim, generator=Seed(0).generator()).to(device)
-    w = generator.mapping(z, torch.zeros(batch, dtype=torch.long, device=device)).contiguous()
-    f = generator.to_f(w, layer).contiguous(
-        memory_format=torch.contiguous_format if contender == "textbook" else torch.channels_last
-    )
-    w.requires_grad_(), f.requires_grad_()
+class Row(NamedTuple):
+    what: str
+    figure: float
+    baseline: float | None
+    unit: str
+    target: str = ""
 
-    def ours() -> object:
-        with Compute(device, "bf16" if contender == "bf16" else "fp32").autocast():
-            images = generator.from_f(w, f, layer)
-        return torch.autograd.grad(images, (w, f), images.detach())
-
-    def twice() -> object:
-        with torch.no_grad():
-            first = textbook.from_f(generator, w, f, layer)
-        return torch.autograd.grad(textbook.from_f(generator, w, f, layer), (w, f), first)
-
-    return twice if contender == "textbook" else ours
+    def __str__(self) -> str:
+        figure, baseline = ("" if x is None else f"{x:.3g} {self.unit}" for x in (self.figure, self.baseline))
+        ratio = f"{self.figure / self.baseline:.2f}×" if self.baseline and self.unit != "%" else ""
+        return f"| {self.what} | {figure} | {baseline} | {ratio} | {self.target} |"
 
 
-def convnet_step(training: bool, contender: str, device: torch.device) -> Work:
-    random = Seed(0).generator()
-    network = build_model(ModelSpec("ConvNet"), (3, 32, 32), 10, random).to(device)
-    images = torch.randn(256, 3, 32, 32, generator=random).to(device)
-    labels, optimizer = torch.arange(256, device=device) % 10, torch.optim.SGD(network.parameters(), 1e-3)
-    fused = contender != "textbook"
+class Ran(NamedTuple):
+    seconds: float
+    peak_gb: float
+    output: str
+    folder: Path
 
-    def train() -> None:
-        F.cross_entropy(network(images, fused=fused), labels).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return train if training else torch.no_grad()(lambda: network.embed(images, fused=fused))
-
-
-def client_step(
-    classes: int, ipc: int, options: dict[str, Any], contender: str, device: torch.device
-) -> Work:
-    """One step of `dm`: a new network, 256 real images of each class measured anew, and the update."""
-    published = {"objective": "dm", "features": "fresh", "augment_matching": True, "latent_optimizer": "sgd"}
-    brief = {
-        "ipc": ipc,
-        "iterations": 1,
-        "clamp": False,
-        "lr_img": 1e-3,
-        "lr_w": 1e-6,
-        "jobs": 1,
-    }
-    plan = make_plan(DistillSettings.resolve(published, brief, options, {"device": str(device)}), ignore)
-    assert isinstance(plan.method, DistillingMethod)
-    data, renderer = plan.training_data, plan.method.renderer()
-    problem = plan.method.problem(dict.fromkeys(range(classes), ipc), None, Seed(0))
-    source = Source(data, plan.context.classes, plan.context.compute)
-    problem = replace(problem, source=source)
-    latents = random_latents(renderer, problem.image_labels, Seed(0))
-    if contender != "textbook":
-        return lambda: Fit(problem, renderer, latents).run()
-
-    space = renderer.space
-    assert isinstance(space, GeneratorSpace)
-    w, f = latents["w"].requires_grad_(), latents["f"].permute(0, 3, 1, 2).contiguous().requires_grad_()
-    groups: list[dict[str, Any]] = [{"params": [w], "lr": 1e-6}, {"params": [f]}]
-    optimizer = torch.optim.SGD(groups, 1e-3, 0.5)
-    real = [data.batch(rows[:256])[0] for rows in source.classes(range(classes)).members]
-
-    def step() -> None:
-        seed = problem.seed.at("target", 0)  # the same augmentation family as ours draws
-        draw = problem.augmentation.draw(classes, seed.at("augmentation").generator())
-        textbook_client.matching_step(space, w, f, real, problem.networks.draw(seed, 0), draw, chunk=10)
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return step
-
-
-def one_round(options: dict[str, Any], contender: str, device: torch.device) -> Work:
-    def run(**more: Any) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            fedglad.distill(rounds=1, eval_mode="none", device=str(device), out=folder, **options | more)
-
-    run(budget=10, iterations=1, local_epochs=0, nworkers=2)  # builds the kernels
-    return partial(run, budget=500, iterations=20)
+    @property
+    def summary(self) -> dict[str, Any]:
+        return json.loads((self.folder / "summary.json").read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True)
-class Case:
-    prepare: Callable[[str, torch.device], Work]
-    contenders: tuple[str, ...] = ("ours", "textbook")
-    images: int = 1
-    """Times are given for each of this many."""
+class Version:
+    """A folder that holds the two packages."""
 
+    tree: Path
+    scratch: Path
+    device: str
 
-ALL = ("ours", "textbook", "floor", "no compiler", "bf16")
-CASES = {
-    "`compact` from cut 2, an image of 32": Case(partial(generator_step, "compact", 2, 32), ALL[:4], 32),
-    "`cifar10` from cut 5, an image of 2": Case(partial(generator_step, "cifar10", 5, 2), ALL, 2),
-    "`imagenet128` from cut 12, one image": Case(partial(generator_step, "imagenet128", 12, 1), ALL[:3]),
-    "ConvNet embedding, batch 256": Case(partial(convnet_step, False)),
-    "ConvNet training, batch 256": Case(partial(convnet_step, True)),
-    "Client step, `compact`, ConvNet-w32, 10 classes × 10 images": Case(partial(client_step, 10, 10, {})),
-    "Client step, `cifar10`, ConvNet, 1 class × 3 images": Case(
-        partial(client_step, 1, 3, {"generator": "random:cifar10", "layer": 5, "width": 128})
-    ),
-    "Round of 500 images, 10 clients": Case(partial(one_round, {}), ALL[:1]),
-    "Round of 500 images, 10 clients, `--jobs 1`": Case(partial(one_round, {"jobs": 1}), ALL[:1]),
-    "Round of 500 images, 100 clients": Case(partial(one_round, {"nworkers": 100}), ALL[:1]),
-}
-
-
-def measure(name: str, contender: str, device: torch.device) -> tuple[float, float]:
-    """The median seconds of a call, and the peak bytes. A slow call is timed once, with no warm-up."""
-    if contender == "no compiler":
-        os.environ["STYLEGAN_XL_BACKEND"] = "torch"
-    work, times = CASES[name].prepare(contender, device), list[float]()
-    while sum(times[1:]) < SECONDS_PER_FIGURE and sum(times[:1]) < 4 * SECONDS_PER_FIGURE:
+    def python(self, *words: object, environment: dict[str, str] | None = None) -> Ran:
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (self.tree, ROOT)))}
         began = time.perf_counter()
-        work()
-        if device.type != "cpu":
-            torch.accelerator.synchronize(device)
-        times.append(time.perf_counter() - began)
-    return statistics.median(times[1:] or times) / CASES[name].images, peak_bytes(device)
+        with tempfile.TemporaryFile("w+", encoding="utf-8") as log:
+            process = subprocess.Popen(
+                [sys.executable, *map(str, words)],
+                cwd=self.scratch,
+                env=variables | (environment or {}),
+                stdout=log,
+                stderr=log,
+            )
+            _, process.returncode, usage = os.wait4(process.pid, 0)
+            log.seek(0)
+            output = log.read()
+        if process.returncode:
+            raise click.ClickException(output[-1000:])
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Ran(time.perf_counter() - began, peak / 1e9, output, self.scratch)
+
+    def command(self, line: str, *paths: object, ranks: int = 1, one_thread: bool = False) -> Ran:
+        """A command that writes a run."""
+        folder = Path(tempfile.mkdtemp(dir=self.scratch), "run")
+        torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
+        words = "-m", "fedglad", *line.split(), *paths, "--device", self.device, "--out", folder
+        ran = self.python(*torchrun * (ranks > 1), *words, environment=ONE_THREAD if one_thread else None)
+        return ran._replace(folder=folder)
 
 
-def row(name: str, figures: dict[str, tuple[float, float]]) -> str:
-    def cell(contender: str, over: str, under: str) -> str:
-        if contender not in figures:
-            return ""
-        return f"{_time(figures[contender][0])} ({figures[over][0] / figures[under][0]:.2f}×)"
+@dataclass(frozen=True)
+class Bench:
+    now: Version
+    earlier: Version | None
+    photos: Path | None
+    seconds: float = 2.0
+    """For each single step."""
 
-    peaks = " / ".join(f"{figures[side][1] / 1e9:.1f}" for side in ("ours", "textbook") if side in figures)
-    cells = [
-        name,
-        _time(figures["ours"][0]),
-        cell("textbook", "textbook", "ours"),
-        cell("floor", "ours", "floor"),
-    ]
-    cells += [cell("no compiler", "textbook", "no compiler"), cell("bf16", "ours", "bf16"), peaks]
-    return f"| {' | '.join(cells)} |"
+    def both(self, measure: Callable[[Version], dict[str, float]]) -> dict[str, tuple[float, float | None]]:
+        for version in filter(None, (self.now, self.earlier)):
+            _build_kernels(version)
+        before = measure(self.earlier) if self.earlier else {}
+        return {name: (figure, before.get(name)) for name, figure in measure(self.now).items()}
+
+    @property
+    def photo_flags(self) -> tuple[object, ...]:
+        if self.photos is None:
+            raise click.ClickException("It needs --photos.")
+        return "--res", 128, "--data-path", self.photos
 
 
-def _time(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+@cache
+def _build_kernels(version: Version) -> None:
+    version.command("distill --preset tiny --rounds 1 --eval-mode none")
 
 
-@click.command(help=__doc__)
-@click.option("--device", default="cpu")
-@click.argument("words", nargs=-1)
-def main(device: str, words: tuple[str, ...]) -> None:
-    target, spawn = torch.device(device), multiprocessing.get_context("spawn")
-    print(f"PyTorch {torch.__version__}, {device}, {torch.get_num_threads()} threads\n")
-    print(
-        "| Case | Ours | Textbook (over ours) | Bare convolutions (ours over them) "
-        "| No compiler (textbook over it) | bf16 (ours over it) | Peak GB, ours / textbook |"
+def distill(bench: Bench) -> Iterator[Row]:
+    def measure(version: Version) -> dict[str, float]:
+        ran = version.command("distill")
+        return {"seconds": ran.seconds, "peak": ran.peak_gb}
+
+    figures = bench.both(measure)
+    yield Row("`fedglad distill`", *figures["seconds"], "s", "0.7×")
+    yield Row("Its peak memory", *figures["peak"], "GB", "1.2 GB")
+
+
+def photos_estimated(bench: Bench) -> Iterator[Row]:
+    def measure(version: Version) -> dict[str, float]:
+        output = version.command("distill --dry-run", *bench.photo_flags, one_thread=True).output
+        lines = re.findall(r"^(Time|Upload) +([\d.]+) (\w+)", output, re.MULTILINE)
+        return {name: float(number) * UNITS[unit] for name, number, unit in lines}
+
+    figures = bench.both(measure)
+    now, before = figures["Time"]
+    yield Row("Photos at 128 px on one thread, estimated", now / 60, before and before / 60, "min", "0.25×")
+    yield Row("Their uploads, estimated", *figures["Upload"], "MB", "50 MB")
+
+
+def photos(bench: Bench) -> Iterator[Row]:
+    ran = bench.now.command("distill", *bench.photo_flags)
+    yield Row("Photos at 128 px", ran.seconds / 60, None, "min")
+    yield Row("Their uploads", ran.summary["upload_bytes"] / 1e6, None, "MB", "50 MB")
+
+
+def evaluate(bench: Bench) -> Iterator[Row]:
+    def measure(version: Version) -> dict[str, float]:
+        run = version.command(f"distill {ONE_SET}").folder
+        knows_coresets = "--coresets" in version.python("-m", "fedglad", "evaluate", "--help").output
+        flags = ["--eval-mode=narrow", f"--device={version.device}", *["--coresets=none"] * knows_coresets]
+        return {"seconds": version.python("-m", "fedglad", "evaluate", run, *flags).seconds}
+
+    yield Row(
+        "100 images and a random control, on five networks", *bench.both(measure)["seconds"], "s", "0.5×"
     )
-    print("|---" * 7 + "|")
-    for name, case in CASES.items():
-        if words and not any(word.lower() in name.lower() for word in words):
-            continue
-        figures = {}
-        for contender in case.contenders:
-            if contender != "bf16" or has_bfloat16(target):
-                with ProcessPoolExecutor(1, spawn) as process:
-                    figures[contender] = process.submit(measure, name, contender, target).result()
-        print(row(name, figures), flush=True)
+
+
+def resnet20(bench: Bench) -> Iterator[Row]:
+    def measure(version: Version, flags: str = "") -> dict[str, float]:
+        ran = version.command(f"train --model resnet20 --epochs 4 {flags}")
+        return {"seconds": ran.seconds, "accuracy": 100 * ran.summary["accuracy"]}
+
+    dense, sparse = bench.both(measure), measure(bench.now, "--keep 0.2 --interleave")
+    yield Row("`train --model resnet20 --epochs 4`", *dense["seconds"], "s", "1×")
+    yield Row("Its accuracy", *dense["accuracy"], "%", "85%")
+    yield Row(
+        "With `--keep 0.2 --interleave`, against dense", sparse["seconds"], dense["seconds"][0], "s", "1×"
+    )
+    yield Row("Its accuracy", sparse["accuracy"], dense["accuracy"][0], "%", "1.5 points less")
+
+
+def torchrun(bench: Bench) -> Iterator[Row]:
+    _build_kernels(bench.now)
+    line = "distill --objective clusters --rounds 4 --eval-mode S --budget 300"
+    one, two = (bench.now.command(line, ranks=ranks, one_thread=True) for ranks in (1, 2))
+    if len({(ran.folder / "synthetic.pt").read_bytes() for ran in (one, two)}) > 1:
+        raise click.ClickException("The sets differ.")
+    alone, spread = (sum(ran.summary["seconds"].values()) for ran in (one, two))
+    yield Row("Rounds and evaluation on two ranks, against one", spread, alone, "s", "0.59×")
+    yield Row("The whole command", two.seconds, one.seconds, "s")
+
+
+def growth(bench: Bench) -> Iterator[Row]:
+    def run(clients: int = 100, images: int = 20_000, classes: int = 10) -> tuple[float, float]:
+        pixels = np.random.default_rng(0).integers(0, 256, (images, 16, 16), dtype=np.uint8)
+        np.savez(path := bench.now.scratch / "noise.npz", images=pixels, labels=np.arange(images) % classes)
+        ran = bench.now.command(f"distill {BRIEF} --res 16 --nworkers {clients} --data-path", path)
+        return sum(ran.summary["seconds"].values()), ran.peak_gb
+
+    _build_kernels(bench.now)
+    seconds, peak = run()
+    for name, size in {"clients": 1000, "images": 200_000, "classes": 100}.items():
+        more_seconds, more_peak = run(**{name: size})
+        yield Row(f"A round with {size:,} {name}, against a tenth", more_seconds, seconds, "s", "10×")
+        yield Row("Its peak memory", more_peak, peak, "GB", "10×")
+
+
+def steps(rows: dict[str, tuple[str, str]], bench: Bench, earlier: bool = False) -> Iterator[Row]:
+    """`rows` has the words and the target for each of the steps in benchmark_steps.py."""
+
+    def race(version: Version, step: str) -> tuple[float, float]:
+        ran = version.python("-m", "scripts.benchmark_steps", step, version.device, bench.seconds)
+        times = json.loads(ran.output.splitlines()[-1])
+        return 1000 * times["ours"], 1000 * times["baseline"]
+
+    for step, (what, target) in rows.items():
+        yield Row(what, *race(bench.now, step), "ms", target)
+        if earlier and bench.earlier:
+            yield Row("The same, at the earlier commit", *race(bench.earlier, step), "ms")
+
+
+COMPACT = {"compact": ("`compact` from cut 2, 32 images, against its bare convolutions", "2.5×")}
+CIFAR10 = {"cifar10": ("`cifar10` from cut 5, 2 images, against its bare convolutions", "1.25×")}
+BACKBONE = {
+    "backbone": ("Frozen ResNet-18, 8 images, against eager channels-last", "0.67×"),
+    "backbone-gradient": ("The same, with the gradient to the images", "0.67×"),
+}
+SPARSE = {
+    "sparse-backward": (
+        "ResNet18's backward pass at `--keep 0.2`, against dense",
+        "0.7×, for 15% interleaved",
+    ),
+    **{f"sparse-{x}": (f"A whole step of {x}", "1×") for x in ("ConvNet-w32", "ConvNet-w64", "ResNet20")},
+}
+NETWORKS = {
+    "convnet": ("ConvNet-w32, forward and backward on 50 images, against eager", ""),
+    "convnet-wide": ("ConvNet-w128 on 256", ""),
+}
+TEXTBOOK = {f"{x}-textbook": (f"`{x}`, against the textbook", "") for x in ("compact", "cifar10")}
+
+CASES: dict[str, tuple[Callable[[Bench], Iterator[Row]], str]] = {
+    "distill": (distill, "2 min, and 3 more with --against"),
+    "photos-estimated": (photos_estimated, "1 min; needs --photos"),
+    "evaluate": (evaluate, "1 min, and 2 more with --against"),
+    "compact": (partial(steps, COMPACT, earlier=True), "10 s"),
+    "cifar10": (partial(steps, CIFAR10, earlier=True), "15 s"),
+    "backbone": (partial(steps, BACKBONE), "20 s; downloads a ResNet-18"),
+    "torchrun": (torchrun, "2 min"),
+    "resnet20": (resnet20, "2 min, and 1 more with --against"),
+    "sparse": (partial(steps, SPARSE), "30 s"),
+    "growth": (growth, "2 min"),
+    "networks": (partial(steps, NETWORKS), "15 s"),
+    "textbook": (partial(steps, TEXTBOOK), "1 min"),
+    "photos": (photos, "6 min; needs --photos"),
+}
+ONLY_BY_NAME = ("textbook", "photos")
+
+
+def checked_out(commit: str, folder: Path) -> Path:
+    archive = subprocess.run(
+        ["git", "archive", commit, "fedglad", "stylegan_xl"], cwd=ROOT, capture_output=True
+    )
+    if archive.returncode:
+        raise click.BadParameter(archive.stderr.decode().strip(), param_hint="--against")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder)
+    return folder
+
+
+def print_table(names: list[str], bench: Bench) -> bool:
+    """Whether every case ran. One that fails does not stop the others."""
+    click.echo("| Case | Figure | Baseline | Ratio | Target |\n|---|---|---|---|---|")
+    failures = []
+    for name in names:
+        try:
+            for row in CASES[name][0](bench):
+                click.echo(row)
+        except click.ClickException as error:
+            failures.append(f"\n{name} did not run. {error.message}")
+    click.echo("".join(failures), err=True, nl=bool(failures))
+    return not failures
+
+
+@click.command(
+    help=__doc__,
+    epilog=f"\b\nThe cases, with rough times on two cores. {' and '.join(ONLY_BY_NAME)} run only if named.\n"
+    + "\n".join(f"  {name:18}{duration}" for name, (_, duration) in CASES.items()),
+)
+@click.option("--against", metavar="COMMIT", help="An earlier commit, to time beside the present code.")
+@click.option("--device", default="cpu", show_default=True)
+@click.option("--photos", type=click.Path(exists=True, path_type=Path), help="A dataset of 128 px or more.")
+@click.argument("names", nargs=-1, type=click.Choice(list(CASES)), metavar="[CASE ...]")
+def main(against: str | None, device: str, photos: Path | None, names: tuple[str, ...]) -> None:
+    usual = [name for name in CASES if name not in ONLY_BY_NAME and (photos or "photos" not in name)]
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        earlier = Version(checked_out(against, scratch / "earlier"), scratch, device) if against else None
+        bench = Bench(Version(ROOT, scratch, device), earlier, photos and photos.absolute())
+        sys.exit(not print_table(list(names) or usual, bench))
 
 
 if __name__ == "__main__":

@@ -4,10 +4,14 @@ An entry is a folder with one file of raw uint8 images for each split. Its index
 whose writer was killed does not count, and the lock is the system's, which ends with its holder.
 """
 
+import contextlib
 import hashlib
 import mmap
+import os
+import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -26,6 +30,11 @@ FORMAT = 2
 
 IN_MEMORY_BYTES = 256 << 20
 """Arrays larger than this stay on disk."""
+
+LIMIT_VARIABLE, LIMIT_GB = "FEDGLAD_CACHE_GB", 20
+LIMITED = ("decoded", "unpacked", "features")
+IN_USE_SECONDS = 3600
+"""An entry that was used this lately stays, even beyond the limit: its run may open it again."""
 
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13
 
@@ -54,6 +63,27 @@ def entry_name(*key: object) -> str:
     return hashlib.sha256(repr((FORMAT, *key)).encode()).hexdigest()[:32]
 
 
+def note_use(entry: Path) -> None:
+    """Mark an entry as used, and delete those that were used longest ago until the rest fit the limit."""
+    given = os.environ.get(LIMIT_VARIABLE, "").strip() or str(LIMIT_GB)
+    if not given.replace(".", "", 1).isdecimal():
+        raise InputError(f"{LIMIT_VARIABLE} is {given!r}. Give a number of GB, such as 20, or unset it.")
+    with contextlib.suppress(OSError):
+        os.utime(entry)
+    entries = []
+    for path in (path for purpose in LIMITED for path in cache_folder(purpose).glob("[0-9a-f]" * 32 + "*")):
+        with contextlib.suppress(OSError):  # another process may be deleting it
+            if path.suffix in ("", ".safetensors"):
+                size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+                entries.append((path.stat().st_mtime, size, path))
+    excess = sum(size for _, size, _ in entries) - float(given) * 1e9
+    for used, size, path in sorted(entries):
+        if excess > 0 and used < time.time() - IN_USE_SECONDS:
+            with contextlib.suppress(OSError), FileLock(path.with_suffix(".lock"), timeout=0):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                excess -= size
+
+
 def kept_copy(
     archive: Path, member: str, content: IO[bytes], check: Callable[[int], None] = lambda size: None
 ) -> Path:
@@ -71,6 +101,7 @@ def kept_copy(
                 while chunk := content.read(1 << 20):
                     check(file.tell())
                     file.write(chunk)
+        note_use(path)
     return path
 
 
@@ -82,9 +113,11 @@ def cached(name: str | None, write: Writer) -> tuple[Index, list[np.ndarray]]:
             return _build(Path(scratch), write)
     with FileLock(root / f"{name}.lock"):
         try:
-            return _open(root / name)
+            opened = _open(root / name)
         except (InputError, OSError, LookupError, TypeError, ValueError):  # absent, unfinished or damaged
-            return _build(root / name, write)
+            opened = _build(root / name, write)
+        note_use(root / name)
+    return opened
 
 
 def _files(folder: Path) -> dict[Role, Path]:

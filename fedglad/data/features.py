@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from fedglad.core.files import atomic_path
-from fedglad.data.cache import entry_name, private_folder
+from fedglad.data.cache import entry_name, note_use, private_folder
 from fedglad.models.backbones import Backbone, has_bfloat16
 
 BATCH = 32
@@ -39,6 +39,8 @@ def features_of(
             features = _compute(backbone, images, device, each_batch)
             if len(images) >= FEWEST_STORED:
                 _write(path, features)
+        if name not in _held:
+            note_use(path)
         _hold(name, features)
     return features.to(device, copy=True)
 

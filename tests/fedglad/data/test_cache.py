@@ -1,10 +1,12 @@
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from fedglad.config.data import DataSettings
+from fedglad.core.errors import InputError
 from fedglad.data.cache import map_bytes
 from fedglad.data.loading import load_dataset
 from fedglad.events import Progress
@@ -65,3 +67,25 @@ def test_a_file_larger_than_memory_can_be_mapped(tmp_path):
         file.write(b"\7")
     assert map_bytes(tmp_path / "vast")[size - 1] == 7
     (tmp_path / "vast").unlink()
+
+
+def test_the_entries_used_longest_ago_make_room_but_none_that_is_in_use(folder, monkeypatch):
+    cache, entries = folder.parent / "cache", []
+    for high in (51, 52, 53):
+        read(folder, window=(0, high))
+        entries += set(cache.glob("decoded/*/")) - set(entries)
+    (cache / "features").mkdir()
+    (features := cache / "features" / f"{'a' * 32}.safetensors").write_bytes(b"old")
+    for age, entry in enumerate([*entries, features], start=2):
+        os.utime(entry, (time.time() - 3600 * age,) * 2)
+    size = sum(file.stat().st_size for file in entries[0].iterdir())
+
+    monkeypatch.setenv("FEDGLAD_CACHE_GB", f"{2.5 * size / 1e9:.12f}")
+    assert not read(folder, window=(0, 53))[1]
+    assert [entry.exists() for entry in (*entries, features)] == [True, False, True, False]
+    monkeypatch.setenv("FEDGLAD_CACHE_GB", "0")
+    assert read(folder, window=(0, 52))[1]
+    assert [entry.exists() for entry in entries] == [False, True, True]
+    monkeypatch.setenv("FEDGLAD_CACHE_GB", "20 GB")
+    with pytest.raises(InputError, match="Give a number of GB"):
+        read(folder)
