@@ -174,7 +174,7 @@ def torchrun(bench: Bench) -> Iterator[Row]:
     _build_kernels(bench.now)
     line = "distill --objective clusters --rounds 4 --eval-mode S --budget 300"
     one, two = (bench.now.command(line, ranks=ranks, one_thread=True) for ranks in (1, 2))
-    if len({(ran.folder / "synthetic.pt").read_bytes() for ran in (one, two)}) > 1:
+    if len({(ran.folder / "images_best.pt").read_bytes() for ran in (one, two)}) > 1:
         raise click.ClickException("The sets differ.")
     alone, spread = (sum(ran.summary["seconds"].values()) for ran in (one, two))
     yield Row("Rounds and evaluation on two ranks, against one", spread, alone, "s", "0.59×")

@@ -114,7 +114,7 @@ def command(line: str, device: torch.device) -> list[Tensor]:
         run = Path(folder, "run")
         fedglad([*line.split(), "--device", str(device), "--out", str(run)], standalone_mode=False)
         if line.startswith("distill"):
-            return [torch.load(run / "synthetic.pt", weights_only=True)["images"].float()]
+            return [torch.load(run / "images_best.pt", weights_only=True).float()]
         files = [safetensors.torch.load(path.read_bytes()) for path in sorted(run.glob("*.safetensors"))]
         return [torch.cat([file[name].flatten().float() for file in files for name in sorted(file)])]
 

@@ -91,7 +91,7 @@ class SharedSet:
             "server training": rounds * settings.training.server_epochs * pool * tiles * example,
         }
         heads = fits * (iterations + min(CALIBRATION_STEPS, iterations)) * len(context.client_sizes)
-        head = 2 * (context.fresh_network(context.seed).classifier.in_features + 1) * (context.classes + 2)
+        head = (context.fresh_network(context.seed).classifier.in_features + 8) * (context.classes + 2)
         return Workload(
             seconds, pool * math.prod(context.shape) + heads * head, 3 * method.stored_bytes(size), size
         )
