@@ -12,6 +12,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -109,7 +110,7 @@ STEPS: dict[str, Callable[[torch.device], Contenders]] = {
     "sparse-backward": partial(sparse_backward, "ResNet18", 32),
     **{
         f"sparse-{label}": partial(sparse_step, label, 32)
-        for label in ("ConvNet-w32", "ConvNet-w64", "ResNet20")
+        for label in ("ConvNet-w32", "ConvNet-w128", "ResNet18-w32")
     },
     "backbone": partial(backbone, False),
     "backbone-gradient": partial(backbone, True),
@@ -133,5 +134,8 @@ def race(contenders: Contenders, device: torch.device, seconds: float) -> dict[s
 if __name__ == "__main__":
     step, place, duration = sys.argv[1:]
     torch.manual_seed(0)
-    torch.backends.cudnn.allow_tf32 = False
+    with suppress(ImportError):
+        from fedglad.runs.hardware import choose_device
+
+        choose_device(place)  # which sets the process up as a run does
     print(json.dumps(race(STEPS[step](torch.device(place)), torch.device(place), float(duration))))

@@ -40,7 +40,7 @@ Check = Callable[[torch.device], list[Tensor]]
 
 KERNEL_TOLERANCE, COMMAND_TOLERANCE = 5e-3, 5e-2
 """Of the error's norm, over the result's. Rounding can tip a ReLU, and steps of an optimiser magnify that."""
-MODELS = "ConvNet-w64 ConvNet-w8-d2-s2 AlexNet-w16 VGG11-w8 ResNet18-w8 ResNet20 ViT-w32-d2 CNN FF"
+MODELS = "ConvNet-w32 ConvNet-w8-d2-s2 AlexNet-w16 VGG11-w8 ResNet18-w8 ResNet20 ViT-w32-d2 CNN FF"
 FAMILIES = "color crop cutout flip scale rotate shift"
 DISTILL = "distill --preset tiny --rounds 1 --iterations 4"
 TRAIN = "--steps 4 --batch-size 16 --test-size 32"
@@ -50,7 +50,7 @@ COMMANDS = (
     f"{DISTILL} --generator compact --learn-g",
     *(f"{DISTILL} --eval-mode none --objective {name}" for name in ("clusters", "dm", "dc", "mtt")),
     *(f"{DISTILL} --eval-mode none --method {name}" for name in ("feddm", "fedaf", "feddg")),
-    f"train {TRAIN} --width 64 --keep 0.2 --sparse-channels random",
+    f"train {TRAIN} --width 128 --keep 0.2 --sparse-channels random",
     f"train {TRAIN} --task ddpm --width 8 --sampling-steps 2",
     f"generator train {TRAIN} --channels 8 --d-width 8",
 )
@@ -126,7 +126,7 @@ def checks(quick: bool) -> Iterator[tuple[str, Check, float | None]]:
         yield f"generator {name}", partial(generator, name, layer), KERNEL_TOLERANCE
     for label in MODELS.split()[few]:
         yield label, partial(classifier, label, 1.0), KERNEL_TOLERANCE
-    yield "sparse backpropagation", partial(classifier, "ConvNet-w64", 0.2), KERNEL_TOLERANCE
+    yield "sparse backpropagation", partial(classifier, "ConvNet-w128", 0.2), KERNEL_TOLERANCE
     for family in FAMILIES.split():
         yield f"augmentation {family}", partial(augmentation, family), KERNEL_TOLERANCE
     yield "steps that do not wait", steps_without_waiting, KERNEL_TOLERANCE

@@ -39,16 +39,20 @@ class ConvBlock(nn.Module):
 
     def forward(self, x: Tensor, fused: bool = False, shortcut: Tensor | None = None) -> Tensor:
         """`shortcut` is added before the ReLU."""
-        if fused and self._suits_kernel(x, shortcut) and (library := load_kernel()):
+        library = load_kernel() if fused and self._suits_kernel(x, shortcut) else None
+        if library and not isinstance(self.norm, nn.BatchNorm2d):
             return self._native(library, x, shortcut)
-        x = self.conv(x)
+        if library and (algorithm := _choose_algorithm(self.conv)) and not sparse_pass():
+            x = NativeConvolution(library, algorithm).forward(x.float(), self.conv.weight, self.conv.bias)
+        else:
+            x = self.conv(x)
         if fused and x.is_cpu:
             x = x.contiguous(memory_format=torch.channels_last)
         x = self.norm(x)
         if shortcut is not None:
-            x = x + shortcut
+            x = x.add_(shortcut) if fused else x + shortcut
         if self.relu:
-            x = torch.relu(x)
+            x = F.relu(x, inplace=fused)
         if self.pool == "none":
             return x
         return F.avg_pool2d(x, 2) if self.pool == "average" else F.max_pool2d(x, 2)
@@ -68,7 +72,7 @@ class ConvBlock(nn.Module):
             return False
         if isinstance(norm, nn.GroupNorm):
             return norm.affine and norm.num_groups == conv.out_channels
-        return isinstance(norm, nn.Identity)
+        return isinstance(norm, nn.Identity | nn.BatchNorm2d)  # of which it does the convolution alone
 
     def _native(self, library: CDLL, x: Tensor, shortcut: Tensor | None) -> Tensor:
         conv, norm = self.conv, self.norm

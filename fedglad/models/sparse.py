@@ -28,7 +28,7 @@ _ARGUMENTS: dict[object, tuple[str, ...]] = {
     torch.convolution: _GENERAL,
 }
 
-LEAST_SAVING = 450
+LEAST_SAVING = 900
 """Multiplications for each output value. Choosing and gathering channels costs about as much as this many."""
 
 _open: ContextVar["SparsePass | None"] = ContextVar("sparse pass", default=None)

@@ -1,6 +1,8 @@
 """The choices that depend on the machine: device, jobs and chunk size. The run's config.toml records them."""
 
 import contextlib
+import ctypes
+import platform
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,7 +30,7 @@ MEMORY_REMEDY = (
 
 
 def choose_device(name: str) -> torch.device:
-    """The device of this name, set up so that float32 means float32."""
+    """The device of this name, set up so that float32 means float32, and freed memory is used again."""
     name = name.strip().lower()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
@@ -41,7 +43,17 @@ def choose_device(name: str) -> torch.device:
         raise InputError("--device mps is not available: it needs macOS on Apple silicon. Use --device cpu.")
     if kind == "cuda":
         torch.backends.cudnn.allow_tf32 = False  # its convolutions would keep 10 of the mantissa's 23 bits
+    if kind == "cpu":
+        _keep_freed_memory()
     return torch.device(name)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would return a step's activations to the system, and fault each page in again at the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # as malloc.h numbers them
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -104,7 +104,7 @@ class NativeBlock:
 
 
 class NativeConvolution:
-    """The block's convolution alone, outside autograd, so that its backward pass can take fewer filters."""
+    """The block's convolution alone. Its backward pass can be called apart, with fewer filters."""
 
     transposed, groups = False, 1
 

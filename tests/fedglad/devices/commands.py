@@ -30,7 +30,7 @@ COMMANDS = {
     "evaluate": f"evaluate distill --eval-mode {POOL}",
     "audit": "audit distill --examples 2 --order 2",
     "train": f"train {TRAIN} --width 4 --out train",
-    "train-sparse": f"train {TRAIN} --width 64 --depth 2 --keep 0.2 --sparse-channels random",
+    "train-sparse": f"train {TRAIN} --width 128 --depth 2 --keep 0.2 --sparse-channels random",
     "train-private": f"train {TRAIN} --width 4 --epsilon 10",
     "ddpm": f"train {TRAIN} --task ddpm --width 8 --sampling-steps 1 --test-size 4 --out ddpm",
     "sample": "sample ddpm --count 2",

@@ -192,10 +192,10 @@ def test_torchvision_networks_are_sparse_too():
 
 
 @pytest.mark.parametrize("fused", [False, True])
-@pytest.mark.parametrize(("keep", "filters"), [(0.2, [64, 12]), (0.5, [64, 64])])
+@pytest.mark.parametrize(("keep", "filters"), [(0.2, [128, 25]), (0.5, [128, 128])])
 def test_only_layers_that_gain_time_are_sliced(fused, keep, filters, monkeypatch):
     monkeypatch.undo()
-    network = build_model(ModelSpec("ConvNet", 64, 2), (1, 8, 8), 3, torch.Generator())
+    network = build_model(ModelSpec("ConvNet", 128, 2), (1, 8, 8), 3, torch.Generator())
     with Backward(keep).recording():
         network(torch.randn(4, 1, 8, 8), fused=fused).square().sum().backward()
     assert [int(block.conv.weight.grad.flatten(1).any(1).sum()) for block in network.blocks] == filters

@@ -98,7 +98,7 @@ def test_milestones_divide_the_rate_by_ten_and_the_cosine_ends_near_zero(jobs):
 
 
 def test_sparsity_says_when_it_has_nothing_to_act_on(jobs):
-    for model, width, idle in (("mlp", 64, True), ("ConvNet", 32, True), ("ConvNet", 64, False)):
+    for model, width, idle in (("mlp", 64, True), ("ConvNet", 32, True), ("ConvNet", 128, False)):
         jobs.run(f"{model}{width}", model=model, width=width, keep=0.2, steps=1)
         assert ("has no convolutions" in jobs.notices) == idle
 
