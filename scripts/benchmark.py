@@ -221,7 +221,9 @@ SPARSE = {
         "ResNet18's backward pass at `--keep 0.2`, against dense",
         "0.7×, for 15% interleaved",
     ),
-    **{f"sparse-{x}": (f"A whole step of {x}", "1×") for x in ("ConvNet-w32", "ConvNet-w128", "ResNet18-w32")},
+    **{
+        f"sparse-{x}": (f"A whole step of {x}", "1×") for x in ("ConvNet-w32", "ConvNet-w128", "ResNet18-w32")
+    },
 }
 NETWORKS = {
     "convnet": ("ConvNet-w32, forward and backward on 50 images, against eager", ""),

@@ -49,7 +49,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def _keep_freed_memory() -> None:
-    """glibc would return a step's activations to the system, and fault each page in again at the next step."""
+    """glibc would return a step's activations to the system, and fault each page in at the next step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # as malloc.h numbers them
         ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)

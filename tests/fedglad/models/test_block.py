@@ -146,7 +146,6 @@ def test_autocast_uses_the_kernel(stride, calls):
 @pytest.mark.parametrize(
     ("norm", "images", "dtype"),
     [
-        ("batch", 2, torch.float32),
         ("layer", 2, torch.float32),
         ("none", 2, torch.float64),
         ("instance", 0, torch.float32),
@@ -172,3 +171,12 @@ def test_wrong_sizes_never_reach_the_kernel(calls):
     with pytest.raises(RuntimeError, match="size"):
         block(normal(2, 8, 8, 8), True, normal(2, 8, 4, 4))
     assert not calls
+
+
+@pytest.mark.parametrize("inputs", [3, 8])
+def test_before_a_batch_norm_the_kernel_convolves_alone(inputs, calls):
+    block, x = make_block(inputs, 8, "batch"), normal(2, inputs, 8, 8).requires_grad_()
+    outputs = [block(x, fused) for fused in (True, False)]
+    fused, plain = (torch.autograd.grad(y, (x, *block.parameters()), normal(*y.shape)) for y in outputs)
+    torch.testing.assert_close((outputs[0], fused), (outputs[1], plain), atol=1e-3, rtol=1e-3)
+    assert len(calls) == 2
