@@ -127,5 +127,5 @@ def _members(mode: str, matching: ModelSpec) -> list[ModelSpec]:
     specs = [matching if name.upper() == "S" else ModelSpec.parse(name) for name in names]
     check_labels([matching, *specs])
     if mode.strip().lower() == "narrow":
-        specs = (replace(spec, stride=matching.stride) if spec.name in STRIDING else spec for spec in specs)
+        specs = [replace(spec, stride=matching.stride) if spec.name in STRIDING else spec for spec in specs]
     return list({spec.label: replace(spec, norm=matching.norm) for spec in specs}.values())

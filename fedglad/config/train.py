@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import NonNegativeInt, field_validator, model_validator
 
-from fedglad.config.base import option, plain_key, section
+from fedglad.config.base import Rivals, option, plain_key, section
 from fedglad.config.compute import DeviceSettings
 from fedglad.config.data import SourceSettings, absolute
 from fedglad.config.files import read_config
@@ -95,7 +95,7 @@ class TrainSettings(Settings):
     """A task derives from this class, and declares again any setting whose default it changes."""
 
     heading = "Training"
-    rivals = (LENGTHS,)
+    rivals: ClassVar[Rivals] = (LENGTHS,)
     task_name: ClassVar[str]
     runner: ClassVar[str]
     """The `module:attribute` of the task's `Task`."""

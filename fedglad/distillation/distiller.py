@@ -95,7 +95,7 @@ class Fit:
     def steps(self, meter: Meter = UNWATCHED) -> Iterator[int]:
         """Take the steps, and yield how many are done after each."""
         problem, settings, objective = self.problem, self.problem.settings, self.objective
-        steps, tick = settings.fitting.iterations, meter.ticker(settings.iterations)
+        steps, tick = settings.fitting.iterations, meter.ticker(settings.fitting.iterations)
         distinct = steps if objective.federated else min(settings.fitting.targets or steps, steps)
 
         @functools.lru_cache(maxsize=distinct if distinct < steps else 0)
@@ -146,7 +146,7 @@ def require_finite(values: Tensor, problem: Problem) -> None:
         return
     settings = problem.settings
     flags = ["--lr-img"]
-    flags += ["--lr-w"] * (settings.prior.layer is not None and settings.layer >= 0)
+    flags += ["--lr-w"] * (settings.prior.layer is not None and settings.prior.layer >= 0)
     flags += ["--lr-g"] * settings.prior.learns_generator
     flags += OBJECTIVES.load(settings.fitting.objective).rate_flags
     raise RunError(f"Distillation diverged: the loss is no longer finite. Lower {' or '.join(flags)}.")
