@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fedglad.core.records import Tensors
+from fedglad.privacy.sums import TALLY
 
 SHRINKAGE = 0.05
 """The share of the mean variance that a head adds to every one."""
@@ -55,14 +56,13 @@ def combined(sites: Sequence[Tensors], unit: bool) -> Gaussians | None:
     def stacked(name: str) -> Tensor:
         return torch.stack([site[name].cpu().double() for site in sites])
 
-    counts, sums, examples, (of_sums, of_scatter) = (
-        *map(stacked, ("counts", "sums", "examples")),
-        stacked("noise").T,
-    )
+    noised, examples, (of_sums, of_scatter) = stacked("counts"), stacked("examples"), stacked("noise").T
+    counts = _likely_counts(noised, examples, of_sums / TALLY)
+    sums = stacked("sums") + counts[..., None] * stacked("centre")[:, None]
     half = TRUST * of_sums * width**0.5
     trust, site_trust = _trust(counts, half[:, None]), _trust(examples, half)
-    totals, doubts = (trust * counts).sum(0), (trust * of_sums[:, None]).norm(dim=0) * width**0.5
-    if len(labels := (totals > LEAST_SIGNAL * doubts).nonzero()[:, 0]) < 2:
+    totals, doubts = (trust * counts).sum(0), (trust * of_sums[:, None]).norm(dim=0)
+    if len(labels := (totals > doubts * max(LEAST_SIGNAL * width**0.5, 3 / TALLY)).nonzero()[:, 0]) < 2:
         return None
     counts, sums, trust = (x[:, labels] for x in (counts, sums, trust))
     means = (trust[..., None] * sums).sum(0) / totals[labels, None]
@@ -95,6 +95,14 @@ def denoised(eigenvalues: Tensor, noise: float) -> Tensor:
         gaps, blur = eigenvalues[:, None] - eigenvalues, 2 * noise / len(eigenvalues) ** 0.5
         eigenvalues = eigenvalues - 2 * noise**2 * (gaps / (gaps**2 + blur**2)).mean(1)
     return eigenvalues.clamp(min=0)
+
+
+def _likely_counts(noised: Tensor, examples: Tensor, deviations: Tensor) -> Tensor:
+    """Sites × classes, drawn towards an even split as far as noise explains their differences."""
+    even = examples[:, None] * noised.sum(0).clamp(min=0) / examples.sum().clamp(min=1)
+    noise = deviations[:, None].square()
+    skew = ((noised - even).square() - noise).sum().clamp(min=0) / even.square().sum().clamp(min=1)
+    return noised + (even - noised) * noise / (noise + skew * even.square()).clamp(min=1e-12)
 
 
 def _trust(counts: Tensor, half: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ RIDGE, DRAWS = 0.1, 4096
 FIRST_LOG_SCALE, SCALE_RATE = 2.0, 0.03
 COARSEST, FALL = 4, 0.7
 """Steps are summed over a pyramid of sizes down to this side, each weighing so much of the one before."""
-LEAST_COLOUR = 0.1
+LEAST_COLOUR = 0.02
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Stage:
 
 
 FOR_BACKBONES = (
-    Stage(share=0.6, rate=4.0, zoom=0.2, means=1, whitening=0, covariance=1, texture=50, smoothness=5),
-    Stage(share=0.4, rate=0.5, zoom=0.0, means=0.2, whitening=0, head=1),
+    Stage(share=0.6, rate=1.5, zoom=0.2, means=1, whitening=0, covariance=1, texture=50, smoothness=10),
+    Stage(share=0.4, rate=0.25, zoom=0.0, means=0.2, whitening=0, head=1),
 )
 FOR_NEW_NETWORKS = (Stage(share=1.0, rate=3.0, zoom=0.05, means=10, whitening=0.6, covariance=3, head=0.5),)
 
@@ -122,7 +122,7 @@ class _Target:
         rounding = (torch.rand(pixels.shape[1:], generator=self.draws) - 0.5) / 255
         loss = torch.stack([one(seen + rounding.to(pixels.device), rows) for one in self.losses]).mean()
         if self.stage.smoothness:
-            edges = pixels.diff(dim=2).abs().mean() + pixels.diff(dim=3).abs().mean()
+            edges = pixels.diff(2, dim=2).abs().mean() + pixels.diff(2, dim=3).abs().mean()
             loss = loss + self.stage.smoothness * edges * len(pixels) / self.count
         (gradient,) = torch.autograd.grad(loss, pixels)
         return _coarse_first(torch.einsum("ij,njhw->nihw", self.colours, gradient))

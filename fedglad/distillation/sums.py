@@ -1,6 +1,6 @@
 """What a site uploads for a frozen backbone. It all adds up over sites, however their classes differ.
 
-For each class: its count, the sum of its features, a small mean image, and the moments of the backbone's
+For each class: its count, the sum of its features less a centre, a small mean image, and the moments of the backbone's
 inner activations, which tell of texture. For all classes together: the scatter about their means.
 """
 
@@ -32,6 +32,7 @@ def exact_sums(backbone: Backbone, examples: RealExamples, classes: int, compute
     offsets = features - (sums / counts.clamp(min=1)[:, None])[labels]
     found = {
         "counts": counts,
+        "centre": torch.zeros(backbone.width),
         "sums": sums,
         "scatter": private.upper(offsets.T @ offsets),
         "examples": counts.sum(),
@@ -68,6 +69,7 @@ def sum_forms(backbone: Backbone, shape: Shape, classes: int, noised: bool) -> F
     rows, side = (1, private.PICTURE_SIDE) if noised else (classes, PICTURE_SIDE)
     shapes: dict[str, tuple[int, ...]] = {
         "counts": (classes,),
+        "centre": (width,),
         "sums": (classes, width),
         "scatter": (width * (width + 1) // 2,),
         "examples": (),

@@ -61,7 +61,8 @@ def feature_sums(features: Tensor, labels: Tensor, classes: int, release: Releas
     scatter, of_scatter = release(SCATTER, lambda: offsets.T @ offsets, bound**2)
     return {
         "counts": counts,
-        "sums": sums + counts[:, None] * centre,
+        "centre": centre,
+        "sums": sums,
         "scatter": upper((scatter + scatter.T) / 2),
         "examples": examples,
         "log lengths": level * LOG_RANGE + examples * LOG_LENGTH,

@@ -49,10 +49,13 @@ def spread_evenly(count: int, most: int) -> Tensor:
 
 
 def save_class_grid(images: Tensor, labels: Tensor, path: Path, columns: int = 16) -> None:
-    """A row for each class that has images, with up to `columns` of them taken evenly from the set."""
+    """A row for each class that has images, with up to `columns` of them taken evenly from the set.
+
+    One image a class is laid out in rows of ten.
+    """
     members = [images[labels == label] for label in labels.unique()]
     columns = min(columns, max(len(row) for row in members))
     cells = torch.ones(len(members), columns, *images.shape[1:])
     for cell_row, row in zip(cells, members, strict=True):
         cell_row[: len(row)] = row[spread_evenly(len(row), columns)]
-    save_grid(cells.flatten(0, 1), path, columns)
+    save_grid(cells.flatten(0, 1), path, columns if columns > 1 else min(len(cells), 10))
