@@ -12,8 +12,8 @@ from fedglad.models.backbones import Backbone, blocks
 from fedglad.models.names import FineTune, ModelSpec
 from fedglad.models.network import Network
 
-HEAD_GAIN = 10
-"""Fine-tuning scales the features by this, so that a rate low enough for the trunk still trains the head."""
+FEATURE_NORM = 100
+"""Fine-tuning gives features this length, so that one rate suits the trunk and head of any backbone."""
 
 
 class Levels(Protocol):
@@ -47,7 +47,7 @@ class Pretrained(Network):
         pixels = x * self.std + self.mean
         if self.trunk is None:
             return self.backbone(pixels)
-        return HEAD_GAIN * self.trunk(self.backbone.prepare(pixels))
+        return FEATURE_NORM * nn.functional.normalize(self.trunk(self.backbone.prepare(pixels)))
 
     def description(self, classes: Sequence[str]) -> dict[str, Any]:
         """What its state must be stored with, to be of use later."""

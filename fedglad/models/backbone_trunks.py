@@ -72,7 +72,7 @@ def _from_transformers(name: str, stated: dict[str, Any]) -> Trunk:
     if "mask_ratio" in stated:
         stated["mask_ratio"] = 0.0
     kind = transformers.CONFIG_MAPPING[stated["model_type"]]
-    architecture = transformers.MODEL_MAPPING.get(kind, None)
+    architecture: Any = transformers.MODEL_MAPPING.get(kind, None)
     composite = stated.get("is_encoder_decoder") or any("backbone" in key for key in stated)
     if composite or getattr(architecture, "main_input_name", None) != "pixel_values":
         raise InputError(

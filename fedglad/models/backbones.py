@@ -63,7 +63,8 @@ class Backbone:
 
     def textured(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Also the mean and mean square of each channel that enters several blocks: N×2×channels each."""
-        token = _textures.set(textures := [])
+        textures: list[Tensor] = []
+        token = _textures.set(textures)
         try:
             return self(images), textures
         finally:

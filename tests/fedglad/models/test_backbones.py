@@ -13,7 +13,7 @@ from torch import nn
 
 from fedglad.core.errors import InputError
 from fedglad.models.backbone_folding import folded, placed
-from fedglad.models.backbone_network import HEAD_GAIN, blocks
+from fedglad.models.backbone_network import FEATURE_NORM, blocks
 from fedglad.models.backbones import load_backbone
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
@@ -170,8 +170,10 @@ def test_a_networks_state_is_what_it_trains(tiny, fine_tune, trained):
     network = build_model(ModelSpec(tiny, fine_tune=fine_tune), (1, 32, 32), 3, torch.Generator(), levels)
     assert list(network.state_dict()) == [name for name, _ in network.named_parameters()]
     assert {name.split(".")[1] for name in network.state_dict()} == trained | {"weight", "bias"}
-    gain = HEAD_GAIN if fine_tune else 1
-    assert relative(network.train().embed(levels.apply(x)), gain * reference(tiny, 128)(x)) < 0.03
+    expected = reference(tiny, 128)(x)
+    if fine_tune:
+        expected = FEATURE_NORM * expected / expected.norm(dim=1, keepdim=True)
+    assert relative(network.train().embed(levels.apply(x)), expected) < 0.03
 
 
 def test_more_blocks_than_there_are_are_refused(tiny):
