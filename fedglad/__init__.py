@@ -7,6 +7,7 @@ from fedglad.core.errors import FedgladError, InputError, RunError
 
 if TYPE_CHECKING:
     from fedglad.commands.audit import audit
+    from fedglad.commands.contribute import contribute
     from fedglad.commands.distill import distill
     from fedglad.commands.evaluate import evaluate
     from fedglad.commands.export import export
@@ -25,6 +26,7 @@ __all__ = [
     "RunError",
     "SyntheticDataset",
     "audit",
+    "contribute",
     "distill",
     "evaluate",
     "export",
@@ -38,6 +40,7 @@ __all__ = [
 
 _HOMES = {
     "audit": "fedglad.commands.audit",
+    "contribute": "fedglad.commands.contribute",
     "distill": "fedglad.commands.distill",
     "evaluate": "fedglad.commands.evaluate",
     "export": "fedglad.commands.export",

@@ -6,16 +6,22 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from fedglad.audits.canaries import audit_canaries
 from fedglad.audits.gradients import GradientAudit, chosen_checkpoints
 from fedglad.audits.leaks import audit_model, audit_set
 from fedglad.audits.membership import FALSE_POSITIVES
 from fedglad.audits.targets import AuditTarget, History, open_target
 from fedglad.config.audit import AuditSettings
+from fedglad.config.base import flag_name
+from fedglad.config.privacy import MIN_EPSILON
+from fedglad.config.resolution import GIVEN
 from fedglad.core.errors import InputError
 from fedglad.core.files import claimed, is_kind, write_json
+from fedglad.core.seeds import Seed
 from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener, Notice, ignore
 from fedglad.privacy.layers import mixing_layer
+from fedglad.privacy.secret import Secret
 from fedglad.runs.folder import LITTER, RunFolder
 from fedglad.runs.reading import run_of
 from fedglad.runs.result import Result
@@ -31,13 +37,17 @@ _OWN_FILE = re.compile(
 
 
 def run_audit(
-    path: Path,
+    path: Path | None,
     settings: AuditSettings,
     plugins: Iterable[str] = (),
     listener: Listener = ignore,
     data: PythonData | None = None,
     dry_run: bool = False,
 ) -> Result:
+    if (path is None) == (settings.epsilon is None):
+        raise InputError("Give either a PATH to audit, or --epsilon E to test private sums with canaries.")
+    if path is None:
+        return _canaries_alone(settings, dry_run)
     target = open_target(path, settings, plugins, listener, data)
     history, out = target.history, settings.out or target.out
     run = run_of(path)
@@ -50,7 +60,11 @@ def run_audit(
         assert history is not None
         with fitting_together(path, LookupError, RuntimeError):
             history.network.load_state_dict(history.weights(number))
-    gradients = _gradient_audit(history, checkpoints, settings, listener) if history else None
+    if target.sends_sums and (settings.points or settings.save_gradients):
+        raise InputError(f"{path} sent sums, and no gradients. Leave --points and --save-gradients out.")
+    gradients = None
+    if history and not target.sends_sums:
+        gradients = _gradient_audit(history, checkpoints, settings, listener)
     earlier = _earlier_files(out)
     if dry_run:
         return Result({"checkpoints": checkpoints}, out, list(target.dataset.classes))
@@ -66,6 +80,10 @@ def run_audit(
         findings: dict[str, Any] = {"format": FORMAT, "kind": KIND, "data": target.dataset.name}
         write_json(out / "audit.json", findings)  # so that the files of a stopped audit are known for ours
         findings["guarantee"] = _guarantee(target)
+        findings["canaries"] = None
+        if target.sends_sums and target.privacy:
+            epsilon, delta = max(target.privacy["epsilon"], MIN_EPSILON), target.privacy["delta"]
+            findings["canaries"] = audit_canaries(epsilon, delta, Seed(settings.seed), Secret())
         findings["gradients"] = gradients and gradients.write(
             checkpoints, target.dataset.classes, out, listener
         )
@@ -84,6 +102,18 @@ def run_audit(
     ]
     files = [out / "audit.json", *sorted(out.glob("*.png"))]
     return Result(findings, out, list(target.dataset.classes), {"membership": rows}, files)
+
+
+def _canaries_alone(settings: AuditSettings, dry_run: bool) -> Result:
+    assert settings.epsilon is not None
+    if idle := [
+        x for x in settings.fields() if settings.origin(x) == GIVEN and x not in ("epsilon", "delta", "seed")
+    ]:
+        raise InputError(f"{flag_name(idle[0])} is for the audit of a run. Leave it out, or give a PATH.")
+    found = (
+        None if dry_run else audit_canaries(settings.epsilon, settings.delta, Seed(settings.seed), Secret())
+    )
+    return Result({"canaries": found}, Path())
 
 
 def _gradient_audit(

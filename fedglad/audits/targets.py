@@ -39,7 +39,7 @@ from fedglad.training.tasks.budget import WEIGHTS
 from fedglad.training.tasks.classifier import MODEL, starting_network
 
 _OF_A_DISTILLATION = {*DataSettings.fields(), "model", "width", "depth", "norm", "model_options"}
-_OF_A_DISTILLATION |= {"batch_train", "lot_size", "max_grad_norm"}
+_OF_A_DISTILLATION |= {"backbone", "fine_tune", "batch_train", "lot_size", "max_grad_norm"}
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class AuditTarget:
     privacy: dict[str, Any] | None
     synthetic: ImageSet | None = None
     history: History | None = None
+    sends_sums: bool = False
 
 
 def open_target(
@@ -150,9 +151,9 @@ def _distillation(
         DistillSettings.respell(DistillSettings.migrated(read_config(folder.config))),
         choose_device(audit.device),
     )
-    if recorded.get("engine") == "flower":
+    if recorded.get("engine") == "flower" or recorded.get("contributions"):
         raise InputError(
-            f"The silos of {folder.path} keep their data. Export its set, and audit that at a silo: "
+            f"The sites of {folder.path} keep their data. Export its set, and audit that at a site: "
             "fedglad audit SET --data-path DATA."
         )
     kept = {name: value for name, value in recorded.items() if name in _OF_A_DISTILLATION}
@@ -202,6 +203,7 @@ def _distillation(
         privacy,
         synthetic,
         history,
+        summary["method"] == "sums",
     )
 
 

@@ -23,18 +23,33 @@ _FIGURES = {
 
 
 @click.command(cls=GroupedCommand, short_help="Measure what a run reveals of its training data.")
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path", type=click.Path(path_type=Path), required=False)
 @command_flags(AuditSettings, plugins=True)
-def audit(path: Path, **flags: Any) -> None:
+def audit(path: Path | None, **flags: Any) -> None:
     """Measure what gradients, weights and synthetic images reveal of the training data.
 
     PATH is the folder of a training or a distillation, an export, or an images_best.pt. The data options are
-    needed only where the data has moved, or the set does not name it.
+    needed only where the data has moved, or the set does not name it. With --epsilon in place of PATH, it
+    plants canaries in private sums, and gives a lower bound on their ε.
     """
     with Console() as console:
         result = fedglad.audit(path, listener=console, **flags)
-    click.echo("\n".join(_lines(result.summary)))
-    click.echo(f"Wrote {result.folder}. It shows real data and is outside any guarantee: do not share it.")
+    if canaries := result.summary["canaries"]:
+        click.echo("\n".join(_canary_lines(canaries)))
+    if path is not None:
+        click.echo("\n".join(_lines(result.summary)))
+        click.echo(
+            f"Wrote {result.folder}. It shows real data and is outside any guarantee: do not share it."
+        )
+
+
+def _canary_lines(found: dict[str, Any]) -> Iterator[str]:
+    verdict = "FLAGGED: the guarantee is broken" if found["flagged"] else "not flagged"
+    yield f"Private sums, with {found['canaries']:,} canaries: {verdict}"
+    yield "  ε is at least {lower_bound:.2f}, with {confidence:.0%} confidence".format(**found)
+    claim, reach = at_most(found["claimed_epsilon"]), found["highest_possible"]
+    yield f"  The claim is {claim}, and this test can show at most {reach:.1f}"
+    yield ""
 
 
 def _lines(findings: dict[str, Any]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from stylegan_xl.errors import StyleGanError
 
 COMMANDS = (
     "audit",
+    "contribute",
     "distill",
     "evaluate",
     "export",

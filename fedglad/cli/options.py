@@ -20,6 +20,7 @@ ESSENTIALS = {
     "data_path": "Your images: class folders, an archive or arrays.",
     "dataset": "Or a dataset by name, such as CIFAR10.",
     "client_dirs": "Or data that is divided: a folder for each client.",
+    "contributions": "Or each site's file from `fedglad contribute`.",
     "nworkers": "Otherwise, the number of clients to simulate.",
     "beta": "How evenly they share classes, from 0.1 to 100.",
     "ipc": "Synthetic images for each class.",

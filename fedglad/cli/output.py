@@ -22,11 +22,13 @@ def measurement_line(measurement: Measurement) -> str | None:
 
 
 def _round_line(values: dict[str, Any]) -> str:
-    label, score = next(iter(values["accuracy"].items()))
-    split = "test" if score["validation"] is None else "validation"
+    scored = "no test data"
+    for label, score in list(values["accuracy"].items())[:1]:
+        split = "test" if score["validation"] is None else "validation"
+        scored = f"{label} {score[split]:.1%} on {split} data"
     images = f", {values['synthetic_images']:,} synthetic images" if values["synthetic_images"] else ""
     spent = f", ε = {at_most(values['epsilon'])} so far" if "epsilon" in values else ""
-    return f"Round {values['round']}: {label} {score[split]:.1%} on {split} data{images}{spent}"
+    return f"Round {values['round']}: {scored}{images}{spent}"
 
 
 def _epoch_line(values: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from fedglad.runs.result import Result
 
 
 def audit(
-    path: PathLike,
+    path: PathLike | None = None,
     *,
     plugins: Plugins = (),
     dry_run: bool = False,
@@ -21,7 +21,8 @@ def audit(
     """Run `fedglad audit` on a result, a run's folder or an export, with any of its flags as keywords.
 
     A run that was given its data in memory needs it again. The result shows real images: do not share it.
+    With `epsilon` in place of a path, it only plants canaries, and writes nothing.
     """
     settings, data = load(AuditSettings, options, plugins := allowed(plugins, {}))
     with explaining_memory("Use --device cpu, or leave --save-gradients out."):
-        return run_audit(as_path(path), settings, plugins, listener, data, dry_run)
+        return run_audit(None if path is None else as_path(path), settings, plugins, listener, data, dry_run)

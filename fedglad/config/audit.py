@@ -6,7 +6,9 @@ from typing import Literal
 from pydantic import NonNegativeInt
 
 from fedglad.config.base import option, section
+from fedglad.config.conditions import PRIVATE
 from fedglad.config.data import SourceSettings
+from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
 from fedglad.config.resolution import Settings
 
 
@@ -48,7 +50,17 @@ class AuditSettings(Settings):
         "The held-out data that a membership attack must tell from training data.",
         heading="Membership",
     )
-    seed: int = option(0, "Seed of the measured batches.", heading="Compute", ge=0, lt=2**63)
+    epsilon: float | None = option(
+        None,
+        "In place of PATH: test with planted canaries that private sums keep this ε.",
+        heading="Canaries",
+        ge=MIN_EPSILON,
+        le=MAX_EPSILON,
+    )
+    delta: float = option(1e-5, "The δ of that guarantee.", heading="Canaries", gt=0, lt=1, needs=(PRIVATE,))
+    seed: int = option(
+        0, "Seed of the measured batches, and of the canaries.", heading="Compute", ge=0, lt=2**63
+    )
     device: str = option("auto", "cpu, cuda, cuda:N, mps or auto.", heading="Compute")
     out: Path | None = option(
         None, "Where to write.  [default: RUN.outside-guarantee/audit]", heading="Output", metavar="DIR"

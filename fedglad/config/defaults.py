@@ -79,6 +79,7 @@ SCATTERED = Condition("sums and no --backbone", lambda values: SUMS.holds(values
 
 DISTILL = (
     BACKBONE,
+    Defaults(given("contributions"), method="sums"),
     Defaults(Condition("--backbone or --epsilon, and one round", _suits_one_shot), method="sums"),
     Defaults(SCATTERED, model=SCATTERING, ipc=50, iterations=150, eval_mode="ConvNet-w64"),
     Defaults(SUMS, rounds=1, iterations=400),

@@ -1,8 +1,10 @@
 """How a federated run spends its privacy budget."""
 
-from fedglad.config.base import option
+from fedglad.config.base import Condition, option
 from fedglad.config.conditions import DISTILS, GENERATOR, PRIVATE, TRAINS
 from fedglad.config.privacy import PrivacySettings
+
+_MAY_BE_PRIVATE = Condition(PRIVATE.text, lambda values: PRIVATE.holds(values) or values["contributions"])
 
 
 class PrivateRunSettings(PrivacySettings):
@@ -19,5 +21,5 @@ class PrivateRunSettings(PrivacySettings):
     generator_is_public: bool = option(
         False,
         "Vouch that a trained generator never saw the clients' data.",
-        needs=(PRIVATE, DISTILS, GENERATOR),
+        needs=(_MAY_BE_PRIVATE, DISTILS, GENERATOR),
     )

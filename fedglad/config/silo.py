@@ -1,17 +1,20 @@
 """What a site's operator decides. The server can change none of it."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import platformdirs
 from pydantic import PositiveInt, field_validator, model_validator
 
 from fedglad.config import defaults
-from fedglad.config.base import Flag, Section, option, section
+from fedglad.config.base import Condition, Flag, Section, option, section
 from fedglad.config.compute import ComputeSettings
+from fedglad.config.conditions import PRIVATE
 from fedglad.config.data import DataSettings, Fit
+from fedglad.config.defaults import Defaults
 from fedglad.config.network import backbone_names
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
 from fedglad.config.private_run import PrivateRunSettings
@@ -21,6 +24,7 @@ from fedglad.core.errors import InputError
 from stylegan_xl.catalogue import OFFICIAL_NAMES
 
 MOST_EXAMPLES = 10**9
+PLAIN_STEM = "site"
 RUN_SETTINGS = {"device", "memory", "sg_batch", "backbone", "generator", "generator_is_public"}
 """Those of a run's settings that each site gives for itself."""
 
@@ -73,13 +77,13 @@ class SiteComputeSettings(Section):
         return str(path)
 
 
-class SiloSettings(Settings):
-    heading = "Privacy"
-    conditional_defaults = (defaults.BACKBONE,)
+class SiteSettings(Settings):
+    """What a silo and a site that sends a file have in common: the data, and the ledger that guards it."""
 
-    keys: Path | None = option(
-        None, "This site's folder from `fedglad silo keys`.", heading="Site", metavar="DIR"
-    )
+    heading = "Privacy"
+    conditional_defaults: ClassVar[Sequence[Defaults]] = (defaults.BACKBONE,)
+    public: ClassVar[tuple[str, ...]] = ("examples", "classes", "res")
+
     state: Path | None = option(
         None,
         "Where the ledger and stored replies live. Keep one for each dataset, for ever.  "
@@ -89,15 +93,16 @@ class SiloSettings(Settings):
     )
 
     data: SiteDataSettings = section()
-    compute: SiteComputeSettings = section()
 
     epsilon: float | None = option(
         None,
-        "The privacy budget ε that all runs together may spend. Give this or --no-privacy.",
+        "The privacy budget ε that all runs and files together may spend. Give this or --no-privacy.",
         ge=MIN_EPSILON,
         le=MAX_EPSILON,
     )
-    privacy: bool = option(True, "--no-privacy serves runs without a guarantee, which can reveal the images.")
+    privacy: bool = option(
+        True, "With --no-privacy there is no guarantee: what is sent can reveal the images."
+    )
     delta: float = option(1e-5, "The δ of that budget.", gt=0, lt=1)
     examples: int | None = option(
         None,
@@ -106,7 +111,6 @@ class SiloSettings(Settings):
         le=MOST_EXAMPLES,
     )
     classes: tuple[str, ...] = option((), "The classes that the data might hold, stated in public.")
-    generator_is_public: bool = _like(PrivateRunSettings, "generator_is_public")
 
     @property
     def state_folder(self) -> Path:
@@ -115,15 +119,15 @@ class SiloSettings(Settings):
 
     @property
     def undeclared(self) -> str:
-        """The flags that a private run needs, since reading these from the files would tell of them."""
-        return ", ".join(f"--{name}" for name in ("examples", "classes", "res") if not getattr(self, name))
+        """The flags that privacy needs, since reading these from the files would tell of them."""
+        return ", ".join(f"--{name}" for name in self.public if not getattr(self, name))
 
     def check_choice(self) -> None:
-        """Only a silo that is about to serve must have chosen: `fedglad silo keys` need not."""
+        """Only a site that is about to send must have chosen: `fedglad silo keys` need not."""
         if self.privacy and self.epsilon is None:
             raise InputError(
-                "A silo must state its privacy. Give --epsilon E, the ceiling on all runs together, or "
-                "--no-privacy to serve runs that can reveal its images."
+                "A site must state its privacy. Give --epsilon E, the ceiling on all that it ever sends, or "
+                "--no-privacy to send what can reveal its images."
             )
 
     @model_validator(mode="after")
@@ -131,5 +135,53 @@ class SiloSettings(Settings):
         if not self.privacy and (self.epsilon is not None or "delta" in self.model_fields_set):
             raise ValueError("--no-privacy sets no ceiling, so it takes no --epsilon or --delta. Choose one.")
         if self.epsilon is not None and self.undeclared:
-            raise ValueError(f"With --epsilon, a silo must state what is public. Give {self.undeclared}.")
+            raise ValueError(
+                "With --epsilon, a site must state what is public, such as every class that it might hold: "
+                f"reading that from its files would tell of them. Give {self.undeclared}."
+            )
         return self
+
+
+class SiloSettings(SiteSettings):
+    heading = "Privacy"
+
+    keys: Path | None = option(
+        None, "This site's folder from `fedglad silo keys`.", heading="Site", metavar="DIR"
+    )
+    compute: SiteComputeSettings = section()
+    generator_is_public: bool = _like(PrivateRunSettings, "generator_is_public")
+
+
+class ContributeSettings(SiteSettings):
+    heading = "Site"
+    conditional_defaults = (
+        Defaults(
+            Condition("--epsilon and --backbone", lambda x: PRIVATE.holds(x) and x["backbone"]), res=128
+        ),
+        Defaults(PRIVATE, res=32),
+        defaults.BACKBONE,
+    )
+    public = ("classes",)
+
+    out: Path | None = option(None, "The file to write.", metavar="FILE.safetensors")
+    name: str | None = option(
+        None, f"The site's name.  [default: the file's stem or, if that is {PLAIN_STEM}, the data's]"
+    )
+    spend: float | None = option(
+        None,
+        "The ε of this file, to keep some of --epsilon for later.  [default: all that it admits]",
+        heading="Privacy",
+        ge=MIN_EPSILON,
+        le=MAX_EPSILON,
+        needs=(PRIVATE,),
+    )
+    backbone: tuple[str, ...] = option(
+        (),
+        "The pretrained networks whose features are summed: Hugging Face ids or folders.  "
+        "[default: a fixed scattering transform]",
+        heading="Compute",
+        metavar="NAME|FOLDER...",
+    )
+    device: str = _like(ComputeSettings, "device")
+
+    _name_backbones = field_validator("backbone", mode="before")(backbone_names)

@@ -3,8 +3,11 @@
 from pathlib import Path
 from typing import Literal
 
+from pydantic import field_validator
+
 from fedglad.config.base import Section, option
 from fedglad.config.conditions import chosen
+from fedglad.config.data import absolute
 
 
 class TransportSettings(Section):
@@ -21,6 +24,12 @@ class TransportSettings(Section):
         metavar="DIR",
         needs=(chosen("engine", "flower"),),
     )
+    contributions: tuple[Path, ...] = option(
+        (),
+        "Files from `fedglad contribute`, one for each site, in place of training data. --data-path is then "
+        "the test data, if there is any.",
+        metavar="FILE...",
+    )
     quorum: float = option(
         0.5, "The fraction of the clients asked that must answer, or the run stops.", gt=0, le=1
     )
@@ -34,3 +43,8 @@ class TransportSettings(Section):
     max_upload: float = option(
         2000.0, "Leave out a client whose upload is larger.", metavar="MB", gt=0, le=1e9
     )
+
+    @field_validator("contributions")
+    @classmethod
+    def _absolute_paths(cls, paths: tuple[Path, ...]) -> tuple[Path, ...]:
+        return tuple(map(absolute, paths))

@@ -58,7 +58,7 @@ def match_classes(
     parts: Sequence[Part], listener: Listener, declared: Sequence[str] = ()
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """All classes, which are the `declared` ones if any are, and each image's label, through all parts."""
-    spellings = _common_spellings([declared, *(part.classes for part in parts)], listener)
+    spellings = common_spellings([declared, *(part.classes for part in parts)], listener)
     named = [[spellings[name] for name in part.classes] for part in parts]
     agreed = all(names == named[0] for names in named)  # then keep the order that the data declares
     classes = tuple(dict.fromkeys(named[0]) if agreed else in_order(set(spellings.values())))
@@ -112,7 +112,7 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode())
 
 
-def _common_spellings(lists: Sequence[Sequence[str]], listener: Listener) -> dict[str, str]:
+def common_spellings(lists: Sequence[Sequence[str]], listener: Listener) -> dict[str, str]:
     """The class that each name means. Letter case counts only if one list uses it to tell classes apart."""
     tidy = {name: composed(name).strip() for names in lists for name in names}
     distinct = [{tidy[name] for name in names} for names in lists]

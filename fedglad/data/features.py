@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
@@ -32,7 +33,7 @@ def features_of(
 ) -> Tensor:
     """The N×D float32 features of uint8 images, on `device`. `each_batch` may raise, to stop the work."""
     precision = device.type, has_bfloat16(device)
-    name = entry_name(backbone.identity, precision, tuple(images.shape), _digest(images))
+    name = entry_name(backbone.identity, precision, BATCH, tuple(images.shape), _digest(images))
     path = private_folder("features") / f"{name}.safetensors"
     with _locks.setdefault(name, threading.Lock()):  # clients that share a split wait for the first
         if (features := _held.get(name)) is None and (features := _read(path)) is None:
@@ -76,7 +77,10 @@ def _compute(
     features = torch.empty(len(images), backbone.width, device=device)
     for start in range(0, len(images), BATCH):
         each_batch()
-        features[start : start + BATCH] = backbone(images[start : start + BATCH].to(device) / 255)
+        batch = images[start : start + BATCH].to(device) / 255
+        # Rounding follows a batch's size, so in a short one, adding an example could change the others.
+        padded = F.pad(batch, (0, 0, 0, 0, 0, 0, 0, BATCH - len(batch)))
+        features[start : start + BATCH] = backbone(padded)[: len(batch)]
     return features.cpu()
 
 

@@ -72,13 +72,17 @@ def load_dataset(
 
 
 def load_training_data(
-    settings: DataSettings, listener: Listener = ignore, classes: Sequence[str] = (), private: bool = False
+    settings: DataSettings,
+    listener: Listener = ignore,
+    classes: Sequence[str] = (),
+    private: bool = False,
+    data: PythonData | None = None,
 ) -> Dataset:
     """A silo's own data: its training split, or all of it if it has no splits. `test` is empty.
 
     With `classes`, labels are places in that list, of which the data may hold any part.
     """
-    source = _find_source(settings, listener, None, classes)
+    source = _find_source(settings, listener, data, classes)
     parts = [part for part in source.parts if part.role == Role.TRAIN]
     return _load_one_side(replace(source, parts=parts), Role.TRAIN, classes, settings, listener, private)
 

@@ -85,13 +85,13 @@ class Evaluator:
 
     @property
     def pool(self) -> list[ModelSpec]:
-        return self.settings.evaluation.pool_specs(self.model)
+        return self.settings.evaluation.pool_specs(self.model) if len(self.test) else []
 
     @property
     def figure(self) -> str:
         """The metric that tables and verdicts use. Plain accuracy would hide a rare class's failure."""
         counts = self.test.class_ids.unique(return_counts=True)[1]
-        return BALANCED if counts.max() >= IMBALANCE * counts.min() else "accuracy"
+        return BALANCED if len(counts) and counts.max() >= IMBALANCE * counts.min() else "accuracy"
 
     def source(self, examples: Examples) -> Source:
         return Source(examples, self.classes, self.compute)

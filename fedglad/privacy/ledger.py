@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -53,6 +54,13 @@ class Ceiling:
     def reached_by(self, mechanisms: list[Mechanism]) -> float:
         """The ε that the filter sees in these releases."""
         return sum(one.renyi_cost(self.order) for one in mechanisms) + conversion(self.order, self.delta)
+
+    def room(self, spent: list[Mechanism]) -> float:
+        """The largest ε of further releases without sampling that it admits, rounded down."""
+        if (left := self.epsilon - self.reached_by(spent)) < 1e-12:
+            return 0.0
+        most = epsilon_of([Mechanism(1.0, math.sqrt(self.order / (2 * left)), 1)], self.delta)
+        return math.floor(100 * most) / 100
 
 
 class _Line(BaseModel):

@@ -81,7 +81,8 @@ def evaluate_set(
         _check_source(stored, settings)
     if settings.evaluation.best_by and (round is not None or not stored.origins):
         raise InputError("--best-by chooses among a run's rounds. Give a run's folder, and no --round.")
-    if test_only or (recorded.get("engine") == "flower" and given.keys().isdisjoint(names.SOURCE)):
+    remote = recorded.get("engine") == "flower" or recorded.get("contributions")
+    if test_only or (remote and given.keys().isdisjoint(names.SOURCE)):
         dataset = load_test_data(settings.data, listener, stored.manifest.get("classes", ()), data)
     else:
         dataset = load_dataset(settings.data, listener, data, private=bool(stored.manifest.get("privacy")))

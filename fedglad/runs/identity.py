@@ -22,7 +22,7 @@ ROUNDING = {"device", "jobs", "memory", "sg_batch", "max_physical_batch_size"}
 """These change a result by rounding at most."""
 FREE = {"engine", "keys", "quorum", "deadline", "max_upload", "logdir", "force_save", "tensorboard"}
 FREE |= {"batch_test", "evaluate_every", "checkpoint_every", "sample_every", "ledgers"}
-PLACES = {"data_path", "client_dirs", "groups", "generator", "synthetic", *READING}
+PLACES = {"data_path", "client_dirs", "groups", "generator", "synthetic", "contributions", *READING}
 """Files may move: their fingerprints tell whether they are the same."""
 
 _ROWS_AT_ONCE = 1024

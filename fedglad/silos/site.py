@@ -11,11 +11,10 @@ from fedglad.config.base import named_code
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.silo import RUN_SETTINGS, SiloSettings
-from fedglad.core.errors import InputError
 from fedglad.core.meter import UNWATCHED
 from fedglad.core.records import Record
 from fedglad.data.dataset import Dataset, Split
-from fedglad.data.loading import load_own_test_data, load_training_data
+from fedglad.data.loading import load_own_test_data
 from fedglad.events import Listener, Notice
 from fedglad.federation import private
 from fedglad.federation.clients import ClientHalf, redacted
@@ -24,19 +23,17 @@ from fedglad.federation.messages import Request
 from fedglad.federation.validation import LeftOut
 from fedglad.models.backbones import load_backbone
 from fedglad.privacy.accounting import epsilon_of
-from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.ledger import Account, BudgetExhausted
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs import hardware
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
 from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Pretraining, Reply, Terms, printable
 from fedglad.silos.scoring import score_models
-from fedglad.silos.state import SiteState
+from fedglad.silos.state import SiteState, read_data
 from stylegan_xl.catalogue import fresh_layout, generator_digest
 
 MOST_KEPT_EXCHANGES = 100
 """In a round. Each leaves a file on the silo's disk."""
-SIZE_FACTOR = 2
 
 
 class Refusal(LeftOut):
@@ -60,12 +57,10 @@ class Site:
         self.settings, self.listener, self.plugins = settings, listener, plugins
         hardware.choose_device(settings.compute.device)
         self._backbones = {load_backbone(name).digest: name for name in settings.compute.backbone}
-        self.dataset = _read_data(settings, listener)
+        self.dataset = read_data(settings, not settings.undeclared, listener)
         reading = DataSettings.resolve(settings.data.flat(), {"res": self.dataset.train.images.shape[2]})
         self.test_data = load_own_test_data(reading, settings.classes)
         self.size = settings.examples or len(self.dataset.train)
-        if settings.epsilon is not None and not (settings.state_folder / "ledger.json").exists():
-            check_delta_for(self.size, settings.delta)  # a ceiling that is stored cannot change
         self.state = SiteState(settings, listener)
         self._session: _Session | None = None
 
@@ -231,24 +226,6 @@ class Site:
         if request.exchange.kept:
             self.listener(Notice(f"Round {request.round}: answered with {upload.nbytes / 1e3:,.0f} kB."))
         return upload
-
-
-def _read_data(settings: SiloSettings, listener: Listener) -> Dataset:
-    if settings.data.data_path is None:
-        raise InputError("A silo needs its data. Give --data-path PATH.")
-    reading = DataSettings.resolve(settings.data.flat())
-    joins_private_runs = not settings.undeclared
-    dataset = load_training_data(reading, listener, settings.classes, private=joins_private_runs)
-    if joins_private_runs:
-        check_whole(dataset)
-        check_window(dataset, settings.data.window)
-    size = len(dataset.train)
-    if settings.examples and not size / SIZE_FACTOR <= settings.examples <= size * SIZE_FACTOR:
-        raise InputError(
-            f"--examples {settings.examples:,} is far from this site's {size:,} images, and would give it "
-            f"the wrong weight in every average. State a round number within a factor of {SIZE_FACTOR}."
-        )
-    return dataset
 
 
 def _queries(mechanisms: dict[str, Mechanism]) -> dict[str, tuple[float, int]]:

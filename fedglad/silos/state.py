@@ -1,22 +1,28 @@
-"""What a site keeps from run to run: its ledger, the ceiling on it, and its stored replies."""
+"""What a site keeps from run to run: its data, its ledger, the ceiling on it, and its stored replies."""
 
 from pathlib import Path
 
-from fedglad.config.silo import SiloSettings
+from fedglad.config.data import DataSettings
+from fedglad.config.silo import SiteSettings
 from fedglad.core.errors import InputError
 from fedglad.core.files import read_json, write_json
+from fedglad.data.dataset import Dataset
+from fedglad.data.loading import load_training_data
+from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener, Notice
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.journal import Journal
+from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.ledger import Account, Ceiling, Ledger
 
 FORMAT = 1
 _OPENING = "opening"
 """An account with no mechanisms. It fixes the ceiling, and its absence shows that the ledger was lost."""
+SIZE_FACTOR = 2
 
 
 class SiteState:
-    def __init__(self, settings: SiloSettings, listener: Listener) -> None:
+    def __init__(self, settings: SiteSettings, listener: Listener) -> None:
         self.folder, self._listener = settings.state_folder, listener
         ceiling = None if settings.epsilon is None else Ceiling.at(settings.epsilon, settings.delta)
         self.ledger, policy = Ledger(self.folder / "ledger.json", ceiling), self.folder / "policy.json"
@@ -30,18 +36,39 @@ class SiteState:
         self.ledger.declare(_OPENING, {})
         write_json(policy, {"format": FORMAT, "epsilon": settings.epsilon})
         if ceiling and any(self.folder.glob("runs/*-plain")):
-            listener(Notice("This silo has served runs without privacy. The ceiling cannot cover those."))
+            listener(Notice("This site has sent data without privacy. The ceiling cannot cover that."))
 
     def checkpoints(self, run: str, private: bool) -> Checkpoints:
         """A private run never starts from what a plain one kept, whatever the server calls it."""
-        return Checkpoints(self._run(run, private), False, self._listener)
+        return Checkpoints(self.folder_of(run, private), False, self._listener)
 
     def journal(self, account: Account) -> Journal:
-        return Journal(account, self._run(account.run, private=True) / "releases")
+        return Journal(account, self.folder_of(account.run, private=True) / "releases")
 
     @property
     def work(self) -> Path:
         return self.folder / "work"
 
-    def _run(self, run: str, private: bool) -> Path:
+    def folder_of(self, run: str, private: bool) -> Path:
         return self.folder / "runs" / f"{run}-{'private' if private else 'plain'}"
+
+
+def read_data(
+    settings: SiteSettings, private: bool, listener: Listener, data: PythonData | None = None
+) -> Dataset:
+    if settings.data.data_path is None and data is None:
+        raise InputError("A site needs its data. Give --data-path PATH.")
+    reading = DataSettings.resolve(settings.data.flat())
+    dataset = load_training_data(reading, listener, settings.classes, private, data)
+    if private:
+        check_whole(dataset)
+        check_window(dataset, settings.data.window)
+    size = len(dataset.train)
+    if settings.examples and not size / SIZE_FACTOR <= settings.examples <= size * SIZE_FACTOR:
+        raise InputError(
+            f"--examples {settings.examples:,} is far from this site's {size:,} images, and would give it "
+            f"the wrong weight in every average. State a round number within a factor of {SIZE_FACTOR}."
+        )
+    if settings.epsilon is not None and not (settings.state_folder / "ledger.json").exists():
+        check_delta_for(settings.examples or size, settings.delta)  # a ceiling that is stored cannot change
+    return dataset

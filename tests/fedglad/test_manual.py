@@ -17,6 +17,7 @@ from tests.fedglad.finished import command
 BRIEF = "--rounds 1 --frac 0.1 --budget 60 --iterations 2 --eval-mode S --epoch-eval-train 1"
 WORK = {
     "audit": ["run_audit"],
+    "contribute": ["write_contribution"],
     "distill": ["launch", "preview"],
     "evaluate": ["evaluate_set"],
     "partition": ["load_dataset"],

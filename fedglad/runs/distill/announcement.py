@@ -31,7 +31,8 @@ def introduction(plan: Plan) -> str:
     data = f"{dataset.name}: {size}"
     federation = f"clients: {len(context.client_sizes)}, rounds: {settings.federation.rounds}"
     if not plan.clients:
-        data = f"silos that state {size}; test data: {dataset.name}"
+        sites = "sites that sent sums of" if settings.transport.contributions else "silos that state"
+        data = f"{sites} {size}; test data: {dataset.name if len(dataset.test) else 'none'}"
     if dataset.name == SAMPLE_NAME and not settings.data.dataset:
         data += "\nFor other data, give --dataset NAME or --data-path PATH."
     lines = {
@@ -45,9 +46,7 @@ def introduction(plan: Plan) -> str:
         origin += ", learned with the set" * settings.prior.learns_generator
         generates = context.renderer and context.renderer.space.uses_generator
         lines["Generator"] = f"{settings.prior.generator} ({origin}), {cut}" if generates else "none"
-        lines["Tested on"] = (
-            ", ".join(spec.label for spec in settings.evaluation.pool_specs(context.model)) or "none"
-        )
+        lines["Tested on"] = ", ".join(spec.label for spec in plan.evaluator.pool) or "none"
         if settings.evaluation.eval_mode == "narrow":
             lines["Tested on"] += "\nThese are narrowed; --eval-mode M has the published sizes."
     lines["Device"] = (

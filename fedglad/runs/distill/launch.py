@@ -20,6 +20,7 @@ LAUNCHERS = {
     "local": "fedglad.runs.distill.launch:run_locally",
     "torchrun": "fedglad.runs.distill.cluster:run_on_cluster",
     "flower": "fedglad.silos.coordinator:run_with_silos",
+    "files": "fedglad.silos.offline:run_on_files",
 }
 
 
@@ -45,12 +46,19 @@ def preview(settings: DistillSettings, listener: Listener, data: PythonData | No
     if engine == "torchrun" and int(os.environ["RANK"]) > 0:  # rank 0 speaks for the run
         return Result({}, Path())
     with explaining_memory():
-        listener(Notice(introduction(plan := make_plan(settings, listener, data))))
+        planner = (
+            pkgutil.resolve_name("fedglad.silos.offline:plan_on_files") if engine == "files" else make_plan
+        )
+        listener(Notice(introduction(plan := planner(settings, listener, data))))
         return dry_run_result(plan.settings, plan.dataset.classes, estimate(plan, dry_run=True), listener)
 
 
 def engine_name(settings: DistillSettings) -> str:
     started = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
+    if settings.transport.contributions:
+        if started or settings.transport.engine not in ("auto", "local"):
+            raise InputError("--contributions are combined in one process. Leave out torchrun and --engine.")
+        return "files"
     if settings.transport.engine == "torchrun" and not started:
         raise InputError(
             "--engine torchrun needs torchrun to start it: torchrun --nproc-per-node N -m fedglad distill ..."

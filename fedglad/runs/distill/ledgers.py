@@ -2,12 +2,14 @@
 
 import shutil
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from fedglad.federation import private
 from fedglad.federation.context import Context
 from fedglad.federation.journal import Journal
 from fedglad.privacy.ledger import Ledger
+from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs.folder import RunFolder
 
 ACCOUNT = "run"
@@ -16,17 +18,23 @@ ACCOUNT = "run"
 class ClientLedgers:
     """Empty for a run that is not private."""
 
-    def __init__(self, context: Context, folder: RunFolder, new: bool) -> None:
+    def __init__(
+        self, context: Context, folder: RunFolder, new: bool, spent: Sequence[dict[str, Mechanism]] = ()
+    ) -> None:
+        """Clients that have `spent` their budget already, on a file, are charged at once."""
         self._context, self._folder, self._releases = context, folder, folder.checkpoints / "releases"
         is_private = context.settings.privacy.epsilon is not None
         names = [f"client_{client:05d}" for client in range(len(context.client_sizes) * is_private)]
         ledgers = [Ledger(folder.ledgers / f"{name}.json") for name in names]
         self.accounts = [
-            ledger.declare(ACCOUNT, private.client_mechanisms(context, client))
+            ledger.declare(ACCOUNT, spent[client] if spent else private.client_mechanisms(context, client))
             if new
             else ledger.account(ACCOUNT)
             for client, ledger in enumerate(ledgers)
         ]
+        for account in self.accounts if spent else ():
+            for name, declared in account.declared().items():
+                account.charge(name, declared.count - account.spent()[name].count)
         self.journals = [
             Journal(one, self._releases / name) for one, name in zip(self.accounts, names, strict=True)
         ]

@@ -1,7 +1,7 @@
 """A distillation's own work: its rounds, and then the evaluation of its best set."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import cached_property, partial
@@ -23,6 +23,7 @@ from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import Outcome, run_rounds
 from fedglad.federation.state import Origin
+from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs import backbones, schemas, trials
 from fedglad.runs.distill.ledgers import ClientLedgers
 from fedglad.runs.distill.plan import Plan
@@ -51,6 +52,8 @@ def start_locally(run: "Distillation") -> AbstractContextManager[Engine]:
 
 class Distillation(Runner[DistillSettings]):
     unit = "round"
+    spent: Sequence[dict[str, Mechanism]] = ()
+    """By each client, if that was before the run."""
 
     def __init__(self, plan: Plan, listener: Listener, start_engine: StartEngine = start_locally) -> None:
         settings, private = plan.settings, plan.settings.privacy.epsilon is not None
@@ -87,7 +90,7 @@ class Distillation(Runner[DistillSettings]):
         return self.length == max(self._standing, default=0)
 
     def begin(self) -> None:
-        self.ledgers = ClientLedgers(self.plan.context, self.folder, new=True)
+        self.ledgers = ClientLedgers(self.plan.context, self.folder, new=True, spent=self.spent)
         if self.plan.clients:
             path = self.folder.place("partition.json", self.private)
             save_partition(path, self.plan.dataset, self.plan.clients, self.settings.data)
@@ -206,6 +209,7 @@ class Distillation(Runner[DistillSettings]):
         scores = {
             label: self.plan.evaluator.score(context.network(weights, specs[label]))
             for label, weights in outcome.state.models.items()
+            if len(self.plan.evaluator.test)
         }
         self._clock("rounds")
         values = {
@@ -253,11 +257,11 @@ class Distillation(Runner[DistillSettings]):
 
     def _figures(self, scores: dict[str, Any]) -> dict[str, Any]:
         """The summary's scores of the server's models."""
-        own = scores[self.plan.context.model.label]
+        own = scores.get(self.plan.context.model.label, {})
         return {
-            "global_accuracy": own["test"],
-            "global_balanced_accuracy": own["balanced_test"],
-            "global_validation_accuracy": own["validation"],
+            "global_accuracy": own.get("test"),
+            "global_balanced_accuracy": own.get("balanced_test"),
+            "global_validation_accuracy": own.get("validation"),
             "figure": self.plan.evaluator.figure,
             "server_models": {label: score["test"] for label, score in scores.items()},
         }

@@ -308,3 +308,30 @@ def test_in_a_private_run_scores_stay_at_the_silo(federation):
     assert summary["sites"] == {"north": {"held_out": False}, "south": {"held_out": False}}
     assert not any(b"accuracy" in reply for reply in federation.heard)
     assert sum("so these stay here" in text for text in federation.said) == 2
+
+
+SUMS = {"method": "sums", "space": "p", "ipc": 1, "iterations": 1, "eval_mode": "none"}
+
+
+def run_sums(federation, out, **options):
+    server = {"engine": "flower", "keys": federation.folder / "keys/server"}
+    test = federation.folder / "test.npz"
+    return fedglad.distill(out=federation.folder / out, data_path=test, **server, **SUMS, **options)
+
+
+def test_silos_send_the_sums_that_local_clients_do(federation):
+    tiny = tiny_backbone(federation.folder / "tiny")
+    local = fedglad.distill(out=federation.folder / "local", **federation.local, **SUMS, backbone=tiny)
+    remote = run_sums(federation.open(backbone=tiny), "run", backbone=tiny)
+    torch.testing.assert_close(*map(sites.models_and_images, (remote.folder, local.folder)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("examples", [40, 80])
+def test_private_sums_do_not_rest_on_the_stated_size(federation, examples):
+    """North holds 80 and south 40, so one of them is off by a factor of 2."""
+    summary = run_sums(
+        federation.open(epsilon=1000, **DECLARED | {"examples": examples}), "run", epsilon=500
+    ).summary
+    assert (summary["left_out"], summary["synthetic_images"]) == ([], 3)
+    assert summary["global_accuracy"] > 0.7
+    assert 495 < summary["privacy"]["epsilon"] == federation.sites["south"].state.ledger.epsilon(1e-5) <= 500
