@@ -43,7 +43,6 @@ from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.methods.base import Method, Round
 from fedglad.federation.validation import LeftOut, UploadValidator
 from fedglad.runs.distill.plan import make_plan
-from fedglad.runs.export import export_run
 from fedglad.silos.engine import read_reply
 from fedglad.silos.protocol import Reply
 from scripts import mutations
@@ -82,7 +81,7 @@ class Cases:
         run = _copy("run")
         self._checkpoint(self.draws.choice(sorted(run.glob("checkpoints/*"))))
         if self.draws.random() < 0.5:
-            export_run(run, latents=True)
+            fedglad.export(run, latents=True)
         else:
             fedglad.distill(out=run, resume=True, rounds=2)
 

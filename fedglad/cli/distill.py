@@ -8,14 +8,12 @@ import click
 import fedglad
 from fedglad.cli import output
 from fedglad.cli.console import Console, stopping_gently
-from fedglad.cli.options import DistillCommand, command_flags
+from fedglad.cli.options import DistillCommand, command_flags, dry_run_option
 from fedglad.config.distill import DistillSettings
 
 
 @click.command(cls=DistillCommand)
-@click.option(
-    "--dry-run", is_flag=True, help="Show each setting, where it came from, and the cost. Run nothing."
-)
+@dry_run_option
 @command_flags(DistillSettings)
 def distill(dry_run: bool, **flags: Any) -> None:
     """Make a few synthetic images that stand in for the data of several clients, and test them.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from tabulate import tabulate
 
 import stylegan_xl
 from fedglad.cli.console import Console
@@ -16,7 +17,9 @@ from fedglad.core.files import check_destination
 from fedglad.events import Progress
 
 if TYPE_CHECKING:
-    from stylegan_xl import Architecture, Generator
+    from torch import Tensor
+
+    from stylegan_xl import Generator
 
 MAX_SAMPLES = 4096
 MAX_GRID_PIXELS = 2**27
@@ -105,16 +108,11 @@ def info(source: str, overrides: dict[str, int]) -> None:
     click.echo(f"Latents     z {architecture.z_dim}, w {architecture.num_ws}x{architecture.w_dim}")
     click.echo(f"Parameters  {architecture.parameter_count:,}")
     click.echo(f"Trained on  {'; '.join(network.provenance.describe()) or 'nothing'}\n")
-    click.echo(_layer_table(architecture))
-
-
-def _layer_table(architecture: "Architecture") -> str:
-    row = "{:>7}  {:<14}  {:<16}  {}".format
-    lines = [row("--layer", "f", "enters", "kernel")]
-    for cut, layer in enumerate(architecture.layers):
-        shape = "x".join(map(str, architecture.f_shape(cut)))
-        lines.append(row(cut, shape, layer.name, f"{layer.kernel}x{layer.kernel}"))
-    return "\n".join(lines)
+    rows = [
+        (cut, "x".join(map(str, architecture.f_shape(cut))), layer.name, f"{layer.kernel}x{layer.kernel}")
+        for cut, layer in enumerate(architecture.layers)
+    ]
+    click.echo(tabulate(rows, ["--layer", "f", "enters", "kernel"], "plain"))
 
 
 @generator.command()
@@ -148,7 +146,7 @@ def sample(
     truncation: float,
 ) -> None:
     """Draw a grid of images."""
-    from fedglad.runs.grids import SAMPLES
+    from fedglad.runs.grids import SAMPLES, save_grid
 
     _require_suffix(out, ".png")
     check_destination(out, SAMPLES)
@@ -158,22 +156,17 @@ def sample(
         network = _open(source, overrides, console)
         if classes is None and network.c_dim:
             classes = list(range(min(network.c_dim, DEFAULT_CLASSES)))
-        _draw(network, seeds, classes, truncation, out, console)
+        images = _draw(network, seeds, classes, truncation, console)
+    save_grid(images, out, len(seeds) if classes else min(len(seeds), 8), SAMPLES)
     click.echo(f"Wrote {out}")
 
 
 def _draw(
-    network: "Generator",
-    seeds: list[int],
-    classes: list[int] | None,
-    truncation: float,
-    out: Path,
-    console: Console,
-) -> None:
+    network: "Generator", seeds: list[int], classes: list[int] | None, truncation: float, console: Console
+) -> "Tensor":
     import torch
 
     from fedglad.core.seeds import Seed
-    from fedglad.runs.grids import SAMPLES, save_grid
 
     rows = len(classes) if classes else 1
     count, limit = rows * len(seeds), min(MAX_SAMPLES, MAX_GRID_PIXELS // network.img_resolution**2)
@@ -183,10 +176,8 @@ def _draw(
         )
     z = torch.stack([torch.randn(network.z_dim, generator=Seed(seed).at("z").generator()) for seed in seeds])
     class_ids = torch.tensor(classes).repeat_interleave(len(seeds)) if classes else None
-    images: list[torch.Tensor] = []
-    for ws in network.mapping(z.repeat(rows, 1), class_ids, truncation).split(
-        max(128 // network.img_resolution, 1)
-    ):
+    styles, images = network.mapping(z.repeat(rows, 1), class_ids, truncation), []
+    for ws in styles.split(max(128 // network.img_resolution, 1)):
         images.extend(network.synthesis(ws))
         console(Progress("Sampling", len(images), count, unit="image"))
-    save_grid((torch.stack(images) + 1) / 2, out, len(seeds) if classes else min(len(seeds), 8), SAMPLES)
+    return (torch.stack(images) + 1) / 2

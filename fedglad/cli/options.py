@@ -8,10 +8,9 @@ from typing import Any
 import click
 from pydantic.fields import FieldInfo
 
-from fedglad.config.absent import refuse_absent
 from fedglad.config.base import NAMING_CODE, Flag, flag_name, is_on, leaf_types
 from fedglad.config.defaults import Defaults
-from fedglad.config.distill import ITERATION
+from fedglad.config.distill import ITERATION, DistillSettings
 from fedglad.config.resolution import Settings
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -48,6 +47,9 @@ class SettingOption(click.Option):
 class GroupedCommand(click.Command):
     """A command whose --help sorts its options under headings, and whose list flags take several words."""
 
+    settings_class: type[Settings] = Settings
+    """It may have more to say of a flag than that there is none."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Read `--client-dirs A B` as `--client-dirs A --client-dirs B`, the only form that click knows."""
         lists = {
@@ -66,7 +68,11 @@ class GroupedCommand(click.Command):
             elif flag and words[-1].replace("_", "-") != flag:
                 words.append(flag)
             words.append(word)
-        return super().parse_args(ctx, words)
+        try:
+            return super().parse_args(ctx, words)
+        except click.NoSuchOption as error:
+            self.settings_class.refuse_absent(error.option_name)
+            raise
 
     def headed_options(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
         """Each option's flags and help, under its heading."""
@@ -85,25 +91,14 @@ class GroupedCommand(click.Command):
 class DistillCommand(GroupedCommand):
     """A command with the flags of `distill`: --help has the essentials, and --help-all has the rest."""
 
+    settings_class = DistillSettings
+
     def __init__(self, *arguments: Any, **attributes: Any) -> None:
         super().__init__(*arguments, **attributes)
-        self.params.append(
-            click.Option(
-                ["--help-all"],
-                is_flag=True,
-                is_eager=True,
-                expose_value=False,
-                callback=_print_all,
-                help="Show every flag.",
-            )
-        )
+        click.help_option("--help-all", callback=_print_all, help="Show every flag.")(self)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            rest = super().parse_args(ctx, args)
-        except click.NoSuchOption as error:
-            refuse_absent(error.option_name)
-            raise
+        rest = super().parse_args(ctx, args)
         # What FedDG's spelling means depends on the method, so it must reach the settings.
         spelt = any(word.partition("=")[0] == f"--{ITERATION}" for word in args)
         if spelt and isinstance(ctx.params.get("iterations"), str):
@@ -129,6 +124,9 @@ def _print_all(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
         ctx.exit()
 
 
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Show each setting, where it came from, and the cost. Run nothing."
+)
 config_option = click.option(
     "--config",
     type=click.Path(path_type=Path),

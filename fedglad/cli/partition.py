@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from tabulate import tabulate
 
 import fedglad
 from fedglad.cli.console import Console
@@ -37,9 +38,7 @@ def _table(counts: list[list[int]], classes: Sequence[str]) -> str:
     """Columns are headed by label, with the names below, so that ten classes fit a terminal."""
     body = [*counts, [sum(column) for column in zip(*counts, strict=True)]]
     heads = [*range(len(counts)), "all"]
-    rows: list[list[object]] = [["client", *range(len(classes)), "all"]]
-    rows += [[head, *row, sum(row)] for head, row in zip(heads, body, strict=True)]
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(f"{cell:>{width}}" for cell, width in zip(row, widths, strict=True)) for row in rows]
+    rows = [[head, *row, sum(row)] for head, row in zip(heads, body, strict=True)]
+    table = tabulate(rows, ["client", *map(str, range(len(classes))), "all"], "plain", stralign="right")
     legend = (f"{label} {printable(name)}" for label, name in enumerate(classes))
-    return "\n".join([*lines, "", f"Classes: {', '.join(legend)}"])
+    return f"{table}\n\nClasses: {', '.join(legend)}"

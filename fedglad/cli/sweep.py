@@ -46,15 +46,7 @@ _WITHOUT_MEANING = ("logdir", "engine", "keys")
 @click.option("--preset", multiple=True, metavar="NAME", help=f"Start from one of: {', '.join(PRESETS)}.")
 @setting_flags(DistillSettings, [name for name in grid.FIELDS if name not in _WITHOUT_MEANING], repeats=True)
 @plugin_option
-def sweep(
-    config: Path | None,
-    out: Path,
-    parallel: int | None,
-    columns: str | None,
-    dry_run: bool,
-    plugins: tuple[str, ...],
-    **flags: Any,
-) -> None:
+def sweep(dry_run: bool, **flags: Any) -> None:
     """Run `fedglad distill` over a grid, and write tables and plots.
 
     A flag with several values is an axis, except that --device lists the devices to share. Seeds are
@@ -63,18 +55,10 @@ def sweep(
     \b
       fedglad sweep --beta 0.1 0.5 --method fedglad fedavg --seed 0 1 2
     """
-    options = grid.file_content(grid.flag_choices(flags))
+    own = {name: flags.pop(name) for name in ("config", "out", "parallel", "columns", "plugins")}
+    options = own | grid.file_content(grid.flag_choices(flags))
     with Console() as console, stopping_gently():
-        result = fedglad.sweep(
-            config=config,
-            out=out,
-            parallel=parallel,
-            columns=columns,
-            plugins=plugins,
-            dry_run=dry_run,
-            listener=console,
-            **options,
-        )
+        result = fedglad.sweep(dry_run=dry_run, listener=console, **options)
     for row in result.tables["cells"] if dry_run else ():
         click.echo(f"{'finished' if row['finished'] else 'to run':<10}{row['cell']}")
     if not dry_run:

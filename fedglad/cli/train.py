@@ -7,25 +7,14 @@ import click
 
 import fedglad
 from fedglad.cli.console import Console, stopping_gently
-from fedglad.cli.options import GroupedCommand, command_flags
+from fedglad.cli.options import GroupedCommand, command_flags, dry_run_option
 from fedglad.cli.output import training_lines
 from fedglad.config.train import DEFAULT_TASK, KIND, TASKS, TrainSettings, task_asked
 
 ADVICE = "Settings resolve as defaults < --preset < --config < flags. Ctrl-C stops at a checkpoint."
 
 
-class TaskCommand(GroupedCommand):
-    settings_class: type[TrainSettings]
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except click.NoSuchOption as error:
-            self.settings_class.refuse_absent(error.option_name)
-            raise
-
-
-class _AnyTaskCommand(TaskCommand):
+class _AnyTaskCommand(GroupedCommand):
     """The default task's command, which hands over to that of the task that the words ask for."""
 
     def make_context(
@@ -34,23 +23,19 @@ class _AnyTaskCommand(TaskCommand):
         return task_command(_task_asked(args)).make_context(info_name, args, parent, **extra)
 
 
-def task_command(task: str, words: str = KIND, cls: type[TaskCommand] = TaskCommand) -> TaskCommand:
+def task_command(task: str, words: str = KIND, cls: type[GroupedCommand] = GroupedCommand) -> GroupedCommand:
     """The command that trains one task. `words` are what the user types to reach it."""
     settings_class: type[TrainSettings] = TASKS.load(task)
-    presets = settings_class.presets
 
-    @click.option(
-        "--dry-run", is_flag=True, help="Show each setting, where it came from, and the cost. Run nothing."
-    )
+    @dry_run_option
     @command_flags(settings_class)
     def train(dry_run: bool, **flags: Any) -> None:
+        flags["task"] = flags["task"] or task
         with Console() as console, stopping_gently():
-            result = fedglad.train(
-                dry_run=dry_run, listener=console, **flags | {"task": flags["task"] or task}
-            )
+            result = fedglad.train(dry_run=dry_run, listener=console, **flags)
         click.echo(result.summary["config"] if dry_run else "\n".join(training_lines(result.folder)))
 
-    advice = ADVICE if presets else ADVICE.replace(" < --preset", "")
+    advice = ADVICE if settings_class.presets else ADVICE.replace(" < --preset", "")
     command = click.command(cls=cls, help=f"{inspect.getdoc(settings_class)}\n\n{advice}")(train)
     command.settings_class = settings_class
     for parameter in command.params:

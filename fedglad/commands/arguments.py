@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,15 +12,10 @@ from fedglad.core import trust
 from fedglad.core.errors import InputError
 from fedglad.data.readers.python import PythonData
 
-PathLike = str | os.PathLike[str]
 Plugins = Iterable[str | type]
 Kind = TypeVar("Kind", bound=Settings)
 
 NAMING_DATA = ("dataset", "data_path", "client_dirs")
-
-
-def as_path(path: PathLike) -> Path:
-    return Path(path).expanduser()
 
 
 def split_data(options: dict[str, Any]) -> tuple[dict[str, Any], PythonData | None]:

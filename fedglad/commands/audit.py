@@ -3,8 +3,9 @@
 from typing import Any
 
 from fedglad.audits.run import run_audit
-from fedglad.commands.arguments import PathLike, Plugins, allowed, as_path, load
+from fedglad.commands.arguments import Plugins, allowed, load
 from fedglad.config.audit import AuditSettings
+from fedglad.core.files import PathLike, as_path
 from fedglad.events import Listener, ignore
 from fedglad.runs.hardware import explaining_memory
 from fedglad.runs.result import Result

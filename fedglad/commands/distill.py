@@ -3,35 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch import nn
-
-from fedglad.commands.arguments import PathLike, Plugins, load
+from fedglad.commands.arguments import Plugins, load
 from fedglad.config.distill import DistillSettings
+from fedglad.core.files import PathLike
 from fedglad.data.readers.python import Clients, Splits
-from fedglad.distillation.objectives.base import Objective
 from fedglad.events import Listener, ignore
-from fedglad.federation.methods.base import Method
 from fedglad.runs.distill.launch import launch, preview
 from fedglad.runs.result import Result
 
 
 def distill(
     *,
-    preset: str | None = None,
-    config: PathLike | None = None,
     dataset: PathLike | Splits | None = None,
     clients: Clients | None = None,
     classes: Sequence[str] | None = None,
-    data_path: PathLike | None = None,
-    nworkers: int | None = None,
-    beta: float | None = None,
-    rounds: int | None = None,
-    ipc: int | None = None,
-    seed: int | None = None,
-    model: str | type[nn.Module] | None = None,
-    objective: str | type[Objective] | None = None,
-    method: str | type[Method] | None = None,
-    out: PathLike | None = None,
     plugins: Plugins = (),
     dry_run: bool = False,
     listener: Listener = ignore,
@@ -47,8 +32,6 @@ def distill(
 
     Raises InputError for a wrong setting or file, before any long work, and RunError if the run fails.
     """
-    options |= {"dataset": dataset, "clients": clients, "classes": classes, "data_path": data_path}
-    options |= {"nworkers": nworkers, "beta": beta, "rounds": rounds, "ipc": ipc, "seed": seed, "out": out}
-    options |= {"model": model, "objective": objective, "method": method, "preset": preset, "config": config}
+    options |= {"dataset": dataset, "clients": clients, "classes": classes}
     settings, data = load(DistillSettings, options, plugins)
     return (preview if dry_run else launch)(settings, listener, data)

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from fedglad.commands.arguments import NAMING_DATA, PathLike, Plugins, allowed, as_path, split_data
+from fedglad.commands.arguments import NAMING_DATA, Plugins, allowed, split_data
 from fedglad.config.distill import DistillSettings
 from fedglad.config.evaluate import FLAGS, relevant
 from fedglad.config.files import read_config
 from fedglad.core.errors import InputError
-from fedglad.core.files import check_destination
+from fedglad.core.files import PathLike, as_path, check_destination
 from fedglad.evaluation.sites import site_rows
 from fedglad.evaluation.tables import evaluation_rows
 from fedglad.events import Listener, ignore

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from fedglad.commands.arguments import PathLike, as_path, load
+from fedglad.commands.arguments import load
 from fedglad.config.data import DataSettings
+from fedglad.core.files import PathLike, as_path
 from fedglad.data import partition as division
 from fedglad.data.loading import load_dataset
 from fedglad.events import Listener, ignore
@@ -31,6 +32,5 @@ def partition(
         "clients": [rows.tolist() for rows in clients],
     }
     table = [dict(zip(dataset.classes, row, strict=True)) for row in counts]
-    return Result(
-        summary, file.parent if file else Path(), list(dataset.classes), {"class_counts": table}, files
-    )
+    folder = file.parent if file else Path()
+    return Result(summary, folder, list(dataset.classes), {"class_counts": table}, files)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedglad.commands.arguments import PathLike, as_path
+from fedglad.core.files import PathLike, as_path
 from fedglad.events import Listener, ignore
 from fedglad.runs.report.page import write_report
 

@@ -43,11 +43,8 @@ def write_samples(run: Path, settings: SampleSettings, listener: Listener = igno
     if file_format == "png":
         save_grid(images, settings.out, math.ceil(math.sqrt(count)), SAMPLES)
     else:
-        save_tensors(
-            settings.out,
-            file_format,
-            {"images": images} | ({} if class_ids is None else {"labels": class_ids}),
-        )
+        labels = {} if class_ids is None else {"labels": class_ids}
+        save_tensors(settings.out, file_format, {"images": images} | labels)
 
 
 def _model_file(run: Path) -> Path:

@@ -3,13 +3,13 @@
 from collections import Counter
 from typing import Any
 
-from fedglad.commands.arguments import PathLike, Plugins, allowed, as_path, split_data
+from fedglad.commands.arguments import Plugins, allowed, split_data
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
-from fedglad.core.errors import InputError, RunError
+from fedglad.core.errors import InputError
+from fedglad.core.files import PathLike, as_path
 from fedglad.events import Listener, Notice, ignore
 from fedglad.runs.result import Result
-from fedglad.runs.runner import resumable
 from fedglad.sweeps import grid
 from fedglad.sweeps.cells import checked_cells
 from fedglad.sweeps.folder import SweepFolder
@@ -51,17 +51,4 @@ def sweep(
     listener(Notice(f"Cells: {len(cells)}, of which finished: {finished}. At a time: {shares}."))
     if dry_run:
         return Result({}, folder.path, tables={"cells": listing})
-
-    with resumable(folder.path, "give the same command again", listener):
-        outcome = run_sweep(choices, cells, slots, folder, listener, columns, data)
-        text = "\n".join(table.text() for table in outcome.tables)
-        if outcome.interrupted or outcome.failed:
-            listener(Notice(text))
-        if outcome.interrupted:
-            raise KeyboardInterrupt
-    if outcome.failed:
-        raise RunError(
-            f"{outcome.failed} of {len(cells)} cells failed; {outcome.files[0]} says why. "
-            "The same command tries them again."
-        )
-    return Result({"text": text}, folder.path, tables=outcome.rows, files=outcome.files)
+    return run_sweep(choices, cells, slots, folder, listener, columns, data)

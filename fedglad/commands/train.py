@@ -11,7 +11,6 @@ from fedglad.runs.folder import RunFolder
 from fedglad.runs.hardware import explaining_memory
 from fedglad.runs.result import Result, dry_run_result
 from fedglad.runs.train.plan import make_plan
-from fedglad.runs.train.result import result_of
 from fedglad.runs.train.run import TIMED_STEPS, Training, estimate, make_task, timed_step
 
 
@@ -35,7 +34,7 @@ def run_training(
         RunFolder(out).check(settings.output.resume)
     earlier = out if out and RunFolder(out).config.is_file() else None
     plan = replace(make_plan(settings, listener, data), earlier=earlier)
-    return result_of(plan, Training(plan, listener).execute(settings.task))
+    return Training(plan, listener).run()
 
 
 def preview(settings: TrainSettings, listener: Listener, data: PythonData | None) -> Result:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from inspect import isclass
+from pathlib import Path
 from types import NoneType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args, get_origin
 
@@ -13,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from fedglad.config.plugins import checked_options, parse_options
 from fedglad.core import trust
+from fedglad.core.files import as_path
 from fedglad.core.registry import Registry
 
 Values = Mapping[str, Any]
@@ -199,4 +201,6 @@ class Section(BaseModel):
             raise ValueError(f"{flag_name(str(info.field_name))} takes a value, not true or false.")
         if isinstance(value, str) and (get_origin(annotation) is Literal or value.strip().lower() in leaves):
             return value.strip().lower()
+        if isinstance(value, str | Path) and Path in leaves:  # a shell leaves the ~ of --out=~/run
+            return str(as_path(value))
         return value

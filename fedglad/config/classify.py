@@ -1,13 +1,12 @@
 """The settings of `--task classify`, its presets, and the combinations that are refused."""
 
-from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from fedglad.config import defaults
 from fedglad.config.base import option, section
-from fedglad.config.data import absolute
+from fedglad.config.data import AbsolutePath
 from fedglad.config.network import NetworkSettings, Norm
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON, PrivacySettings
 from fedglad.config.sparsity import SparsitySettings
@@ -94,7 +93,7 @@ class ClassifySettings(TrainSettings):
         "guarantee.",
         heading="Privacy",
     )
-    ledgers: Path | None = option(
+    ledgers: AbsolutePath | None = option(
         None,
         "Where the blocks' ledgers are.  [default: with --blocks, the user's data folder]",
         heading="Privacy",
@@ -133,11 +132,6 @@ class ClassifySettings(TrainSettings):
         if self.reduction == "mean":
             return "--reduction mean divides by the lot's actual size"
         return "its lots follow from the seed" if self.seeded_batches else None
-
-    @field_validator("ledgers")
-    @classmethod
-    def _absolute_ledgers(cls, path: Path | None) -> Path | None:
-        return path and absolute(path)
 
     @model_validator(mode="after")
     def _check_training(self) -> Self:

@@ -2,15 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import AfterValidator, field_validator, model_validator
 
 from fedglad.config.base import option
 from fedglad.config.conditions import absent
 from fedglad.config.datasets import DATASETS
 from fedglad.config.migration import LEGACY
 from fedglad.config.resolution import Settings
+from fedglad.core.files import as_path
 
 SIDES = (32, 64, 128, 256, 512)
 DEFAULT_BETA = 0.5
@@ -24,6 +25,14 @@ READING = ("layout", "label_file", "label_column", "group_column", "client_colum
 Fit = Literal["crop", "pad", "stretch"]
 
 
+def absolute(path: Path) -> Path:
+    """A saved config must name the same files from any working folder."""
+    return as_path(path).absolute()
+
+
+AbsolutePath = Annotated[Path, AfterValidator(absolute)]
+
+
 class SourceSettings(Settings):
     heading = "Data"
 
@@ -32,7 +41,7 @@ class SourceSettings(Settings):
         f"One of {', '.join(_DATASET_FAMILIES)}. Without this or --data-path, the bundled sample of "
         "Fashion-MNIST.",
     )
-    data_path: Path | None = option(
+    data_path: AbsolutePath | None = option(
         None,
         "Your own data: images in class folders or beside a table of labels, a zip or tar of those, or "
         ".npz, .pt, parquet, IDX, CIFAR or LEAF files. With --dataset, where its files are. With "
@@ -44,7 +53,7 @@ class SourceSettings(Settings):
         "class, a table has the labels.  [default: follows the data]",
         metavar="LEVEL/...",
     )
-    label_file: Path | None = option(
+    label_file: AbsolutePath | None = option(
         None, "The table of labels.  [default: those among the images]", metavar="FILE.csv"
     )
     label_column: str | None = option(
@@ -78,7 +87,7 @@ class SourceSettings(Settings):
     holdout: int | None = option(
         None, "Move this many training images, stratified by class, to validation.", ge=1
     )
-    groups: Path | None = option(
+    groups: AbsolutePath | None = option(
         None,
         "A table of images and their groups. A group, such as a patient, stays within one split.",
         metavar="FILE.csv",
@@ -107,11 +116,6 @@ class SourceSettings(Settings):
                 "site/split/class. Only any may be repeated."
             )
         return "/".join(levels)
-
-    @field_validator("data_path", "groups", "label_file")
-    @classmethod
-    def _absolute_path(cls, path: Path | None) -> Path | None:
-        return None if path is None else absolute(path)
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -152,7 +156,7 @@ class DataSettings(SourceSettings):
         needs=(absent("client_dirs"),),
     )
     partition_seed: int = option(2020, "Seed of the division among clients.", ge=0, lt=2**32)
-    client_dirs: tuple[Path, ...] = option(
+    client_dirs: tuple[AbsolutePath, ...] = option(
         (), "Data that is divided already: one folder or file for each client."
     )
     held_out: str | None = option(
@@ -170,7 +174,6 @@ class DataSettings(SourceSettings):
     @field_validator("client_dirs")
     @classmethod
     def _distinct_folders(cls, paths: tuple[Path, ...]) -> tuple[Path, ...]:
-        paths = tuple(map(absolute, paths))
         if len(set(paths)) < len(paths):
             raise ValueError(f"--client-dirs names {max(paths, key=paths.count)} twice. Give each once.")
         return paths
@@ -185,11 +188,3 @@ class DataSettings(SourceSettings):
                 "Leave --nworkers out, or make it agree."
             )
         return self
-
-
-def absolute(path: Path) -> Path:
-    """A saved config must name the same files from any working folder."""
-    try:
-        return path.expanduser().absolute()
-    except RuntimeError:  # "~name" where there is no such user
-        return path.absolute()

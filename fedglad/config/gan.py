@@ -1,15 +1,14 @@
 """Settings of `fedglad generator train`, which is `fedglad train --task gan`."""
 
-from pathlib import Path
 from typing import Self
 
 from pydantic import field_validator, model_validator
 
 from fedglad.config.base import flag_name, option, section
-from fedglad.config.data import absolute
 from fedglad.config.sparsity import DiscriminatorSparsitySettings, SparsitySettings
+from fedglad.config.synthesis import generator_name
 from fedglad.config.train import GenerativeSettings, TrainingDataSettings
-from stylegan_xl.catalogue import OFFICIAL_NAMES, fresh_layout
+from stylegan_xl.catalogue import fresh_layout
 
 HEAD_LAYERS = 4
 PIXEL_WEIGHT = 50.0
@@ -106,11 +105,7 @@ class GanSettings(GenerativeSettings):
         families = [SCARCE_AUGMENTATION] if images < SCARCE_IMAGES or epochs > MANY_EPOCHS else []
         return "_".join(families + ["flip"] * bool(self.data.flip)) or "none"
 
-    @field_validator("generator")
-    @classmethod
-    def _name_or_absolute_path(cls, source: str) -> str:
-        named = fresh_layout(source) is not None or source.lower() in OFFICIAL_NAMES
-        return source.lower() if named else str(absolute(Path(source)))
+    _name_generator = field_validator("generator")(generator_name)
 
     @model_validator(mode="after")
     def _check_generator(self) -> Self:

@@ -2,8 +2,9 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from fedglad.config.base import Section, option
 
@@ -30,3 +31,9 @@ class OutputSettings(Section):
         if wanted and find_spec("tensorboard") is None:
             raise ValueError("--tensorboard needs its extra. Run: pip install 'fedglad[tensorboard]'")
         return wanted
+
+    @model_validator(mode="after")
+    def _check_resume(self) -> Self:
+        if self.resume and self.out is None:
+            raise ValueError("--resume needs the run's folder. Add --out DIR.")
+        return self

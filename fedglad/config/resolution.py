@@ -28,6 +28,7 @@ from fedglad.config.files import pop_preset, read_config, was_stored
 from fedglad.config.plugins import parse_options
 from fedglad.core import trust
 from fedglad.core.errors import InputError, suggestion
+from fedglad.core.files import PathLike, as_path
 
 GIVEN, DEFAULT, AUTOMATIC = "given", "default", "chosen for this data and machine"
 
@@ -58,7 +59,7 @@ class Settings(Section):
         cls,
         given: Values,
         preset: str | None = None,
-        config: str | os.PathLike[str] | None = None,
+        config: PathLike | None = None,
         plugins: Iterable[str] = (),
         without: Collection[str] = (),
     ) -> Self:
@@ -73,7 +74,7 @@ class Settings(Section):
             if not (value is None or value == ())
         }
         plugins = [*plugins, *named_code(given)]
-        in_file = cls.migrated(read_config(Path(config))) if config else {}
+        in_file = cls.migrated(read_config(as_path(config))) if config else {}
         named = pop_preset(in_file)
         preset = preset or named
         below = [
@@ -89,7 +90,7 @@ class Settings(Section):
         if preset:
             settings.check_preset(str(preset))
         unused = settings.unused(GIVEN)
-        if config and not was_stored(Path(config)) and (idle := settings.unused(str(config))):
+        if config and not was_stored(as_path(config)) and (idle := settings.unused(str(config))):
             with suppress(InputError):  # a file may serve several methods, among which the flags choose
                 unused |= {n: idle[n] for n in cls.resolve(*below, plugins=plugins).unused() if n in idle}
         for name, reason in unused.items():
@@ -104,7 +105,8 @@ class Settings(Section):
         come from the user, holds that name.
         """
         values = cls.merge(*layers)
-        if values.get("resume") is True and (stored := Path(str(values.get("out")), "config.toml")).is_file():
+        stored = as_path(str(values.get("out"))) / "config.toml"
+        if values.get("resume") is True and stored.is_file():
             layers = (Layer(str(stored), cls.resumed(stored)), *layers)
             values = cls.merge(*layers)
         trust.admit(named_code(values), plugins)

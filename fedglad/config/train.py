@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import NonNegativeInt, field_validator, model_validator
+from pydantic import NonNegativeInt, model_validator
 
 from fedglad.config.base import Rivals, option, plain_key, section
 from fedglad.config.compute import DeviceSettings
-from fedglad.config.data import SourceSettings, absolute
+from fedglad.config.data import AbsolutePath, SourceSettings
 from fedglad.config.files import read_config
 from fedglad.config.output import OutputSettings
 from fedglad.config.resolution import Settings
 from fedglad.core.errors import InputError
+from fedglad.core.files import as_path
 from fedglad.core.registry import Registry
 
 KIND = "fedglad train"
@@ -38,8 +39,8 @@ def task_of(values: Mapping[str, Any], default: str = DEFAULT_TASK) -> str:
 
 def task_asked(task: str | None, config: str | Path | None, out: str | Path | None, resume: object) -> str:
     """By --task, or else by --config, or else by the run that is resumed."""
-    resumed = resumed_values(Path(out)) if out and resume is True else {}
-    return TASKS.canonical(task or task_of(read_config(Path(config)) if config else {}, task_of(resumed)))
+    resumed = resumed_values(as_path(out)) if out and resume is True else {}
+    return TASKS.canonical(task or task_of(read_config(as_path(config)) if config else {}, task_of(resumed)))
 
 
 def resumed_values(out: Path) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def resumed_values(out: Path) -> dict[str, Any]:
 class TrainingDataSettings(SourceSettings):
     heading = "Data"
 
-    synthetic: Path | None = option(
+    synthetic: AbsolutePath | None = option(
         None, "Train on this run's or export's set. The real data then serves for testing."
     )
     blocks: int | None = option(
@@ -68,11 +69,6 @@ class TrainingDataSettings(SourceSettings):
     )
     fraction: float = option(1.0, "Train on this share of the examples, chosen by the seed.", gt=0, le=1)
     test_size: int | None = option(None, "Test on only this many images.  [default: all]", ge=1)
-
-    @field_validator("synthetic")
-    @classmethod
-    def _absolute_set(cls, path: Path | None) -> Path | None:
-        return path and absolute(path)
 
     @model_validator(mode="after")
     def _check_blocks(self) -> Self:
@@ -167,12 +163,6 @@ class TrainSettings(Settings):
     @classmethod
     def _fill_task(cls, values: dict[str, Any]) -> dict[str, Any]:
         return values | {"task": cls.task_name}
-
-    @model_validator(mode="after")
-    def _check_run(self) -> Self:
-        if self.output.resume and self.output.out is None:
-            raise ValueError("--resume continues the run in --out. Give that folder.")
-        return self
 
 
 class GenerativeSettings(TrainSettings):

@@ -19,6 +19,8 @@ from filelock import FileLock, Timeout
 
 from fedglad.core.errors import InputError
 
+PathLike = str | os.PathLike[str]
+
 MAX_JSON_BYTES = 64 << 20
 SCRATCH_PREFIX = ".partial-"
 PNG_KIND = "Software"
@@ -27,10 +29,15 @@ PNG_KIND = "Software"
 _BEFORE_KIND = rf'"kind"\s*:\s*"|<meta name="generator" content="|tEXt{PNG_KIND}'
 
 
+def as_path(path: PathLike) -> Path:
+    """With ~ as the home folder. `Path.expanduser` would raise on a name such as ~old, which is no user's."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_folder(purpose: str) -> Path:
     """The cache's folder for `purpose`, under $FEDGLAD_CACHE or the user's cache. It may not exist yet."""
     root = os.environ.get("FEDGLAD_CACHE") or platformdirs.user_cache_dir("fedglad")
-    return Path(root).expanduser() / purpose
+    return as_path(root) / purpose
 
 
 @contextmanager

@@ -2,33 +2,29 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fedglad.events import Listener, Progress, ignore
-
-
-class _Total:
-    def __init__(self, task: str, listener: Listener) -> None:
-        self.task, self.listener = task, listener
-        self.lock = threading.Lock()
 
 
 @dataclass(eq=False)
 class Meter:
     """A share of a task. It is split among subtasks, and the leaves tick it off."""
 
-    total: _Total
+    task: str
+    listener: Listener
+    lock: threading.Lock = field(default_factory=threading.Lock)
     share: float = 1.0
     parent: "Meter | None" = None
     done: float = field(default=0.0, init=False)
 
     @staticmethod
     def start(task: str = "", listener: Listener = ignore) -> "Meter":
-        return Meter(_Total(task, listener))
+        return Meter(task, listener)
 
     def split(self, weights: Sequence[float]) -> list["Meter"]:
         whole = sum(weights) or 1.0
-        return [Meter(self.total, self.share * weight / whole, self) for weight in weights]
+        return [replace(self, share=self.share * weight / whole, parent=self) for weight in weights]
 
     def ticker(self, steps: int) -> Callable[[], None]:
         """A function to call after each of `steps` equal steps."""
@@ -40,16 +36,16 @@ class Meter:
 
     def close(self) -> None:
         """End the whole task."""
-        self.total.listener(Progress(self.total.task, 100, 100, "%"))
+        self.listener(Progress(self.task, 100, 100, "%"))
 
     def _add(self, share: float) -> None:
-        with self.total.lock:
+        with self.lock:
             meter = self
             while meter.parent is not None:
                 meter.done += share
                 meter = meter.parent
             meter.done += share
-            self.total.listener(Progress(self.total.task, min(100 * meter.done, 99.9), 100, "%"))
+            self.listener(Progress(self.task, min(100 * meter.done, 99.9), 100, "%"))
 
 
 UNWATCHED = Meter.start()

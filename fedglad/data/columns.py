@@ -112,10 +112,7 @@ class Columns:
 
     def needed_group_column(self) -> str:
         """Of a table that is there to give groups."""
-        given, others = (
-            self.settings.group_column,
-            self._free() or list(self.cells),
-        )
+        given, others = self.settings.group_column, self._free() or list(self.cells)
         found = self._chosen(given, ("group", *_GROUPS))
         if found is None and (given is not None or len(others) != 1):
             raise InputError(

@@ -1,6 +1,7 @@
 """Labelled images, decoded and ready to use."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -75,6 +76,11 @@ class Dataset:
     def multi_label(self) -> bool:
         """Whether `classes` are attributes, of which an image has any number."""
         return self.train.labels.ndim == 2
+
+    def described(self) -> dict[str, Any]:
+        """For a run's summary."""
+        lists = {"classes": list(self.classes), "mean": list(self.mean), "std": list(self.std)}
+        return {"name": self.name, **lists, "preprocessing": self.preprocessing}
 
     def in_colour(self) -> "Dataset":
         """Grey images as three equal channels, as they would be beside colour ones."""

@@ -48,9 +48,8 @@ def divide(
             listener(Notice(f"{held_out} gives no test images, so all its images join the test data."))
             decoded, tested = decoded.rearranged(np.where(own, Role.TEST, decoded.roles)), tested | own
         places = decoded.places(Role.TRAIN)
-        apart = Split(
-            *(torch.from_numpy(x[own[places]]) for x in (decoded.splits[Role.TRAIN], labels[places]))
-        )
+        images = decoded.splits[Role.TRAIN][own[places]]
+        apart = Split(torch.from_numpy(images), torch.from_numpy(labels[places][own[places]]))
         decoded = decoded.rearranged(np.where(own & ~tested, UNUSED, decoded.roles))
     # Images of no site are gathered under one more key.
     keys = np.where(owners < 0, len(names), owners)

@@ -17,11 +17,7 @@ _SEED = 0  # fixed, so that runs with different seeds are tested on the same ima
 
 
 def complete_splits(
-    roles: np.ndarray,
-    labels: np.ndarray,
-    groups: np.ndarray,
-    holdout: int | None,
-    sparing: bool = False,
+    roles: np.ndarray, labels: np.ndarray, groups: np.ndarray, holdout: int | None, sparing: bool = False
 ) -> np.ndarray:
     """Each image's role, once training images have been set aside. Images of one group stay together.
 

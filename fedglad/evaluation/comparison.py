@@ -29,8 +29,8 @@ from fedglad.training.examples import ImageSet
 from fedglad.training.inference import with_soft_labels
 from fedglad.training.trainer import Recipe
 
-Spread = Callable[[list[Record], list[float], Meter], list[Record]]
-"""Has `Evaluator.run_trial` answer each job, wherever it likes, given their costs. Answers come in order."""
+Answer = Callable[[Record, Callable[[], Record]], Record]
+"""Gives a trial's result, from wherever it is to be had. It is offered a way to run the trial here."""
 
 Sets = dict[str, Sequence[ImageSet | None]]
 """The images of each repeat, by the name of their set. None is the full data."""
@@ -54,7 +54,9 @@ class Comparison:
     """For the initial-images control."""
     private: bool = False
     """Whether to keep what real data scores out of the events."""
-    spread: Spread | None = None
+    answer: Answer = lambda job, here: here()
+    processes: int = 1
+    """How many, like this one, `answer` has at its disposal."""
     recorded: Mapping[tuple[str, bool], Recipe | LinearProbe] = field(default_factory=dict)
     """Recipes to replay, by architecture and whether they are for the full data."""
     tunes: bool = True
@@ -191,13 +193,14 @@ class Comparison:
     def run_trials(self, jobs: list[Record], costs: list[float], task: str) -> list[Scores]:
         if not jobs:
             return []
-        meter = Meter.start(task, self.listener)
-        answers = (self.spread or self._run_here)(jobs, costs, meter)
-        meter.close()
-        return [answer.values for answer in answers]
 
-    def _run_here(self, jobs: list[Record], costs: list[float], meter: Meter) -> list[Record]:
-        tasks = [
-            partial(self.evaluator.run_trial, *pair) for pair in zip(jobs, meter.split(costs), strict=True)
-        ]
-        return self.evaluator.compute.run(tasks, costs)
+        def run(job: Record, part: Meter) -> Scores:
+            scores = self.answer(job, partial(self.evaluator.run_trial, job, part)).values
+            part.fill()
+            return scores
+
+        meter = Meter.start(task, self.listener)
+        tasks = [partial(run, *pair) for pair in zip(jobs, meter.split(costs), strict=True)]
+        answers = self.evaluator.compute.run(tasks, costs, self.processes)
+        meter.close()
+        return answers

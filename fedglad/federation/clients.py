@@ -41,7 +41,7 @@ class ClientHalf:
             raise InputError(f"The exchange {request.exchange.name!r} is not kept, so it cannot be private.")
         own = data.in_turn(request) if isinstance(data, PrivateData) else data
         turn = Turn(request, client, own, state, self.context.seed.at("client", request.round, client), meter)
-        wait = self._patience.start(request, self.context.client_name(client), len(own), meter.total.listener)
+        wait = self._patience.start(request, self.context.client_name(client), len(own), meter.listener)
         try:
             upload, state = self.context.compute.watching(partial(self.method.client, turn), wait.check)
             self._inspector.check(request, upload)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -11,7 +10,7 @@ from torch import nn
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
 from fedglad.core.errors import InputError
-from fedglad.core.files import check_format
+from fedglad.core.files import PathLike, as_path, check_format
 from fedglad.models.backbone_network import Pretrained
 from fedglad.models.backbones import load_backbone
 from fedglad.models.names import ModelSpec
@@ -43,13 +42,13 @@ def save_model(network: nn.Module, run: Path, classes: Sequence[str]) -> None:
         save_weights(network, run / MODEL, network.description(classes))
 
 
-def load_model(path: str | PathLike[str], backbone: str | PathLike[str] | None = None) -> nn.Module:
+def load_model(path: PathLike, backbone: PathLike | None = None) -> nn.Module:
     """The classifier of a run with a backbone, from its folder or its model.safetensors.
 
     It maps N×C×S×S images from 0 to 1 to logits, in the order of its `classes`. Give `backbone` if that
     was a folder, and has moved.
     """
-    given = Path(path).expanduser()
+    given = as_path(path)
     file, config = (given / MODEL, RunFolder(given).config) if given.is_dir() else (given, None)
     try:
         with safe_open(file, "pt") as opened:

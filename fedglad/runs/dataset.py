@@ -1,12 +1,11 @@
 """Synthetic sets as torch Datasets."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from fedglad.core.files import PathLike, as_path
 from fedglad.runs.reading import read_synthetic
 from fedglad.runs.stored import StoredSet
 from fedglad.training.tiles import unpack_tiles
@@ -44,7 +43,7 @@ class SyntheticDataset(Dataset[tuple[Tensor, Tensor]]):
 
 
 def load_synthetic(
-    path: str | os.PathLike[str],
+    path: PathLike,
     *,
     round: int | None = None,
     client: int | None = None,
@@ -58,7 +57,7 @@ def load_synthetic(
 
     Raises InputError if there is no such set, or it is damaged.
     """
-    stored = read_synthetic(Path(path).expanduser(), round, client)
+    stored = read_synthetic(as_path(path), round, client)
     if normalised is None:
         normalised = stored.normalised and not stored.manifest
     return SyntheticDataset(stored, normalised)

@@ -1,6 +1,9 @@
 """What a run will cost."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from fedglad.events import Listener, Notice, ignore
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,15 @@ class Estimate:
         return "\n".join(lines)
 
 
+def tell_estimate(make: Callable[[], Estimate], listener: Listener) -> None:
+    if listener is not ignore:
+        try:
+            costs = str(make())
+        except Exception as error:  # an estimate is not worth a run
+            costs = f"Could not estimate the run's cost: {error}"
+        listener(Notice(costs))
+
+
 def _duration(seconds: float) -> str:
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 1.5 * length:
@@ -30,4 +42,5 @@ def _duration(seconds: float) -> str:
 
 
 def size(nbytes: float) -> str:
-    return f"{nbytes / 1e9:.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.1f} MB"
+    unit, scale = ("GB", 1e9) if nbytes >= 1e9 else ("MB", 1e6) if nbytes >= 1e6 else ("kB", 1e3)
+    return f"{nbytes / scale:,.1f} {unit}"

@@ -30,8 +30,10 @@ from fedglad.evaluation.whitening import Whitening
 from fedglad.events import Listener, Notice, ignore
 from fedglad.privacy.data import is_scored_on_own_data
 from fedglad.runs import backbones, hardware
-from fedglad.runs.distill.plan import check_models
-from fedglad.runs.distill.spaces import make_space
+from fedglad.runs.distill.estimate import evaluation_seconds
+from fedglad.runs.distill.generators import make_space
+from fedglad.runs.distill.model_check import check_models
+from fedglad.runs.estimate import Estimate, tell_estimate
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.identity import ROUNDING, fingerprints
 from fedglad.runs.manifest import shareable
@@ -42,6 +44,7 @@ from fedglad.runs.stored import StoredSet
 from fedglad.runs.trials import keeping_trials
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Normalisation
+from fedglad.training.timing import Timer
 from fedglad.training.trainer import Recipe
 
 FORMAT = 1
@@ -102,6 +105,7 @@ def evaluate_set(
         (teacher := evaluator.network(spec, evaluator.seed)).load_state_dict(one.teacher)
         return Candidate(images, number, teacher)
 
+    tell_estimate(lambda: _estimate(evaluator, stored), listener)
     if settings.evaluation.best_by and not dry_run:
         store, relabelled = SetStore(stored.path), stored.teacher and not hard_labels
         rounds = store.rounds() if relabelled else store.making_rounds()
@@ -123,6 +127,13 @@ def evaluate_set(
         {site.name: {"held_out": site.held_out is not None} for site in dataset.sites}, evaluation
     )
     return record | {"evaluation": evaluation, "sites": sites, "worst_site": worst_sites(sites)}
+
+
+def _estimate(evaluator: Evaluator, stored: StoredSet) -> Estimate:
+    timer = Timer(evaluator.compute, evaluator.training or evaluator.test, evaluator.compute.jobs)
+    rounds = SetStore(stored.path).making_rounds()[1:] if evaluator.settings.evaluation.best_by else []
+    seconds = evaluation_seconds(evaluator, timer, len(stored.images), len(rounds))
+    return Estimate({"evaluation": seconds}, hardware.peak_bytes(evaluator.compute.device))
 
 
 def _results(

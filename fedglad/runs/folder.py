@@ -6,15 +6,13 @@ import shutil
 import threading
 import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
-
-from filelock import FileLock, Timeout
+from typing import Any
 
 from fedglad.core.errors import InputError
-from fedglad.core.files import read_json, write_json, write_text
+from fedglad.core.files import SCRATCH_PREFIX, claimed, read_json, write_json, write_text
 from fedglad.events import Event, Measurement, Notice
 
 FORMAT = 1
@@ -23,11 +21,10 @@ LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 OUTSIDE = "outside-guarantee"
 OLD_NOTES = "training.json"
 """Where release 0.1.0 kept a training's fingerprint and seconds."""
+_BUSY = "Wait for that run, or choose another --out."
 
 
 class RunFolder:
-    """As a context manager, it releases the claim that `create` made."""
-
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config = path / "config.toml"
@@ -38,36 +35,25 @@ class RunFolder:
         """While a run is unfinished, the summary of its last round that has a set."""
         self.report = path / "report.html"
         self.summary = path / "summary.json"
-        self._lock = FileLock(path / ".lock", thread_local=False)  # the system frees it if we are killed
         self._logging = threading.Lock()
 
     @staticmethod
-    def create(out: Path | None, logdir: Path, name: str, resume: bool = False) -> "RunFolder":
-        """Claim `out`, or else a new folder in `logdir`. Two processes never hold the same one."""
+    @contextmanager
+    def claim(out: Path | None, logdir: Path, name: str, resume: bool = False) -> Iterator["RunFolder"]:
+        """Hold `out`, or else a new folder in `logdir`. Two processes never hold the same one."""
         if out is None:
             plain = name.rpartition(":")[2]  # a plug-in's colon is illegal on Windows
             out = _new_folder(logdir, f"{plain}-{time.strftime('%Y%m%d-%H%M%S')}")
         folder = RunFolder(out)
         folder.check(resume)
-        out.mkdir(parents=True, exist_ok=True)
-        folder._claim()
-        try:
+        with claimed(out, _BUSY):
             folder._check_content(resume)
             new = not folder.metrics.exists() and not folder.config.exists()
             folder.metrics.touch()
             if new and folder.outside.is_dir():  # that of a run which was deleted or renamed
                 (aside := _new_folder(folder.outside.parent, f"{folder.outside.name}-earlier")).rmdir()
                 folder.outside.rename(aside)
-        except BaseException:
-            folder._lock.release()
-            raise
-        return folder
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+            yield folder
 
     def check(self, resume: bool) -> None:
         """Refuse a folder in which a run can neither start nor, with `resume`, continue."""
@@ -75,8 +61,8 @@ class RunFolder:
         if not existing.is_dir():
             raise InputError(f"{existing} is a file, so it cannot hold a run. Choose another --out.")
         if self.metrics.is_file():
-            self._claim()
-            self._lock.release()
+            with claimed(self.path, _BUSY):
+                pass
         if self.path.exists():
             self._check_content(resume)
 
@@ -145,7 +131,7 @@ class RunFolder:
 
     def remove_scratch(self) -> None:
         """Delete what a killed process was writing."""
-        for scratch in self.path.rglob(".partial-*"):
+        for scratch in self.path.rglob(f"{SCRATCH_PREFIX}*"):
             if scratch.is_file():
                 scratch.unlink()
 
@@ -162,9 +148,8 @@ class RunFolder:
             return dict.fromkeys(kinds, 0.0)
 
     def write_fingerprints(self, data: dict[str, str], threads: int, private: bool) -> None:
-        write_json(
-            self.place("fingerprints.json", private), {"format": FORMAT, "data": data, "threads": threads}
-        )
+        content = {"format": FORMAT, "data": data, "threads": threads}
+        write_json(self.place("fingerprints.json", private), content)
 
     def read_fingerprints(self) -> dict[str, Any]:
         """Empty if they are gone, as from a private run's folder that was shared."""
@@ -204,7 +189,7 @@ class RunFolder:
         )
 
     def _events(self) -> Iterator[dict[str, Any]]:
-        for line in self.metrics.read_text(encoding="utf-8", errors="replace").splitlines():
+        for line in self.metrics.read_text(encoding="utf-8-sig", errors="replace").splitlines():
             with suppress(ValueError, RecursionError):  # a line may be torn
                 if isinstance(event := json.loads(line), dict) and "event" in event:
                     yield event
@@ -215,16 +200,8 @@ class RunFolder:
             _may_start(self.config, b"format = ") and self.checkpoints.is_dir()
         )
 
-    def _claim(self) -> None:
-        try:
-            self._lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"Another process is running in {self.path}. Wait for it, or choose another --out."
-            ) from None
-
     def _check_content(self, resume: bool) -> None:
-        if not {entry.name for entry in self.path.iterdir()} - LITTER - {".lock"}:
+        if not content_of(self.path):
             return
         if not self._is_ours():
             remedy = "Choose another --out, or delete it"
@@ -235,6 +212,11 @@ class RunFolder:
         else:
             remedy = "To continue it, restore its config.toml"
         raise InputError(f"{self.path} is not empty, and a run never overwrites. {remedy}.")
+
+
+def content_of(folder: Path) -> set[str]:
+    """The names in a folder, but for its lock and what file managers leave."""
+    return {entry.name for entry in folder.iterdir()} - LITTER - {".lock"}
 
 
 def _may_start(path: Path, start: bytes) -> bool:
@@ -249,12 +231,9 @@ def _may_start(path: Path, start: bytes) -> bool:
 def _new_folder(parent: Path, stem: str) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
     for attempt in itertools.count(1):
-        path = parent / (stem if attempt == 1 else f"{stem}-{attempt}")
-        try:
-            path.mkdir()
-        except FileExistsError:
-            continue
-        break
+        with suppress(FileExistsError):
+            (path := parent / (stem if attempt == 1 else f"{stem}-{attempt}")).mkdir()
+            break
     return path
 
 

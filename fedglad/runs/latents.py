@@ -86,11 +86,8 @@ def read_latents(stored: StoredSet) -> RunLatents:
         raise _other_generator(stored)
     generator.load_state_dict(learned or generator.state_dict())
     statistics, (_, channels, side, _) = stored.manifest["normalisation"], stored.images.images.shape
-    image_format = ImageFormat(
-        (channels, side, side),
-        Normalisation(statistics["mean"], statistics["std"]),
-        stored.manifest["clamped"],
-    )
+    normalisation = Normalisation(statistics["mean"], statistics["std"])
+    image_format = ImageFormat((channels, side, side), normalisation, stored.manifest["clamped"])
     ids = torch.zeros(1).long() if generator.c_dim else None  # only for `example`
     space = GeneratorSpace(image_format, Compute(torch.device("cpu")), generator, settings["layer"], ids)
     with generator_errors():

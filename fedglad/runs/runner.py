@@ -57,19 +57,14 @@ class Runner(ABC, Generic[RunSettings]):
     def execute(self, name: str) -> RunFolder:
         """`name` begins that of the folder, if the settings leave it open."""
         output = self.settings.output
-        self.folder = folder = RunFolder.create(output.out, output.logdir, name, output.resume)
-        self.board = TensorBoardLog(folder.path, output.tensorboard)
-        advice = f"continue with --out {shlex.quote(str(folder.path))} --resume"
-        with folder, resumable(folder.path, advice, self.listener):
-            if self.private:
-                folder.make_outside()
-            if self._resume() if folder.config.is_file() else self._start():
-                with self.board:
-                    if self.withholds_scores:
-                        self.emit(Notice(SCORES_WITHHELD))
-                    full = self.work()
-                folder.write_summary(self.shareable_summary(full), full)
-                self.tidy()
+        with RunFolder.claim(output.out, output.logdir, name, output.resume) as folder:
+            self.folder, self.board = folder, TensorBoardLog(folder.path, output.tensorboard)
+            advice = f"continue with --out {shlex.quote(str(folder.path))} --resume"
+            with resumable(folder.path, advice, self.listener):
+                if self.private:
+                    folder.make_outside()
+                if self._resume() if folder.config.is_file() else self._start():
+                    self._finish()
         return folder
 
     def emit(self, event: Event) -> None:
@@ -136,6 +131,14 @@ class Runner(ABC, Generic[RunSettings]):
         write_config(self.folder.config, self.settings)
         return True
 
+    def _finish(self) -> None:
+        with self.board:
+            if self.withholds_scores:
+                self.emit(Notice(SCORES_WITHHELD))
+            full = self.work()
+        self.folder.write_summary(self.shareable_summary(full), full)
+        self.tidy()
+
     def _resume(self) -> bool:
         """Whether any work is left."""
         folder, then = self.folder, identity.stored_settings(self.folder, self.settings)
@@ -152,12 +155,11 @@ class Runner(ABC, Generic[RunSettings]):
                 f"Cannot resume {folder.path} without {folder.place('fingerprints.json', self.private)}, "
                 "which tells if the data is the same. Put it back: a private run's folders move together."
             )
-        if (threads := began.get("threads")) not in (None, torch.get_num_threads()) and then[
-            "device"
-        ] == "cpu":
-            self.listener(
-                Notice(f"The run began on {threads} threads, so its result may differ by rounding.")
-            )
+        if then["device"] == "cpu" and (threads := began.get("threads")) not in (
+            None,
+            torch.get_num_threads(),
+        ):
+            self.listener(Notice(f"The run began on {threads} threads, so it may differ by rounding."))
         folder.remove_scratch()
         folder.rewind_log(self.unit, math.inf)  # so that no notice is joined to a torn line
         done, first = self.restore()

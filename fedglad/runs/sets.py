@@ -75,9 +75,7 @@ class SetStore:
 
     def rounds(self) -> list[int]:
         """Those that ended with a set."""
-        tags = (
-            path.stem.removeprefix("round_") for path in self.generator.parent.glob("round_*.safetensors")
-        )
+        tags = (x.stem.removeprefix("round_") for x in self.generator.parent.glob("round_*.safetensors"))
         return sorted(int(tag) for tag in tags if tag.isdecimal())
 
     def origins(self, number: int) -> list[Origin]:
@@ -124,11 +122,7 @@ class SetStore:
             raise InputError(f"{self.run} has no synthetic set from round {number}. {remedy}.")
         record = self._described(number)
         parts, values, teacher = record.parts, record.values, record.parts.get("teacher", {})
-        names = (
-            ("images", "labels", "soft_labels")
-            if teacher or values.get("soft_labels")
-            else ("images", "labels")
-        )
+        names = ["images", "labels"] + ["soft_labels"] * bool(teacher or values.get("soft_labels"))
         tensors = {name: load_tensor(self.run / f"{name}_{round_tag(number)}.pt") for name in names}
         uploads = {
             Origin(number, int(name.removeprefix("upload/"))): ImageSet.of(part, values["tiles"])

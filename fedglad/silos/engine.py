@@ -57,9 +57,7 @@ class FlowerEngine(Engine):
         }
         answers: dict[str, Answer] = {}
         waits = {
-            self.silos[k]: self._patience.start(
-                request, self.name(k), self.terms.sizes[k], meter.total.listener
-            )
+            self.silos[k]: self._patience.start(request, self.name(k), self.terms.sizes[k], meter.listener)
             for k in clients
         }
         seconds, offline = (

@@ -85,10 +85,8 @@ class _Checker:
 
     def cell(self, point: Point, axes: list[str]) -> Cell:
         settings = point.settings()
-        if settings.transport.engine not in ("auto", "local"):
-            raise InputError(
-                f"A sweep runs on this machine, not on --engine {settings.transport.engine}. Leave it out."
-            )
+        if (engine := settings.transport.engine) not in ("auto", "local"):
+            raise InputError(f"A sweep runs on this machine, not on --engine {engine}. Leave it out.")
         values = settings.flat()
         for name in set(named_code(values)) - self._sources.keys():
             self._sources[name] = source_digest(name)

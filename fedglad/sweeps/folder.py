@@ -11,7 +11,7 @@ from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
 from fedglad.core.errors import InputError
 from fedglad.core.files import claimed
-from fedglad.runs.folder import LITTER, RunFolder
+from fedglad.runs.folder import OUTSIDE, RunFolder, content_of
 from fedglad.sweeps.cells import Cell, experiment_of
 
 _LONGEST_LABEL = 80
@@ -32,10 +32,10 @@ class SweepFolder:
     def _is_ours(self) -> bool:
         """A sweep writes its grid before anything else, and names each cell by a key."""
         if not self.cells.is_dir():
-            return not _names(self.path)
-        if cells := _names(self.cells):
+            return not content_of(self.path)
+        if cells := content_of(self.cells):
             return any(map(_CELL.fullmatch, cells))
-        return self.grid.is_file() or _names(self.path) == {self.cells.name}
+        return self.grid.is_file() or content_of(self.path) == {self.cells.name}
 
     def claimed(self) -> AbstractContextManager[None]:
         self.cells.mkdir(parents=True, exist_ok=True)
@@ -60,7 +60,7 @@ class SweepFolder:
     def log(self, cell: Cell) -> Path:
         """A private run's notices may tell of the data, so they lie outside the folder that gets shared."""
         real = self.path.resolve()
-        beside = real.with_name(f"{real.name}.outside-guarantee")
+        beside = real.with_name(f"{real.name}.{OUTSIDE}")
         place = self.path if cell.point.values["epsilon"] is None else beside
         return place / "logs" / f"{self.run(cell).name}.log"
 
@@ -71,10 +71,6 @@ class SweepFolder:
             return None
         summary = run.read_summary()
         return summary | {"seconds": {"rounds": 0} if summary["privacy"] else run.read_seconds()}
-
-
-def _names(folder: Path) -> set[str]:
-    return {entry.name for entry in folder.iterdir()} - LITTER - {".lock"}
 
 
 def slug(text: str) -> str:

@@ -2,34 +2,23 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from fedglad.config.files import write_values
+from fedglad.core.errors import RunError
 from fedglad.core.files import write_csv, write_text
 from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener, Notice, Progress
+from fedglad.runs.result import Result
+from fedglad.runs.runner import resumable
 from fedglad.sweeps.cells import Cell
 from fedglad.sweeps.folder import SweepFolder
 from fedglad.sweeps.grid import Choices, file_content
 from fedglad.sweeps.labels import heading
-from fedglad.sweeps.markup import Table
 from fedglad.sweeps.paper import paper_tables
 from fedglad.sweeps.plots import save_plots
 from fedglad.sweeps.rows import figures, gather
 from fedglad.sweeps.tables import all_figures, csv_value, reading_tables
 from fedglad.sweeps.workers import Slot, run_cells
-
-
-@dataclass(frozen=True)
-class Outcome:
-    tables: list[Table]
-    rows: dict[str, list[dict[str, Any]]]
-    """Those of runs.csv and results.csv."""
-    files: list[Path]
-    failed: int
-    interrupted: bool
 
 
 def run_sweep(
@@ -38,16 +27,16 @@ def run_sweep(
     slots: Sequence[Slot],
     folder: SweepFolder,
     listener: Listener,
-    columns: str | None = None,
-    data: PythonData | None = None,
-) -> Outcome:
+    columns: str | None,
+    data: PythonData | None,
+) -> Result:
     """After Ctrl-C too, the tables and plots hold every cell that has finished.
 
     `columns` is the axis of the tables that compare methods, as `column_axis` gives it.
     """
     failures: dict[str, str] = {}
     interrupted = False
-    with folder.claimed():
+    with resumable(folder.path, "give the same command again", listener), folder.claimed():
         write_values(folder.grid, file_content(choices))
         pending = [cell for cell in cells if folder.summary(cell) is None]
         try:
@@ -61,12 +50,22 @@ def run_sweep(
                     listener(Progress("Cells", done, len(pending), "cell"))
         except KeyboardInterrupt:
             interrupted = True
-        return Outcome(*_write(cells, failures, folder, columns), len(failures), interrupted)
+        result = _write(cells, failures, folder, columns)
+        if interrupted or failures:
+            listener(Notice(result.summary["text"]))
+        if interrupted:
+            raise KeyboardInterrupt
+    if failures:
+        raise RunError(
+            f"{len(failures)} of {len(cells)} cells failed; {result.files[0]} says why. "
+            "The same command tries them again."
+        )
+    return result
 
 
 def _write(
     cells: Sequence[Cell], failures: dict[str, str], folder: SweepFolder, columns: str | None
-) -> tuple[list[Table], dict[str, list[dict[str, Any]]], list[Path]]:
+) -> Result:
     results = [(cell, folder.summary(cell)) for cell in cells]
     runs = [figures(summary) if summary else {} for _, summary in results]
     names = list(dict.fromkeys(name for run in runs for name in run))
@@ -88,4 +87,5 @@ def _write(
         name: [dict(zip(map(str, names), row, strict=True)) for row in body]
         for name, (names, *body) in {"runs": listing, "results": all_figures(rows)}.items()
     }
-    return tables, records, files + save_plots(rows, folder.path)
+    text = "\n".join(table.text() for table in tables)
+    return Result({"text": text}, folder.path, tables=records, files=files + save_plots(rows, folder.path))

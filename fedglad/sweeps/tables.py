@@ -1,7 +1,6 @@
 """Which figures go into a sweep's tables."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
 
 from fedglad.evaluation.sites import COLUMNS
 from fedglad.evaluation.tables import SETS, at_most, percent
@@ -116,10 +115,8 @@ def all_figures(rows: Sequence[Row]) -> list[list[object]]:
     statistics = [f"{name}_{statistic}" for name in names for statistic in ("mean", "std", "count")]
     lines: list[list[object]] = [[*map(heading, rows[0].coordinates), "runs", *statistics, "not_comparable"]]
     for row in rows:
-        spreads = (
-            astuple(row.figures[name])[:3] if name in row.figures else (None, None, 0) for name in names
-        )
-        values = [value for spread in spreads for value in spread]
+        spreads = map(row.figures.get, names)
+        values = [value for x in spreads for value in ((x.mean, x.std, x.count) if x else (None, None, 0))]
         lines.append([*map(csv_value, row.coordinates.values()), row.finished, *values, _caveat(row)])
     return lines
 

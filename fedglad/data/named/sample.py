@@ -9,25 +9,14 @@ from fedglad.data.source import Part, Source
 SAMPLE_NAME = "Fashion-MNIST (bundled sample)"
 SAMPLE_PATH = Path(__file__).with_name("fashion-mnist-sample.npz")
 
-_CLOTHES = (
-    "T-shirt/top",
-    "Trouser",
-    "Pullover",
-    "Dress",
-    "Coat",
-    "Sandal",
-    "Shirt",
-    "Sneaker",
-    "Bag",
-    "Ankle boot",
-)
-
 
 def sample() -> Source:
     return fashion_source(SAMPLE_NAME, read_arrays(SAMPLE_PATH))
 
 
 def fashion_source(name: str, parts: list[Part]) -> Source:
-    names = {str(label): clothes for label, clothes in enumerate(_CLOTHES)}
+    from torchvision.datasets import FashionMNIST  # slow to import
+
+    names = {str(label): clothes for label, clothes in enumerate(FashionMNIST.classes)}
     parts = [replace(part, classes=tuple(names.get(key, key) for key in part.classes)) for part in parts]
     return Source(name, parts, side=32, mean=(0.2861,), std=(0.3530,), flip=True)

@@ -68,7 +68,7 @@ class TorchrunEngine(LocalEngine):
                     | Record(values={"client": client})
                 )
                 size = self.context.client_sizes[client]
-                wait = self._patience.start(request, self.name(client), size, meter.total.listener)
+                wait = self._patience.start(request, self.name(client), size, meter.listener)
                 answer = self._ask(link, job, partial(wait.check, grace=GRACE_SECONDS))
                 wait.answered()
         except Overdue as error:

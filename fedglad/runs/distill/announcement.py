@@ -2,9 +2,10 @@
 
 from fedglad.config.distill import DistillSettings
 from fedglad.data.named.sample import SAMPLE_NAME
-from fedglad.events import Listener, Notice, ignore
+from fedglad.events import Listener, Notice
 from fedglad.runs.distill.estimate import estimate
 from fedglad.runs.distill.plan import Plan
+from fedglad.runs.estimate import tell_estimate
 from fedglad.runs.folder import RunFolder
 from stylegan_xl.catalogue import fresh_layout
 from stylegan_xl.ops import backend_name
@@ -14,13 +15,11 @@ def announce(plan: Plan, listener: Listener) -> None:
     """Only the listener hears it: the estimate depends on the data, so it stays out of the run's logs."""
     listener(Notice(introduction(plan)))
     out = plan.settings.output.out
-    if listener is ignore or not plan.clients or (out and RunFolder(out).config.is_file()):
+    if not plan.clients or (out and RunFolder(out).summary.is_file()):
         return
-    try:
-        costs = str(estimate(plan))
-    except Exception as error:  # an estimate is not worth a run
-        costs = f"Could not estimate the run's cost: {error}"
-    listener(Notice(costs))
+    tell_estimate(lambda: estimate(plan), listener)
+    if out and RunFolder(out).config.is_file():
+        listener(Notice("That is for the whole run, including what is done."))
     if plan.stand_in and plan.context.compute.device.type == "cpu":
         listener(Notice("The quick alternative on a CPU is --generator compact, or --preset cpu-cifar10."))
 

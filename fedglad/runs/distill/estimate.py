@@ -17,6 +17,7 @@ from fedglad.models.names import ModelSpec
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.estimate import Estimate
 from fedglad.runs.hardware import peak_bytes
+from fedglad.training.timing import Timer
 from fedglad.training.trainer import Recipe
 
 DRY_RUN_SECONDS = 0.25
@@ -26,22 +27,21 @@ DRY_RUN_SECONDS = 0.25
 def estimate(plan: Plan, dry_run: bool = False) -> Estimate:
     probe = Probe(plan.context, plan.training_data, plan.class_counts, DRY_RUN_SECONDS * dry_run)
     work = plan.method.workload(probe)
-    seconds = dict(work.seconds)
-    if work.set_size and plan.evaluator.pool:
-        seconds["evaluation"] = _evaluation(plan, probe, work.set_size * plan.settings.synthesis.tiles)
-    if (
-        plan.evaluator.pool
-        and not is_frozen(model := plan.evaluator.model)
-        and (sizes := lone_sizes(plan.evaluator))
-    ):
-        passes = sum(size * alone_recipe(plan.evaluator, size).epochs for size in sizes.values())
-        seconds["sites alone"] = passes * _rate(plan.evaluator, probe, model)
+    seconds, evaluator = dict(work.seconds), plan.evaluator
+    if work.set_size and evaluator.pool:
+        size, earlier = work.set_size * plan.settings.synthesis.tiles, earlier_evaluations(plan.settings)
+        seconds["evaluation"] = evaluation_seconds(evaluator, probe, size, earlier)
+    if evaluator.pool and not is_frozen(evaluator.model) and (sizes := lone_sizes(evaluator)):
+        passes = sum(size * alone_recipe(evaluator, size).epochs for size in sizes.values())
+        seconds["sites alone"] = passes * _rate(evaluator, probe, evaluator.model)
     return Estimate(seconds, peak_bytes(plan.context.compute.device) + work.memory_bytes, work.upload_bytes)
 
 
-def _evaluation(plan: Plan, probe: Probe, size: int) -> float:
-    evaluator, evaluation, training = plan.evaluator, plan.settings.evaluation, plan.settings.training
-    rates = {spec: _rate(evaluator, probe, spec) for spec in evaluator.pool}
+def evaluation_seconds(evaluator: Evaluator, timer: Timer, size: int, earlier: int = 0) -> float:
+    """Of a set of `size` examples with its controls, and of so many `earlier` sets alone."""
+    evaluation, training = evaluator.settings.evaluation, evaluator.settings.training
+    whole = len(evaluator.training or ())
+    rates = {spec: _rate(evaluator, timer, spec) for spec in evaluator.pool}
 
     def trial(spec: ModelSpec, examples: int, recipe: Recipe) -> float:
         if is_frozen(spec):  # one pass, and the test features serve every trial
@@ -49,31 +49,27 @@ def _evaluation(plan: Plan, probe: Probe, size: int) -> float:
         return rates[spec] * (recipe.epochs * examples + len(evaluator.test) / 2)
 
     each = [trial(spec, size, evaluator.recipe(spec, size)) for spec in rates]
-    coresets = {"first": each[:1], "all": each, "none": []}[evaluation.coresets]
-    repeat = (2 + evaluation.initial_control) * sum(each) + len(CORESETS) * sum(coresets)
-    repeat += earlier_evaluations(plan.settings) * (each[0] if evaluation.wait_eval else sum(each))
-    if evaluation.full_control:
-        whole = len(plan.training_data)
+    coresets = {"first": each[:1], "all": each, "none": []}[evaluation.coresets if whole else "none"]
+    repeat = (1 + bool(whole) + evaluation.initial_control) * sum(each) + len(CORESETS) * sum(coresets)
+    repeat += earlier * (each[0] if evaluation.wait_eval else sum(each))
+    if evaluation.full_control and whole:
         repeat += sum(trial(spec, whole, evaluator.full_recipe(spec, whole, size)) for spec in rates)
-    tunings = bool(coresets) + 4 * (training.augmentation != training.dsa_strategy)
+    tunings = bool(coresets) + 4 * bool(whole and training.augmentation != training.dsa_strategy)
     return evaluation.num_eval * repeat + tunings * each[0] / tuning.SHORTENING
 
 
-def _rate(evaluator: Evaluator, probe: Probe, spec: ModelSpec) -> float:
+def _rate(evaluator: Evaluator, timer: Timer, spec: ModelSpec) -> float:
     """The seconds that an example adds to a pass."""
     if not is_frozen(spec):
-        return probe.training(spec, evaluator.recipe(spec, 1))
+        return timer.per_example(partial(evaluator.network, spec, evaluator.seed), evaluator.recipe(spec, 1))
     images = torch.zeros(4, *evaluator.shape, device=evaluator.compute.device)
-    return probe.alone(partial(load_backbone(spec.name), images)) / len(images)
+    return timer.alone(partial(load_backbone(spec.name), images)) / len(images)
 
 
 def earlier_evaluations(settings: DistillSettings) -> int:
     """The sets that --eval-it judges besides the last. One that stands for several rounds counts once."""
     if not (interval := settings.evaluation.evaluation_interval) or not (made := settings.distilling_rounds):
         return 0
-    due = [
-        number
-        for number in (*range(interval, settings.federation.rounds, interval), settings.federation.rounds)
-        if number >= made[0]
-    ]
+    last = settings.federation.rounds
+    due = [number for number in (*range(interval, last, interval), last) if number >= made[0]]
     return len({number if settings.evaluation.soft_labels else bisect(made, number) for number in due}) - 1

@@ -1,4 +1,4 @@
-"""Which generator a run uses, where it is cut, and how labels map to its classes."""
+"""A run's space: which generator it uses, where that is cut, and how labels map to its classes."""
 
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,14 @@ from torch import Tensor
 
 import stylegan_xl
 from fedglad.config.distill import DistillSettings
-from fedglad.config.names import OBJECTIVES
+from fedglad.config.names import OBJECTIVES, SPACES
+from fedglad.config.synthesis import generator_name
+from fedglad.core.compute import Compute
 from fedglad.core.download import DownloadBar
 from fedglad.core.errors import InputError
 from fedglad.core.seeds import Seed
 from fedglad.data.dataset import Dataset
-from fedglad.distillation.spaces.base import Space
+from fedglad.distillation.spaces.base import ImageFormat, Space
 from fedglad.distillation.spaces.generator import GeneratorSpace, generator_errors
 from fedglad.events import Listener
 from stylegan_xl import Architecture, Generator
@@ -27,16 +29,34 @@ SMALLEST_SPECIAL_GAN = 256
 
 def choose_source(settings: DistillSettings, dataset: Dataset) -> str:
     """The generator's name or absolute path, as `--generator` would give it."""
-    if settings.prior.special_gan:
-        return f"{settings.prior.special_gan}{max(dataset.train.images.shape[2], SMALLEST_SPECIAL_GAN)}"
-    if settings.prior.rand_gan_con or settings.prior.rand_gan_un:
-        return "random:conditional" if settings.prior.rand_gan_con else "random:unconditional"
+    prior = settings.prior
+    if prior.special_gan:
+        return f"{prior.special_gan}{max(dataset.train.images.shape[2], SMALLEST_SPECIAL_GAN)}"
+    if prior.rand_gan_con or prior.rand_gan_un:
+        return "random:conditional" if prior.rand_gan_con else "random:unconditional"
     usual = (settings.privacy.epsilon is None and dataset.official_generator) or "compact"
-    source = settings.prior.generator or (
-        "lean" if OBJECTIVES.load(settings.fitting.objective).federated else usual
+    shared = OBJECTIVES.load(settings.fitting.objective).federated
+    return generator_name(prior.generator or ("lean" if shared else usual))
+
+
+def make_space(
+    settings: DistillSettings,
+    dataset: Dataset,
+    image_format: ImageFormat,
+    compute: Compute,
+    listener: Listener,
+    stand_in: bool = False,
+) -> Space:
+    prior = settings.prior
+    if not (kind := SPACES.load(prior.space)).uses_generator:
+        return kind(image_format, compute)
+    source, seed = str(prior.generator), Seed(settings.compute.seed).at("generator")
+    generator = load_generator(source, dataset, seed, listener, stand_in).to(compute.device)
+    layer, ids = (
+        choose_cut(prior.layer, source, generator.architecture),
+        class_ids(generator, source, dataset),
     )
-    named = fresh_layout(source) is not None or source.lower() in OFFICIAL_NAMES
-    return source.lower() if named else str(Path(source).expanduser().absolute())
+    return kind(image_format, compute, generator, layer, ids, prior.avg_w, prior.rand_f)
 
 
 @generator_errors()
@@ -56,14 +76,11 @@ def load_generator(
     if takes_classes(source):
         overrides["classes"] = len(dataset.classes)
     return stylegan_xl.resolve(
-        source,
-        seed=seed.integer(),
-        progress=DownloadBar(source, listener),
-        **overrides,
+        source, seed=seed.integer(), progress=DownloadBar(source, listener), **overrides
     )
 
 
-def keep_if_fresh(space: Space | None, source: str | None, path: Path) -> None:
+def keep_if_fresh(space: Space, source: str | None, path: Path) -> None:
     """Save a generator that was built from the seed, and so exists nowhere else."""
     if isinstance(space, GeneratorSpace) and fresh_layout(source) and not path.exists():
         stylegan_xl.save(space.generator, path)

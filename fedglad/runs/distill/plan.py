@@ -33,9 +33,9 @@ from fedglad.models.sparse import pays
 from fedglad.privacy.data import check_whole, check_window
 from fedglad.runs import hardware
 from fedglad.runs.distill import generators
+from fedglad.runs.distill.generators import make_space
 from fedglad.runs.distill.model_check import check_models
 from fedglad.runs.distill.overlap import check_overlap
-from fedglad.runs.distill.spaces import make_space
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.identity import with_first_schedule
 from fedglad.training.augmentation import Augmentation
@@ -79,15 +79,14 @@ class Plan:
         return [self.source(k, journals[k] if journals else None) for k in range(len(self.clients))]
 
     def with_real_generator(self, listener: Listener) -> "Plan":
-        renderer = self.context.renderer
+        context, renderer = self.context, self.context.renderer
         if not self.stand_in or renderer is None:
             return self
         space = make_space(
-            self.settings, self.dataset, renderer.space.image_format, self.context.compute, listener
+            self.settings, self.dataset, renderer.space.image_format, context.compute, listener
         )
-        return replace(
-            self.with_context(replace(self.context, renderer=replace(renderer, space=space))), stand_in=False
-        )
+        context = replace(context, renderer=replace(renderer, space=space))
+        return replace(self.with_context(context), stand_in=False)
 
     def with_sizes(self, sizes: list[int]) -> "Plan":
         """For clients whose sizes were not known when the plan was made."""
@@ -101,16 +100,15 @@ class Plan:
 
 def make_plan(settings: DistillSettings, listener: Listener, data: PythonData | None = None) -> Plan:
     check_settings(settings, listener)
-    dataset = load_dataset(settings.data, listener, data, private=settings.privacy.epsilon is not None)
-    if settings.privacy.epsilon is not None:
+    is_private = settings.privacy.epsilon is not None
+    dataset = load_dataset(settings.data, listener, data, private=is_private)
+    if is_private:
         check_whole(dataset)
         check_window(dataset, settings.data.window)
         private.check_delta(settings, len(dataset.train))
     clients = partition(dataset, settings.data, listener)
     settings = settings.but(nworkers=len(clients))  # the data may have come divided
-    if (
-        METHODS.load(settings.federation.method).distils and settings.privacy.epsilon is None
-    ):  # class counts are private
+    if METHODS.load(settings.federation.method).distils and not is_private:  # class counts are private
         _check_classes(dataset, clients)
     return plan_for(settings, dataset, clients, [len(indices) for indices in clients], listener)
 
@@ -121,8 +119,6 @@ def check_settings(settings: DistillSettings, listener: Listener) -> None:
     private.check(settings)
     if settings.output.out is not None:
         RunFolder(settings.output.out).check(settings.output.resume)
-    elif settings.output.resume:
-        raise InputError("--resume needs the run's folder. Add --out DIR.")
     for strategy in (settings.training.augmentation, settings.training.local_augmentation):
         Augmentation.parse(strategy, flip=True)
     shared = method_class.distils and OBJECTIVES.load(settings.fitting.objective).federated
@@ -146,9 +142,8 @@ def plan_for(
     method_class: type[Method] = METHODS.load(settings.federation.method)
     device = hardware.choose_device(settings.compute.device)
     _, channels, side, _ = dataset.train.images.shape
-    image_format = ImageFormat(
-        (channels, side, side), Normalisation(dataset.mean, dataset.std, device), settings.prior.clamp
-    )
+    normalisation = Normalisation(dataset.mean, dataset.std, device)
+    image_format = ImageFormat((channels, side, side), normalisation, settings.prior.clamp)
     check_models(settings, image_format, len(dataset.classes))
     _warn_if_too_narrow(settings, image_format, len(dataset.classes), listener)
     check_figure(settings.evaluation.best_by, dataset.classes)
@@ -178,15 +173,15 @@ def plan_for(
         dataset.flip,
         sizes,
         renderer,
-        image_format.normalisation,
+        normalisation,
         dataset.classes,
         [site.name for site in dataset.clients],
     )
     private.check_model(context)
-    evaluator = Evaluator.of(settings, compute, dataset, image_format.normalisation)
+    evaluator = Evaluator.of(settings, compute, dataset, normalisation)
     method = method_class(context, **settings.federation.method_options)
     _ = method.most_images  # --storage may hold none
-    training = evaluator.training or RealExamples.of(dataset.train, image_format.normalisation)
+    training = evaluator.training or RealExamples.of(dataset.train, normalisation)
     return Plan(method, dataset, clients, training, evaluator, stand_in)
 
 

@@ -24,7 +24,7 @@ from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import Outcome, run_rounds
 from fedglad.federation.state import Origin
 from fedglad.privacy.mechanism import Mechanism
-from fedglad.runs import backbones, schemas, trials
+from fedglad.runs import backbones, schemas
 from fedglad.runs.distill.ledgers import ClientLedgers
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.distill.restoring import restored_outcome
@@ -114,16 +114,18 @@ class Distillation(Runner[DistillSettings]):
         return done, done
 
     def work(self) -> Summary:
-        plan = _choosing_nothing(self.plan) if self.withholds_scores else self.plan
+        plan, validation = self.plan, self.plan.evaluator.validation
+        if self.withholds_scores:  # private held-out data may choose nothing, so the last round is the best
+            settings = plan.settings.but(eval_it=0, best_by=None)
+            plan, validation = plan.with_context(replace(plan.context, settings=settings)), None
         if plan.context.renderer and plan.context.renderer.space.uses_generator:
             backend_name(plan.context.compute.device)  # in a client's turn, compiling would look like a hang
         with self._start_engine(self) as engine:
-            spread = partial(
-                trials.spread, self.plan.evaluator, partial(self._trial, engine), engine.processes
+            selection = SetSelection(
+                plan, self.folder, self.emit, partial(self._trial, engine), engine.processes
             )
-            selection = SetSelection(plan, self.folder, self.emit, spread)
             self._seconds, self._since = self.folder.read_seconds(), time.monotonic()
-            for outcome in self._rounds(engine, plan.evaluator.validation):
+            for outcome in self._rounds(engine, validation):
                 scores = self._record(outcome, selection)
                 selection.consider(outcome)
                 self._pin(outcome, selection.best_origins())
@@ -135,9 +137,8 @@ class Distillation(Runner[DistillSettings]):
                 selection.comparison, engine, outcome.state.weights, selected.images, selected.evaluation
             )
             self._clock("evaluation")
-        backbones.save_model(
-            plan.context.network(outcome.state.weights), self.folder.path, plan.dataset.classes
-        )
+        model = plan.context.network(outcome.state.weights)
+        backbones.save_model(model, self.folder.path, plan.dataset.classes)
         full = self._summary(engine, outcome) | self._figures(scores) | selected.summary | sites
         report_run(self.folder, self.shareable_summary(full), self.emit)
         return full
@@ -153,13 +154,8 @@ class Distillation(Runner[DistillSettings]):
         if not self.withholds_scores:
             return full
         scores = ("global_accuracy", "global_balanced_accuracy", "global_validation_accuracy", "figure")
-        tables = {
-            "server_models": {},
-            "evaluation": {},
-            "sites": without_scores(full["sites"]),
-            "worst_site": {},
-        }
-        return full | dict.fromkeys(scores) | tables
+        emptied: Summary = {name: {} for name in ("server_models", "evaluation", "worst_site")}
+        return full | dict.fromkeys(scores) | emptied | {"sites": without_scores(full["sites"])}
 
     def tidy(self) -> None:
         self.checkpoints.pinned = self._holding_latents
@@ -235,23 +231,16 @@ class Distillation(Runner[DistillSettings]):
         self.folder.write_seconds(self._seconds, self.private)
 
     def _summary(self, engine: Engine, last: Outcome) -> dict[str, Any]:
-        context, dataset = self.plan.context, self.plan.dataset
         own = {
             "method": self.settings.federation.method,
             "engine": engine.kind,
             "rounds": last.number,
-            "global_model": context.model.label,
+            "global_model": self.plan.context.model.label,
             "backbones": backbones.digests(self.settings),
             "upload_bytes": last.total_upload_bytes,
             "left_out": [asdict(absence) for absence in last.absences],
             "privacy": self.ledgers.summary(),
-            "data": {
-                "name": dataset.name,
-                "classes": list(dataset.classes),
-                "mean": list(dataset.mean),
-                "std": list(dataset.std),
-                "preprocessing": dataset.preprocessing,
-            },
+            "data": self.plan.dataset.described(),
         }
         return self.facts() | own | ({} if self.private else {"seconds": self._seconds})
 
@@ -272,10 +261,3 @@ class Distillation(Runner[DistillSettings]):
         assert images is not None
         described = {"best_round": last.number, "tiles": images.tiles, "clamped": self.settings.prior.clamp}
         return {"synthetic_images": len(images.labels), "synthetic_set": described, "evaluation": {}}
-
-
-def _choosing_nothing(plan: Plan) -> Plan:
-    """For all that would choose by held-out data, when that is private. The last round is then the best."""
-    settings = plan.settings.but(eval_it=0, best_by=None)
-    plan = plan.with_context(replace(plan.context, settings=settings))
-    return replace(plan, evaluator=replace(plan.evaluator, validation=None))

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedglad.core.files import write_json
 from fedglad.data.source import some
-from fedglad.evaluation.comparison import Candidate, Comparison, Spread
+from fedglad.evaluation.comparison import Answer, Candidate, Comparison
 from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.metrics import validation_mean
 from fedglad.evaluation.tables import Evaluation, without_real_data
@@ -38,20 +38,16 @@ class Selected:
 
 class SetSelection:
     def __init__(
-        self, plan: Plan, folder: RunFolder, listener: Listener, spread: Spread | None = None
+        self, plan: Plan, folder: RunFolder, listener: Listener, answer: Answer, processes: int
     ) -> None:
         self.plan, self.settings, self.folder, self.listener = plan, plan.settings, folder, listener
         self.specs, self.store = plan.evaluator.pool, SetStore(folder.path)
-        private = self.settings.privacy.epsilon is not None
+        self._options, private = plan.settings.evaluation, plan.settings.privacy.epsilon is not None
         self.comparison = Comparison(
-            plan.evaluator, listener, plan.context.renderer, private, spread, tunes=not private
+            plan.evaluator, listener, plan.context.renderer, private, answer, processes, tunes=not private
         )
         self._latest = self.settings.federation.rounds
-        if (
-            self.settings.evaluation.evaluation_interval
-            and plan.evaluator.validation is None
-            and plan.method.distils
-        ):
+        if self._options.evaluation_interval and plan.evaluator.validation is None and plan.method.distils:
             listener(
                 Notice("There is no validation data, so the best round is the last. --holdout makes some.")
             )
@@ -62,17 +58,16 @@ class SetSelection:
         if (kept := RoundSet.of(outcome.number, outcome.state)) is None:
             self.store.discard(outcome.number)
             return
-        if self.settings.evaluation.soft_labels:
+        if self._options.soft_labels:
             teacher = context.network(outcome.state.weights)
-            labelled = with_soft_labels(
-                kept.images, teacher, self.settings.evaluation.batch_test, context.compute
-            )
+            labelled = with_soft_labels(kept.images, teacher, self._options.batch_test, context.compute)
             kept = replace(kept, images=labelled, teacher=outcome.state.weights)
-        self._keep_generator()
+        if context.renderer:
+            keep_if_fresh(context.renderer.space, self.settings.prior.generator, self.store.generator)
         self.store.save(kept)
         self._draw(kept.images, round_tag(kept.round))
         if self._is_due(kept.round) and not self._was_evaluated(kept):
-            specs = self.specs[:1] if self.settings.evaluation.wait_eval else self.specs
+            specs = self.specs[:1] if self._options.wait_eval else self.specs
             scores = self.comparison.scores(Candidate(kept.images, kept.round), specs)
             self.store.save_description(replace(kept, scores=scores))
 
@@ -92,7 +87,8 @@ class SetSelection:
             return Selected(None, {"synthetic_images": 0, "synthetic_set": None, "evaluation": {}}, {})
         best = self.store.load(number)
         images = ImageSet.of(best.images.tensors(), best.images.tiles, self.plan.context.compute.device)
-        self._name_missing_classes(images)
+        assert isinstance(self.plan.method, DistillingMethod)
+        self._name_missing_classes(images, self.plan.method)
         if self.plan.method.validates_fit and not best.fit:
             self.listener(
                 Notice(
@@ -112,7 +108,6 @@ class SetSelection:
         self.store.save_tensors(images, BEST)
         self._draw(images, BEST)
         self._keep_real_images(images)
-        assert isinstance(self.plan.method, DistillingMethod)
         described = {
             "best_round": number,
             "chosen_by": self._figure if self._merit(number) >= 0 else None,
@@ -133,10 +128,10 @@ class SetSelection:
 
     @property
     def _figure(self) -> str:
-        return self.settings.evaluation.best_by or self.plan.evaluator.figure.replace("_", "-")
+        return self._options.best_by or self.plan.evaluator.figure.replace("_", "-")
 
     def _is_due(self, number: int) -> bool:
-        interval, last = self.settings.evaluation.evaluation_interval, self.settings.federation.rounds
+        interval, last = self._options.evaluation_interval, self.settings.federation.rounds
         return bool(self.specs) and 0 < interval < last and (number % interval == 0 or number == last)
 
     def _was_evaluated(self, kept: RoundSet) -> bool:
@@ -148,13 +143,10 @@ class SetSelection:
         mean = validation_mean(repeats, self._figure, self.plan.dataset.classes)
         return -1.0 if mean is None else mean
 
-    def _name_missing_classes(self, images: ImageSet) -> None:
+    def _name_missing_classes(self, images: ImageSet, method: DistillingMethod) -> None:
         made = set(images.labels.tolist())
         if missing := [repr(name) for k, name in enumerate(self.plan.dataset.classes) if k not in made]:
-            assert isinstance(self.plan.method, DistillingMethod)
-            self.listener(
-                Notice(f"The set has no images of {some(missing)}. {self.plan.method.class_needs}.")
-            )
+            self.listener(Notice(f"The set has no images of {some(missing)}. {method.class_needs}."))
 
     def _keep_real_images(self, like: ImageSet) -> None:
         """For the report to show beside the set. A private run's folder holds none, and silos keep theirs."""
@@ -162,12 +154,6 @@ class SetSelection:
             source = evaluator.source(evaluator.training)
             labels = like.labels.unique()[:MOST_CLASSES].repeat_interleave(REAL_IN_CLASS)
             self.store.save_real(random_real(ImageSet(like.images[:0], labels), source, evaluator.seed))
-
-    def _keep_generator(self) -> None:
-        renderer = self.comparison.renderer
-        keep_if_fresh(
-            renderer.space if renderer else None, self.settings.prior.generator, self.store.generator
-        )
 
     def _draw(self, images: ImageSet, tag: str) -> None:
         dataset, path = self.plan.dataset, self.store.picture(tag)

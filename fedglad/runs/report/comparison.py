@@ -9,22 +9,16 @@ from fedglad.evaluation.tables import GAPS, SETS, SYNTHETIC, at_most
 STORAGE_TOLERANCE = 0.02
 """Sets that share a --budget fall short of it by a few images each, and still count as alike."""
 
+_ACCURACIES = ("global_accuracy", "global_balanced_accuracy")
+_COSTS = ("synthetic_images", "stored_bytes", "upload_bytes", "rounds")
+
 Summary = dict[str, Any]
 
 
 def figures(summary: Summary) -> dict[str, float]:
     """The numbers of summary.json, flat. An architecture's are called "LABEL/synthetic" and so on."""
-    names = (
-        "global_accuracy",
-        "global_balanced_accuracy",
-        "synthetic_images",
-        "stored_bytes",
-        "upload_bytes",
-        "rounds",
-    )
-    found = {name: summary.get(name) for name in names} | {
-        "epsilon": (summary["privacy"] or {}).get("epsilon")
-    }
+    found = {name: summary.get(name) for name in (*_ACCURACIES, *_COSTS)}
+    found["epsilon"] = (summary["privacy"] or {}).get("epsilon")
     found |= site_figures(summary.get("sites", {}))
     for label, row in summary["evaluation"].items():
         found |= {f"{label}/{name}": row[name]["mean"] for name in SETS if name in row}

@@ -12,7 +12,7 @@ from torch import Tensor
 from fedglad.runs.grids import contact_sheet, spread_evenly
 from fedglad.runs.report.records import RunRecord
 from fedglad.runs.sets import SetStore
-from fedglad.training.examples import Normalisation
+from fedglad.training.examples import ImageSet, Normalisation
 
 MOST_CLASSES, MOST_IN_CLASS, REAL_IN_CLASS = 30, 10, 5
 MOST_CLIENTS, MOST_ROUNDS, MOST_IN_ROW = 20, 5, 20
@@ -48,20 +48,17 @@ class Galleries:
     def of(run: RunRecord) -> "Galleries":
         store, best = SetStore(run.path), run.summary["synthetic_set"]["best_round"]
         normalisation = Normalisation(run.summary["data"]["mean"], run.summary["data"]["std"])
-        images = store.load(best).images
-        labels = images.labels.unique().tolist()
-        by_class = {
-            label: _strip(images.images[images.labels == label], normalisation, MOST_IN_CLASS)
-            for label in labels[:MOST_CLASSES]
-        }
-        beside = (
-            {
-                label: _strip(real.images[real.labels == label], normalisation, REAL_IN_CLASS)
-                for label in real.labels.unique().tolist()
+
+        def by_class(found: ImageSet | None, most: int) -> dict[int, Strip]:
+            if found is None:
+                return {}
+            labels = found.labels.unique().tolist()[:MOST_CLASSES]
+            return {
+                label: _strip(found.images[found.labels == label], normalisation, most) for label in labels
             }
-            if (real := store.real())
-            else {}
-        )
+
+        images = store.load(best).images
+        own, real = by_class(images, MOST_IN_CLASS), by_class(store.real(), REAL_IN_CLASS)
         making = [number for number in store.making_rounds() if number <= run.summary["rounds"]]
         rounds = _some_rounds(making, run.summary["synthetic_set"]["rounds"][-1])
         cells: dict[int, dict[int, Strip]] = {}
@@ -72,7 +69,7 @@ class Galleries:
                     if origin.client in sorted(cells)[:MOST_CLIENTS]:
                         row[number] = _strip(part.images, normalisation, MOST_IN_ROW // len(rounds))
         shown = {client: cells[client] for client in sorted(cells)[:MOST_CLIENTS]}
-        return Galleries(by_class, beside, len(labels), shown, len(cells), rounds)
+        return Galleries(own, real, len(images.labels.unique()), shown, len(cells), rounds)
 
 
 def heat_map(counts: list[list[int]]) -> str:

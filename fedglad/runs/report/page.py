@@ -11,6 +11,7 @@ from fedglad.core.errors import InputError
 from fedglad.core.files import check_destination, write_text
 from fedglad.evaluation import sites, tables
 from fedglad.events import Listener, Notice, ignore
+from fedglad.runs.estimate import size
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.report import comparison, galleries, progress, settings
 from fedglad.runs.report.records import RunRecord, find_runs
@@ -63,11 +64,6 @@ def _templates() -> jinja2.Environment:
     )
     modules = {"comparison": comparison, "galleries": galleries, "progress": progress, "settings": settings}
     templates.globals |= modules | {"sites": sites, "tables": tables, "zip": zip}
-    templates.filters |= {"percent": tables.percent, "count": "{:,}".format, "size": _size}
+    templates.filters |= {"percent": tables.percent, "count": "{:,}".format, "size": size}
     templates.filters |= {"lead": tables.lead, "headline": tables.headline}
     return templates
-
-
-def _size(nbytes: float) -> str:
-    unit, scale = ("GB", 1e9) if nbytes >= 1e9 else ("MB", 1e6) if nbytes >= 1e6 else ("kB", 1e3)
-    return f"{nbytes / scale:,.1f} {unit}"

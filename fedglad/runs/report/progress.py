@@ -57,10 +57,8 @@ def _against_rounds_and_bytes(curves: list[tuple[RunRecord, Curve]], title: str)
         totals = accumulate(event["upload_bytes"] / 1e6 for event in run.rounds)
         sent = {event["round"]: total for event, total in zip(run.rounds, totals, strict=True)}
         by_bytes.append(replace(curve, points=[(sent[x], y) for x, y in curve.points if x in sent]))
-    first, totals_sent = (
-        min(c.points[0][0] for c in by_bytes),
-        [run.summary["upload_bytes"] for run, _ in curves],
-    )
+    first = min(curve.points[0][0] for curve in by_bytes)
+    totals_sent = [run.summary["upload_bytes"] for run, _ in curves]
     logarithmic = first > 0 and max(totals_sent) > LOGARITHMIC_RATIO * min(totals_sent)
     return [
         Chart([curve for _, curve in curves], "Round", title, whole_x=True),

@@ -1,6 +1,5 @@
 """What a report may know of a run. What lies outside a private run's guarantee is never opened."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +41,7 @@ class RunRecord:
         if "kind" in summary:
             raise InputError(f"{path} is not a run of `fedglad distill`, and only those have reports.")
         checked(summary, FinishedSummary, folder.summary)
-        events, first = list(_events(folder.metrics)), next(iter(summary["evaluation"]), None)
+        last, first = summary["rounds"], next(iter(summary["evaluation"]), None)
         partition = folder.place("partition.json", private=False)
         public = summary["privacy"] is None and partition.is_file()
         return RunRecord(
@@ -50,8 +49,8 @@ class RunRecord:
             path,
             summary,
             shareable(read_config(folder.config)),
-            checked(_by_round(events, summary["rounds"], event="round"), list[RoundEvent], folder.metrics),
-            _by_round(events, summary["rounds"], event="evaluation", model=first, set=SYNTHETIC),
+            checked(_by_round(folder.measurements("round"), last), list[RoundEvent], folder.metrics),
+            _by_round(folder.measurements("evaluation"), last, model=first, set=SYNTHETIC),
             checked(read_json(partition, FORMAT), Partition, partition)["class_counts"] if public else None,
         )
 
@@ -96,19 +95,9 @@ def _finished_below(folder: Path, depth: int, listener: Listener) -> Iterator[Pa
             yield path
 
 
-def _events(path: Path) -> Iterator[dict[str, Any]]:
-    """Those that belong to a round."""
-    with path.open(encoding="utf-8-sig", errors="replace") as lines:
-        for line in lines:
-            try:
-                event = json.loads(line)
-            except ValueError:  # a run that was killed may have left half a line
-                continue
-            if isinstance(event, dict) and isinstance(event.get("round"), int):
-                yield event
-
-
 def _by_round(events: list[dict[str, Any]], last: int, **wanted: object) -> list[dict[str, Any]]:
     """A resumed run may have logged a round twice, and the later one counts."""
-    latest = {event["round"]: event for event in events if wanted.items() <= event.items()}
+    latest = {
+        x["round"]: x for x in events if isinstance(x.get("round"), int) and wanted.items() <= x.items()
+    }
     return [latest[number] for number in sorted(latest) if number <= last]

@@ -22,9 +22,8 @@ def by_heading(settings: dict[str, Any]) -> dict[str, list[Setting]]:
     headings: dict[str, list[Setting]] = {}
     for name, value in settings.items():
         field = DistillSettings.fields().get(name)
-        meaning, usual = (
-            (str(field.description), _text(field.default) == _text(value)) if field else ("", False)
-        )
+        meaning = str(field.description) if field else ""
+        usual = field is not None and _text(field.default) == _text(value)
         setting = Setting(flag_name(name), _text(value), meaning, usual)
         headings.setdefault(Flag.of(field).heading if field else "Other", []).append(setting)
     return headings

@@ -1,5 +1,6 @@
 """Everything that is read, chosen and checked before a training writes anything."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,26 +34,22 @@ def make_plan(
     private = bool(getattr(settings, "epsilon", None) or (synthetic and synthetic.manifest.get("privacy")))
     needs = "classes" if synthetic else needs
     dataset = load_dataset(settings.data.undivided(), listener, data, needs, private=private)
-    training = (
-        synthetic.for_dataset(dataset, device, listener)
-        if synthetic
-        else real_examples(dataset, dataset.train, device)
-    )
+    real = partial(real_examples, dataset, device=device)
+    training = synthetic.for_dataset(dataset, device, listener) if synthetic else real(dataset.train)
 
     rows = choose_rows(len(training), settings)
     removed = check_points(settings.removed_rows, rows, "--remove-points")
-    batches = Batches(
-        rows, settings.batch_size, settings.poisson, Seed(settings.compute.seed).at("batches"), removed
-    )
+    seed = Seed(settings.compute.seed).at("batches")
+    batches = Batches(rows, settings.batch_size, settings.poisson, seed, removed)
     if len(removed) == len(rows):
         raise InputError("--remove-points leaves nothing to train on. Remove fewer.")
 
-    test = real_examples(dataset, dataset.test, device)
-    held_out = {
-        "test": test.subset(some_of(len(test), settings.data.test_size or len(test), FIXED.at("test")))
-    }
-    if dataset.validation:
-        held_out = {"validation": real_examples(dataset, dataset.validation, device)} | held_out
+    held_out, count = (
+        {"validation": real(dataset.validation)} if dataset.validation else {},
+        len(dataset.test),
+    )
+    tested = some_of(count, settings.data.test_size or count, FIXED.at("test"))
+    held_out["test"] = real(dataset.test).subset(tested)
     compute = Compute(device, settings.compute.precision)
     fingerprint = digest(synthetic.images.tensors()) if synthetic else split_digest(dataset.train)
     described = {"privacy": synthetic.manifest.get("privacy")} if synthetic else None

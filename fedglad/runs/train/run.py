@@ -4,21 +4,26 @@ import math
 import operator
 import pkgutil
 import time
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import safetensors.torch
 
 from fedglad.config.train import KIND, TrainSettings
 from fedglad.core.checkpoints import STEPS, CheckpointStore
 from fedglad.core.errors import InputError
 from fedglad.core.interrupts import interrupts_deferred
 from fedglad.core.records import Record
-from fedglad.events import Listener, Measurement, Notice, Progress
+from fedglad.events import Listener, Measurement, Notice, Progress, ignore
 from fedglad.runs.estimate import Estimate
 from fedglad.runs.grids import save_grid
 from fedglad.runs.hardware import peak_bytes
+from fedglad.runs.result import Classifier, Result, existing
 from fedglad.runs.runner import Runner, Summary
 from fedglad.runs.schemas import UNPACKING_ERRORS, fitting_together
 from fedglad.training.tasks.base import GenerativeTask, Task
+from fedglad.training.tasks.classifier import Classification, starting_network
 from fedglad.training.tasks.plan import TrainingPlan
 
 PHASES = ("data", "forward", "backward", "evaluation", "other")
@@ -39,9 +44,9 @@ def timed_step(task: Task[Any], step: int) -> float:
     return time.perf_counter() - began
 
 
-def estimate(plan: TrainingPlan[Any], times: list[float]) -> Estimate:
-    """From the seconds of a few steps, of which the first also builds kernels."""
-    return Estimate({"training": min(times) * plan.steps}, peak_bytes(plan.compute.device))
+def estimate(plan: TrainingPlan[Any], times: list[float], done: int = 0) -> Estimate:
+    """Of what is not `done`. From the seconds of a few steps, of which the first also builds kernels."""
+    return Estimate({"training": min(times) * (plan.steps - done)}, peak_bytes(plan.compute.device))
 
 
 class Training(Runner[TrainSettings]):
@@ -64,6 +69,18 @@ class Training(Runner[TrainSettings]):
     @cached_property
     def checkpoints(self) -> CheckpointStore:
         return CheckpointStore(self.folder.checkpoints, STEPS, self.emit)
+
+    def run(self) -> Result:
+        """The result is read back from the folder, since the run may have been finished already."""
+        folder, dataset, model = self.execute(self.settings.task), self.plan.dataset, None
+        if (weights := folder.path / Classification.file).is_file():
+            network = starting_network(self.plan, ignore)
+            with fitting_together(folder.path, safetensors.SafetensorError, *UNPACKING_ERRORS):
+                network.load_state_dict(safetensors.torch.load_file(weights))
+            model = Classifier(network, dataset.mean, dataset.std)
+        summary, epochs = folder.read_summary(), list(map(self._row, folder.measurements("epoch")))
+        files = existing(folder.path, str(summary.get("file")), "summary.json", "samples.png")
+        return Result(summary, folder.path, list(dataset.classes), {"epochs": epochs}, files, model)
 
     def fingerprints(self) -> dict[str, str]:
         return {"training data": self.plan.fingerprint}
@@ -93,9 +110,7 @@ class Training(Runner[TrainSettings]):
             self.emit(Notice(line))
         self._save()
         while self.step < self.length:
-            with interrupts_deferred(
-                once=True
-            ) as interrupts:  # a private step that is lost is still paid for
+            with interrupts_deferred(once=True) as interrupts:  # a lost private step is still paid for
                 while self.step < self.length and not interrupts:
                     self._advance()
                     if self._due(self.checkpoint_every):
@@ -108,9 +123,7 @@ class Training(Runner[TrainSettings]):
 
     def shareable(self, measurement: Measurement) -> Measurement:
         withheld = {"seconds", *(self.plan.held_out if self.withholds_scores else ())}
-        return Measurement(
-            measurement.name, {k: x for k, x in measurement.values.items() if k not in withheld}
-        )
+        return replace(measurement, values={k: x for k, x in measurement.values.items() if k not in withheld})
 
     def shareable_summary(self, full: Summary) -> Summary:
         if self.withholds_scores:
@@ -120,10 +133,10 @@ class Training(Runner[TrainSettings]):
     def _advance(self) -> None:
         seconds = timed_step(self.task, self.step)
         self.step, self._figures = self.step + 1, None
-        if self.step <= TIMED_STEPS:
+        if len(self._times) < TIMED_STEPS:
             self._times.append(seconds)
-            if self.step == TIMED_STEPS:
-                self.listener(Notice(str(estimate(self.plan, self._times))))
+            if len(self._times) == TIMED_STEPS:
+                self.listener(Notice(str(estimate(self.plan, self._times, self.step - TIMED_STEPS))))
         self.emit(Progress("Training", self.step, self.length))
         if isinstance(self.task, GenerativeTask) and self._due(self.task.sample_every):
             self._draw(self.task)
@@ -154,13 +167,18 @@ class Training(Runner[TrainSettings]):
         self.folder.write_seconds(self._seconds(), self.private)
         if not self.settings.output.force_save:
             stride = self.checkpoint_every * math.ceil(self.length / self.checkpoint_every / LANDMARKS)
-            self.checkpoints.keep_only(
-                range(0, self.length, stride), below=self.checkpoints.numbers()[-2:][0]
-            )
+            last_two = self.checkpoints.numbers()[-2:]
+            self.checkpoints.keep_only(range(0, self.length, stride), below=last_two[0])
 
     def _seconds(self) -> dict[str, float]:
         phases = (*PHASES, SAMPLING) if isinstance(self.task, GenerativeTask) else PHASES
         return {phase: self.task.stopwatch.seconds[phase] for phase in phases}
+
+    def _row(self, line: dict[str, Any]) -> dict[str, Any]:
+        own = {key: x for key, x in line.items() if isinstance(x, int | float) and key != "format"}
+        return own | {
+            f"{name}_{key}": x for name in self.plan.held_out for key, x in line.get(name, {}).items()
+        }
 
     def _summary(self) -> Summary:
         return self.facts() | {

@@ -22,13 +22,8 @@ def choose_rows(count: int, settings: TrainSettings) -> Tensor:
         raise InputError(f"--blocks {blocks} is more than the {count:,} training examples. Lower it.")
     cut = torch.randperm(count, generator=FIXED.at("blocks").generator()).tensor_split(blocks)
     rows = torch.cat([cut[block].sort().values for block in settings.data.chosen_blocks])
-    return rows[
-        some_of(
-            len(rows),
-            max(round(settings.data.fraction * len(rows)), 1),
-            Seed(settings.compute.seed).at("fraction"),
-        )
-    ]
+    wanted = max(round(settings.data.fraction * len(rows)), 1)
+    return rows[some_of(len(rows), wanted, Seed(settings.compute.seed).at("fraction"))]
 
 
 def some_of(count: int, wanted: int, seed: Seed) -> Tensor:

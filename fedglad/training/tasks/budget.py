@@ -2,8 +2,6 @@
 
 import re
 import secrets
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ import platformdirs
 
 from fedglad.config.classify import ClassifySettings
 from fedglad.core.errors import InputError
-from fedglad.privacy.ledger import Account, Ceiling, Ledger
+from fedglad.privacy.ledger import Ceiling, Ledger
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.training.tasks.plan import TrainingPlan
 
@@ -20,36 +18,26 @@ WEIGHTS = "weights"
 _BLOCK = re.compile(r"block-\d+-of-(\d+)-in-(\d+)\.json")
 
 
-@dataclass(frozen=True)
 class Budget:
-    run: str
-    """What the ledgers call this run."""
-    mechanism: Mechanism
-    blocks: Mapping[int, Account]
+    def __init__(self, plan: TrainingPlan[ClassifySettings], mechanism: Mechanism) -> None:
+        """Enter a new run in its blocks' ledgers, unless one could not pay. An old one keeps its noise."""
+        if plan.earlier:
+            ledger = _own_ledger(plan.earlier)
+            own = ledger.account(next(reversed(ledger.history()), ""))
+            self._run, self.mechanism = own.run, own.declared()[WEIGHTS]
+        else:
+            self._run, self.mechanism = secrets.token_hex(8), mechanism
+        self._blocks = {
+            block: one.account(self._run) if plan.earlier else one.declare(self._run, {WEIGHTS: mechanism})
+            for block, one in _block_ledgers(plan).items()
+        }
 
-    @staticmethod
-    def declare(plan: TrainingPlan[ClassifySettings], mechanism: Mechanism) -> "Budget":
-        """Enter a new run in its blocks' ledgers, unless one of them could not pay for it."""
-        run, ledgers = secrets.token_hex(8), _block_ledgers(plan).items()
-        return Budget(
-            run, mechanism, {block: one.declare(run, {WEIGHTS: mechanism}) for block, one in ledgers}
-        )
-
-    @staticmethod
-    def reopen(plan: TrainingPlan[ClassifySettings], folder: Path) -> "Budget":
-        ledger = _own_ledger(folder)
-        own = ledger.account(next(reversed(ledger.history()), ""))
-        blocks = {block: one.account(own.run) for block, one in _block_ledgers(plan).items()}
-        return Budget(own.run, own.declared()[WEIGHTS], blocks)
-
-    def accounts(self, folder: Path) -> "Accounts":
-        return Accounts(_own_ledger(folder).declare(self.run, {WEIGHTS: self.mechanism}), self.blocks)
-
-
-@dataclass(frozen=True)
-class Accounts:
-    own: Account
-    blocks: Mapping[int, Account]
+    def enter(self, folder: Path) -> None:
+        """Open the run's own ledger. No step can be charged before this."""
+        self._all = [
+            *self._blocks.values(),
+            _own_ledger(folder).declare(self._run, {WEIGHTS: self.mechanism}),
+        ]
 
     def charge_step(self) -> None:
         for account in self._all:
@@ -72,12 +60,8 @@ class Accounts:
         """What all jobs together have spent of each block."""
         return [
             {"block": block, "epsilon": account.ledger.epsilon(delta), "ledger": str(account.ledger.path)}
-            for block, account in self.blocks.items()
+            for block, account in self._blocks.items()
         ]
-
-    @property
-    def _all(self) -> list[Account]:
-        return [*self.blocks.values(), self.own]
 
 
 def _own_ledger(folder: Path) -> Ledger:

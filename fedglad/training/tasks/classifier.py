@@ -67,11 +67,8 @@ class Classification(Task[ClassifySettings]):
             flip=plan.dataset.flip,
             sparsity=settings.sparse.sparsity,
         )
-        self._private = (
-            PrivateTraining(plan, self.network, settings.privacy.epsilon)
-            if settings.privacy.epsilon
-            else None
-        )
+        epsilon = settings.privacy.epsilon
+        self._private = PrivateTraining(plan, self.network, epsilon) if epsilon else None
         self._criterion: Criterion = sigmoid_loss if plan.dataset.multi_label else F.cross_entropy
         self._trainer = Trainer(
             self.network,

@@ -54,8 +54,8 @@ class GanTraining(GenerativeTask[GanSettings]):
     def __init__(self, plan: TrainingPlan[GanSettings], listener: Listener) -> None:
         super().__init__(plan, listener)
         settings, dataset, device = self.settings, plan.dataset, plan.compute.device
-        plan.check_sparsity(settings.sparse.sparsity)
-        plan.check_sparsity(settings.d_sparse.d_sparsity)
+        plan.check_sparsity(sparsity := settings.sparse.sparsity)
+        plan.check_sparsity(d_sparsity := settings.d_sparse.d_sparsity)
         strategy = settings.strategy(len(plan.batches.members), plan.epochs)
         self.augmentation = Augmentation.parse(strategy, flip=dataset.flip)
         self.normalisation = Normalisation(dataset.mean, dataset.std, device)
@@ -77,11 +77,9 @@ class GanTraining(GenerativeTask[GanSettings]):
             momentum=MOMENTUM,
             warmup=WARMUP,
             cosine=True,
-            sparsity=settings.sparse.sparsity,
+            sparsity=sparsity,
         )
-        self.d_recipe = replace(
-            self.recipe, lr=settings.d_lr, warmup=0.0, sparsity=settings.d_sparse.d_sparsity
-        )
+        self.d_recipe = replace(self.recipe, lr=settings.d_lr, warmup=0.0, sparsity=d_sparsity)
         self.trainer, self.d_trainer = (
             Trainer(network, plan.training, recipe, plan.compute, loss=loss, stopwatch=self.stopwatch)
             for network, recipe, loss in (
@@ -103,10 +101,7 @@ class GanTraining(GenerativeTask[GanSettings]):
     def step(self, step: int) -> None:
         plan, settings = self.plan, self.settings
         rows, draws = plan.batches.at(step), self.seed.at("step", step).generator()
-        keep, d_keep = (
-            plan.kept(settings.sparse.sparsity, step),
-            plan.kept(settings.d_sparse.d_sparsity, step),
-        )
+        keep, d_keep = plan.kept(self.recipe.sparsity, step), plan.kept(self.d_recipe.sparsity, step)
         self._z, self._class_ids = self._z_for(rows, draws), self._conditions(self._labels[rows])
 
         self.discriminator.requires_grad_(False).eval()
@@ -194,9 +189,8 @@ class GanTraining(GenerativeTask[GanSettings]):
             labels = examples.class_ids[rows]
             generated = self._draw(self.generator, self._noise(len(rows), draws), labels)
             both = torch.cat([self._as_generated(examples.batch(rows)[0]), generated])
-            total += len(rows) * float(
-                self._confusion(self.augmentation(both, draws), self._conditions(labels))
-            )
+            loss = self._confusion(self.augmentation(both, draws), self._conditions(labels))
+            total += len(rows) * float(loss)
         return {"d_loss": total / len(chosen)}
 
     @torch.no_grad()

@@ -76,15 +76,9 @@ class TrainingPlan(Generic[TaskSettings]):
             )
 
     def describe_data(self) -> dict[str, Any]:
-        dataset = self.dataset
-        return {
-            "name": dataset.name,
-            "classes": list(dataset.classes),
-            "multi_label": dataset.multi_label,
+        return self.dataset.described() | {
+            "multi_label": self.dataset.multi_label,
             "shape": list(self.shape),
-            "mean": list(dataset.mean),
-            "std": list(dataset.std),
-            "preprocessing": dataset.preprocessing,
             "examples": len(self.batches.members),
             "test_images": len(self.held_out["test"]),
         }

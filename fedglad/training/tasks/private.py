@@ -15,7 +15,7 @@ from fedglad.privacy.accounting import Demand, calibrate, epsilon_of
 from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.layers import check_apart
 from fedglad.privacy.sgd import DpSgd
-from fedglad.training.tasks.budget import WEIGHTS, Accounts, Budget
+from fedglad.training.tasks.budget import WEIGHTS, Budget
 from fedglad.training.tasks.plan import TrainingPlan
 
 
@@ -38,34 +38,27 @@ class PrivateTraining:
         mechanism = calibrate({WEIGHTS: demand}, epsilon, settings.privacy.delta)[WEIGHTS]
         self._budget = None
         if not (settings.no_guarantee or plan.dry_run):
-            self._budget = (
-                Budget.reopen(plan, plan.earlier) if plan.earlier else Budget.declare(plan, mechanism)
-            )
+            self._budget = Budget(plan, mechanism)
             mechanism = self._budget.mechanism
-        self.sgd = DpSgd(
-            mechanism,
-            len(plan.batches.rows),
-            settings.privacy.max_grad_norm,
-            settings.privacy.max_physical_batch_size,
-            reduction=settings.reduction,
-        )
-        self._accounts: Accounts | None = None
+        norm, at_once = settings.privacy.max_grad_norm, settings.privacy.max_physical_batch_size
+        self.sgd = DpSgd(mechanism, len(plan.batches.rows), norm, at_once, reduction=settings.reduction)
         self._steps = self._lost_steps = self._newly_lost = 0
 
     def enter(self, folder: Path) -> None:
-        self._accounts = self._budget.accounts(folder) if self._budget else None
+        if self._budget:
+            self._budget.enter(folder)
 
     def continue_from(self, step: int) -> int:
         """Steps that were paid for after the checkpoint are not taken again."""
-        self._steps = self._accounts.steps_paid(step) if self._accounts else step
+        self._steps = self._budget.steps_paid(step) if self._budget else step
         self._newly_lost = self._steps - step
         self._lost_steps += self._newly_lost
         return self._steps
 
     def paid_lot(self, step: int) -> Tensor:
         """The rows of this step, once the ledgers have been charged for it."""
-        if self._accounts:
-            self._accounts.charge_step()
+        if self._budget:
+            self._budget.charge_step()
         self._steps, batches = step + 1, self._plan.batches
         if self._settings.seeded_batches:
             return batches.at(step)
@@ -73,7 +66,7 @@ class PrivateTraining:
 
     def epsilon(self) -> float | None:
         """What has been spent so far, if the run gives a guarantee."""
-        if not self._accounts:
+        if not self._budget:
             return None
         return epsilon_of([replace(self.sgd.mechanism, count=self._steps)], self._settings.privacy.delta)
 
@@ -98,7 +91,7 @@ class PrivateTraining:
     def describe(self) -> dict[str, Any]:
         settings = self._settings
         return {
-            "guarantee": self._accounts is not None,
+            "guarantee": self._budget is not None,
             "no_guarantee_because": settings.no_guarantee,
             "epsilon": self.epsilon(),
             "delta": settings.privacy.delta,
@@ -106,5 +99,5 @@ class PrivateTraining:
             "max_grad_norm": settings.privacy.max_grad_norm,
             "reduction": settings.reduction,
             "lost_steps": self._lost_steps,
-            "blocks": self._accounts.describe_blocks(settings.privacy.delta) if self._accounts else [],
+            "blocks": self._budget.describe_blocks(settings.privacy.delta) if self._budget else [],
         }

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+import fedglad
 from fedglad.evaluation import recipes
 from fedglad.runs.evaluate import evaluate_set
-from fedglad.runs.export import export_run
 from tests.fedglad import toy
 from tests.fedglad.data.making import write
 from tests.fedglad.finished import CLASSES, MODEL, command, copy
@@ -42,7 +42,7 @@ def test_a_run_replays_to_the_same_numbers_though_the_defaults_change(kind, made
 
 def test_an_export_and_bare_tensors_score_as_their_run(made, made_from, tmp_path):
     run = made("plain")
-    export_run(run.folder, None, tmp_path / "set.safetensors", normalised=True)
+    fedglad.export(run.folder, tmp_path / "set.safetensors", normalised=True)
     bare(tmp_path, torch.load(run.folder / "images_best.pt"), run.labels)
     for path, flags in (
         (tmp_path / "set.safetensors", ["--num-eval=1"]),
@@ -58,7 +58,7 @@ def test_an_export_and_bare_tensors_score_as_their_run(made, made_from, tmp_path
 
 def test_pngs_train_to_within_half_a_point_of_the_tensors(made, made_from, tmp_path):
     run = made("plain")
-    export_run(run.folder, "png", tmp_path / "png")
+    fedglad.export(run.folder, tmp_path / "png", format="png")
     row = evaluate_set(tmp_path / "png", {"data_path": made_from}, test_only=True)["evaluation"][MODEL]
     tensors = run.summary["evaluation"][MODEL]["synthetic"]["mean"]
     assert tensors > 0.85
@@ -74,7 +74,7 @@ def test_useless_images_are_said_to_lose(made_from, tmp_path):
 
 
 def test_hlr_and_a_lost_teacher_compare_hard_labels(made, made_from, tmp_path):
-    export_run(made("soft").folder, None, tmp_path / "set.npz")
+    fedglad.export(made("soft").folder, tmp_path / "set.npz")
     given = {"data_path": made_from, "full_control": True}
     row = evaluate_set(tmp_path / "set.npz", given)["evaluation"][MODEL]
     hard = evaluate_set(made("soft").folder, {}, hard_labels=True, test_only=True)["evaluation"][MODEL][
@@ -147,7 +147,7 @@ def test_nothing_in_a_tensor_file_runs(tmp_path):
 
 def test_other_mistakes_get_one_message(made, tmp_path):
     run, export = made("plain").folder, tmp_path / "set.npz"
-    export_run(run, None, export)
+    fedglad.export(run, export)
     plugged = shutil.copytree(run, tmp_path / "plugged") / "config.toml"
     plugged.write_text(plugged.read_text().replace('eval_mode = "S"', 'eval_mode = "some.module:Net"'))
     for arguments, message in (

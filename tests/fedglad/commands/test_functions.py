@@ -8,7 +8,7 @@ import torch
 
 import fedglad
 from fedglad.evaluation.evaluator import Evaluator
-from fedglad.events import Notice
+from fedglad.events import Notice, Progress
 from tests.fedglad import toy
 
 CLASSES = ["<b>trouser", "pullover", "trainer"]
@@ -90,6 +90,31 @@ def test_a_dry_run_writes_nothing_and_enters_no_ledger(run, data):
     cells = fedglad.sweep(**data, method="fedavg", beta=np.array([1, 2]), seed=range(2), dry_run=True)
     assert [row["finished"] for row in cells.tables["cells"]] == [False] * 4
     assert not list(Path().iterdir())
+
+
+def test_an_evaluation_and_a_resumed_training_say_what_they_will_cost(run, data):
+    def stop(event):
+        if isinstance(event, Progress) and event.task == "Training" and event.done == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fedglad.train(**data, **TRAINING, out="run", listener=stop)
+    events = []
+    fedglad.train(**data, out="run", resume=True, listener=events.append)
+    fedglad.evaluate(run, **data, dry_run=True, listener=events.append)
+    assert sum(isinstance(x, Notice) and x.text.startswith("Estimates") for x in events) == 2
+
+
+def test_a_tilde_is_the_home_folder_in_every_path_unless_it_is_no_users(data, monkeypatch, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    (home / "short.toml").write_text("epochs = 1\nwidth = 8")
+    assert fedglad.train(**data, config="~/short.toml", out="~/run").folder == home / "run"
+    assert fedglad.train(**data, out="~/run", resume=True).summary["steps"] == 1
+    assert not list(Path().iterdir())
+    with pytest.raises(fedglad.InputError, match="is not a run's folder"):
+        fedglad.export("~no-such-user")
 
 
 def test_a_partition_counts_each_clients_classes(data):

@@ -17,7 +17,7 @@ from tests.fedglad.data.making import class_names, idx, idx_files, load, noise, 
 def fetched(monkeypatch):
     """The addresses of the files that would have been downloaded. Nothing is."""
     addresses = []
-    monkeypatch.setattr(published, "fetch", lambda url, path, **_: path.is_file() or addresses.append(url))
+    monkeypatch.setattr(published, "download", lambda url, path, *_: path.is_file() or addresses.append(url))
     return addresses
 
 

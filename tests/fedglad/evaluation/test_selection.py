@@ -16,7 +16,6 @@ from fedglad.evaluation.evaluator import Evaluator
 from fedglad.events import Measurement, Notice
 from fedglad.runs.distill.estimate import earlier_evaluations
 from fedglad.runs.evaluate import evaluate_set
-from fedglad.runs.export import export_run
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.report.galleries import Galleries
 from fedglad.runs.report.records import RunRecord
@@ -75,7 +74,7 @@ def test_a_set_that_stands_for_several_rounds_counts_once_and_keeps_its_latents(
     assert earlier_evaluations(DistillSettings.resolve(options)) == 3
     assert (described["best_round"], described["rounds"]) == (6, [5])
     assert Galleries.of(record).rounds == [2, 5, 8, 11]
-    assert export_run(tmp_path, latents=True)[2].is_file()
+    assert fedglad.export(tmp_path, latents=True)[2].is_file()
 
     events = []
     evaluate_set(tmp_path, {"best_by": "accuracy"}, test_only=True, listener=events.append)

@@ -15,7 +15,6 @@ from fedglad.federation.methods import shared_set
 from fedglad.federation.methods.fedglad import FedGlad
 from fedglad.federation.methods.shared_set import MEASURE, VALIDATE, SharedSet
 from fedglad.federation.state import SERVER
-from fedglad.runs.export import export_run
 from fedglad.runs.reading import read_run
 from tests.fedglad import toy
 from tests.fedglad.finished import command
@@ -147,7 +146,7 @@ def test_learned_labels_and_a_learned_generator_are_exported_and_counted(tmp_pat
     monkeypatch.setattr(SharedSet, "_score", lambda *_: 0.5)
     options = toy.options(**RIDGE, learn_labels=True, learn_g=True, eval_mode="S", rounds=2)
     result = fedglad.distill(data_path=made_from, out=tmp_path, **toy.applying(options))
-    exported, _, *files = export_run(tmp_path, latents=True)
+    exported, _, *files = fedglad.export(tmp_path, latents=True)
     soft = torch.from_numpy(np.load(exported)["soft_labels"])[:, 0]
     assert torch.equal(soft.argmax(1), result.labels) and len(soft.amax(1).unique()) > 1
     torch.testing.assert_close(soft.sum(1), torch.ones(6))

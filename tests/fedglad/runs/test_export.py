@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader
 import fedglad
 import stylegan_xl
 from fedglad.core.errors import InputError
-from fedglad.runs.export import export_run
 from tests.fedglad import manual, toy
 from tests.fedglad.finished import CLASSES, MODEL, command, copy
 
@@ -34,7 +33,7 @@ def run(made):
 
 @pytest.mark.parametrize("name", READERS)
 def test_an_export_holds_the_runs_set_as_its_manifest_says(name, run, tmp_path):
-    path, beside = export_run(run.folder, name, tmp_path / "new" / f"set.{name}")
+    path, beside = fedglad.export(run.folder, tmp_path / "new" / f"set.{name}", format=name)
     manifest, content = json.loads(beside.read_text()), READERS[name](path)
     images, labels = content[manifest["images"]["key"]], content[manifest["labels"]["key"]]
     assert_close((images, labels), (run.images, run.labels), atol=0, rtol=0)
@@ -50,7 +49,7 @@ def test_an_export_holds_the_runs_set_as_its_manifest_says(name, run, tmp_path):
 
 
 def test_a_script_that_knows_only_the_manifest_trains_a_network(run, made_from, tmp_path):
-    export_run(run.folder, None, tmp_path / "synthetic.npz")
+    fedglad.export(run.folder, tmp_path / "synthetic.npz")
     scoring = f"""
 real = np.load({str(made_from)!r})
 guesses = network((torch.from_numpy(real["x_test"]) / 255 - mean) / std).argmax(1)
@@ -62,14 +61,14 @@ print((guesses.numpy() == real["y_test"]).mean())
 
 
 def test_normalised_values_are_those_that_the_networks_saw(run, tmp_path):
-    path, beside = export_run(run.folder, None, tmp_path / "set.pt", normalised=True)
+    path, beside = fedglad.export(run.folder, tmp_path / "set.pt", normalised=True)
     assert torch.equal(torch.load(path)["images"], torch.load(run.folder / "images_best.pt"))
     assert json.loads(beside.read_text())["images"]["range"] == [-1, 1]
     assert torch.equal(fedglad.load_synthetic(path).images, run.images)
 
 
 def test_pngs_match_within_a_level_and_class_names_stay_text(run, tmp_path):
-    out, _ = export_run(run.folder, "png", tmp_path / "png")
+    out, _ = fedglad.export(run.folder, tmp_path / "png", format="png")
     names = sorted(path.name for path in out.iterdir())
     assert names == ["0__b_trouser_b_", "1__pull_7_7_over", "2__運動靴", "manifest.json"]
     for row, (image, label) in enumerate(zip(run.images, run.labels, strict=True)):
@@ -91,7 +90,7 @@ def test_any_round_and_each_clients_part_of_it(run, tmp_path):
 @pytest.mark.parametrize("choice", [{}, {"round": 1, "client": 1}])
 def test_latents_render_back_as_the_manual_says(choice, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    path, *_ = export_run(run.folder, None, tmp_path / "synthetic.npz", latents=True, **choice)
+    path, *_ = fedglad.export(run.folder, tmp_path / "synthetic.npz", latents=True, **choice)
     exec(RENDERING, names := {})
     assert_close(names["pixels"], READERS["npz"](path)["images"], atol=A_LEVEL / 2, rtol=0)
 
@@ -99,7 +98,7 @@ def test_latents_render_back_as_the_manual_says(choice, run, tmp_path, monkeypat
 @pytest.mark.parametrize("options", [{"layer": -1}, {"learn_g_after": True, "lr_g": 0.01}])
 def test_latents_of_w_alone_and_of_a_learned_generator(options, tmp_path):
     result = toy.distill(tmp_path, ipc=1, **options)
-    _, _, latents, generator = export_run(tmp_path, latents=True)
+    _, _, latents, generator = fedglad.export(tmp_path, latents=True)
     found, G = safetensors.torch.load_file(latents), stylegan_xl.load(generator)
     layer = json.loads((tmp_path / "export.json").read_text())["latents"]["layer"]
     output = G.synthesis(found["w"]) if layer == -1 else G.from_f(found["w"], found["f"], layer)
@@ -112,14 +111,14 @@ def test_latents_are_refused_if_they_would_not_render_back(run, made, tmp_path):
     stylegan_xl.save(other, folder / "sets/generator.safetensors")
     for source, message in ((folder, "do not render its images"), (made("soft").folder, "has no latents")):
         with pytest.raises(InputError, match=message):
-            export_run(source, None, tmp_path / "set.npz", latents=True)
+            fedglad.export(source, tmp_path / "set.npz", latents=True)
     assert not list(tmp_path.glob("set*"))
 
 
 @pytest.mark.parametrize("name", ["npz", "png"])
 def test_tiles_and_soft_labels_reach_the_dataset(name, made, tmp_path):
     run = made("soft")
-    dataset = fedglad.load_synthetic(export_run(run.folder, name, tmp_path / "set")[0])
+    dataset = fedglad.load_synthetic(fedglad.export(run.folder, tmp_path / "set", format=name)[0])
     images, targets = next(iter(DataLoader(dataset, batch_size=100)))
     assert (images.shape, dataset.classes) == ((48, 1, 32, 32), CLASSES)
     assert torch.equal(targets, torch.load(run.folder / "soft_labels_best.pt").flatten(0, 1))
@@ -129,13 +128,13 @@ def test_tiles_and_soft_labels_reach_the_dataset(name, made, tmp_path):
 
 def test_the_manuals_dataset_example(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    export_run(run.folder, None, tmp_path / "synthetic.npz")
+    fedglad.export(run.folder, tmp_path / "synthetic.npz")
     exec(WITH_FEDGLAD, names := {})
     assert sorted(names["labels"].tolist()) == sorted(run.labels.tolist())
 
 
 def test_a_private_export_carries_its_guarantee_and_nothing_beyond_it(made, tmp_path):
-    _, beside = export_run(made("private").folder, None, tmp_path / "set.npz")
+    _, beside = fedglad.export(made("private").folder, tmp_path / "set.npz")
     privacy = json.loads(beside.read_text())["privacy"]
     assert 0 < privacy["epsilon"] <= 200
     assert (privacy["delta"], len(privacy["clients"])) == (1e-5, 2)
@@ -143,22 +142,22 @@ def test_a_private_export_carries_its_guarantee_and_nothing_beyond_it(made, tmp_
 
 
 def test_formats_share_a_manifest_but_nothing_else_is_overwritten(run, made, tmp_path):
-    export_run(run.folder, None, tmp_path / "set.npz")
-    _, beside = export_run(run.folder, None, tmp_path / "set.pt")
+    fedglad.export(run.folder, tmp_path / "set.npz")
+    _, beside = fedglad.export(run.folder, tmp_path / "set.pt")
     assert json.loads(beside.read_text())["files"] == {"set.npz": "npz", "set.pt": "pt"}
     other = copy(made("soft"), tmp_path / "other")
     for out in (tmp_path / "set.pt", other / "summary.npz", other / "images_best.pt"):
         with pytest.raises(InputError, match="Choose another --out"):
-            export_run(other, None, out)
+            fedglad.export(other, out)
     with pytest.raises(InputError, match="not an empty folder"):
-        export_run(other, "png", tmp_path)
+        fedglad.export(other, tmp_path, format="png")
 
 
 def test_a_manifest_may_be_saved_again_but_not_swapped(run, made, tmp_path):
-    path, beside = export_run(run.folder, None, tmp_path / "set.npz")
+    path, beside = fedglad.export(run.folder, tmp_path / "set.npz")
     beside.write_text(beside.read_text(), encoding="utf-16", newline="\r\n")
     assert torch.equal(fedglad.load_synthetic(path).images, run.images)
-    export_run(made("soft").folder, None, tmp_path / "other.npz")[1].replace(beside)
+    fedglad.export(made("soft").folder, tmp_path / "other.npz")[1].replace(beside)
     with pytest.raises(InputError, match="is not the set that"):
         fedglad.load_synthetic(path)
 
@@ -178,7 +177,7 @@ def test_a_damaged_run_is_explained(damaged, content, message, run, tmp_path):
     path = copy(run, tmp_path / "run") / damaged
     path.unlink() if content is None else path.write_text(content)
     with pytest.raises(InputError, match=message):
-        export_run(tmp_path / "run")
+        fedglad.export(tmp_path / "run")
 
 
 def test_latents_of_several_learned_generators_export_client_by_client(tmp_path):
@@ -186,9 +185,9 @@ def test_latents_of_several_learned_generators_export_client_by_client(tmp_path)
     result = toy.distill(tmp_path, rounds=3, ipc=1, **options)
     assert len(result.summary["synthetic_set"]["rounds"]) == 2
     with pytest.raises(InputError, match=r"images from 2 rounds\. Export one --client at a time"):
-        export_run(tmp_path, latents=True)
+        fedglad.export(tmp_path, latents=True)
     for client in (0, 1):
-        _, _, latents, generator = export_run(tmp_path, client=client, latents=True)
+        _, _, latents, generator = fedglad.export(tmp_path, client=client, latents=True)
         output = stylegan_xl.load(generator).synthesis(safetensors.torch.load_file(latents)["w"])
         images = fedglad.load_synthetic(tmp_path, client=client).images
         assert_close(((output + 1) / 2).clamp(0, 1), images, atol=1e-4, rtol=0)

@@ -203,7 +203,7 @@ def test_a_stopped_extension_leaves_the_finished_result_and_can_be_cut_short(tmp
 
 
 def test_a_folder_in_use_is_refused(tmp_path):
-    with RunFolder.create(tmp_path, tmp_path, ""), pytest.raises(fedglad.InputError, match="Another process"):
+    with RunFolder.claim(tmp_path, tmp_path, ""), pytest.raises(fedglad.InputError, match="Another process"):
         resume(tmp_path)
 
 

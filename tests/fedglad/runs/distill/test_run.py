@@ -82,7 +82,10 @@ def test_a_finished_run_is_never_overwritten(run):
 
 
 def test_runs_without_a_folder_each_get_their_own(tmp_path):
-    assert len({RunFolder.create(None, tmp_path, "fedglad").path for _ in range(3)}) == 3
+    for _ in range(3):
+        with RunFolder.claim(None, tmp_path, "fedglad"):
+            pass
+    assert len(list(tmp_path.glob("fedglad-*"))) == 3
 
 
 def test_divergence_keeps_the_last_good_round(tmp_path, monkeypatch):
