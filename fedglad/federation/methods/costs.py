@@ -9,7 +9,8 @@ from fedglad.distillation.distiller import Copies
 from fedglad.distillation.spaces.base import Latents
 from fedglad.distillation.split_backward import Renderer
 from fedglad.federation.methods.base import Method
-from fedglad.federation.workload import Probe, Work
+from fedglad.federation.workload import Probe
+from fedglad.training.timing import Work
 
 PROBE_EXAMPLES = 256
 

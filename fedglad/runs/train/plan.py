@@ -44,11 +44,8 @@ def make_plan(
     if len(removed) == len(rows):
         raise InputError("--remove-points leaves nothing to train on. Remove fewer.")
 
-    held_out, count = (
-        {"validation": real(dataset.validation)} if dataset.validation else {},
-        len(dataset.test),
-    )
-    tested = some_of(count, settings.data.test_size or count, FIXED.at("test"))
+    held_out = {"validation": real(dataset.validation)} if dataset.validation else {}
+    tested = some_of(len(dataset.test), settings.data.test_size or len(dataset.test), FIXED.at("test"))
     held_out["test"] = real(dataset.test).subset(tested)
     compute = Compute(device, settings.compute.precision)
     fingerprint = digest(synthetic.images.tensors()) if synthetic else split_digest(dataset.train)
