@@ -39,15 +39,6 @@ __all__ = [
 ]
 
 _HOMES = {
-    "audit": "fedglad.commands.audit",
-    "contribute": "fedglad.commands.contribute",
-    "distill": "fedglad.commands.distill",
-    "evaluate": "fedglad.commands.evaluate",
-    "export": "fedglad.commands.export",
-    "partition": "fedglad.commands.partition",
-    "report": "fedglad.commands.report",
-    "sweep": "fedglad.commands.sweep",
-    "train": "fedglad.commands.train",
     "Result": "fedglad.runs.result",
     "load_model": "fedglad.runs.backbones",
     "load_synthetic": "fedglad.runs.dataset",
@@ -56,6 +47,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return pkgutil.resolve_name(f"{_HOMES[name]}:{name}")
+    home = _HOMES.get(name, f"fedglad.commands.{name}")
+    return pkgutil.resolve_name(f"{home}:{name}")

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fedglad.commands.arguments import PathLike, split_data
+from fedglad.commands.arguments import split_data
 from fedglad.config.silo import ContributeSettings
+from fedglad.core.files import PathLike
 from fedglad.data.readers.python import Splits
 from fedglad.events import Listener, ignore
 from fedglad.runs.hardware import explaining_memory

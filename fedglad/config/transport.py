@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import field_validator
-
 from fedglad.config.base import Section, option
 from fedglad.config.conditions import chosen
-from fedglad.config.data import absolute
+from fedglad.config.data import AbsolutePath
 
 
 class TransportSettings(Section):
@@ -24,7 +22,7 @@ class TransportSettings(Section):
         metavar="DIR",
         needs=(chosen("engine", "flower"),),
     )
-    contributions: tuple[Path, ...] = option(
+    contributions: tuple[AbsolutePath, ...] = option(
         (),
         "Files from `fedglad contribute`, one for each site, in place of training data. --data-path is then "
         "the test data, if there is any.",
@@ -43,8 +41,3 @@ class TransportSettings(Section):
     max_upload: float = option(
         2000.0, "Leave out a client whose upload is larger.", metavar="MB", gt=0, le=1e9
     )
-
-    @field_validator("contributions")
-    @classmethod
-    def _absolute_paths(cls, paths: tuple[Path, ...]) -> tuple[Path, ...]:
-        return tuple(map(absolute, paths))
