@@ -62,9 +62,8 @@ RESNET20 = Condition("ResNet20", lambda values: str(values["model"]).lower().sta
 def _suits_one_shot(values: Values) -> bool:
     """Asking for rounds, an architecture or an objective means a method that trains."""
     given = values.maps[0] if isinstance(values, ChainMap) else values
-    fixed = values["backbone"] or (
-        PRIVATE.holds(values) and str(given.get("model", SCATTERING)).lower() == SCATTERING
-    )
+    shaped = values["width"] or values["depth"] or str(given.get("model", SCATTERING)).lower() != SCATTERING
+    fixed = values["backbone"] or (PRIVATE.holds(values) and not shaped)
     one_round = str(given.get("rounds", 1)) == "1"
     return (
         bool(fixed)
@@ -81,7 +80,7 @@ DISTILL = (
     BACKBONE,
     Defaults(given("contributions"), method="sums"),
     Defaults(Condition("--backbone or --epsilon, and one round", _suits_one_shot), method="sums"),
-    Defaults(SCATTERED, model=SCATTERING, ipc=50, iterations=150, eval_mode="ConvNet-w64"),
+    Defaults(SCATTERED, model=SCATTERING, res=32, ipc=50, iterations=150, eval_mode="ConvNet-w64"),
     Defaults(SUMS, rounds=1, iterations=400),
     Defaults(given("backbone"), eval_mode="S"),
     Defaults(HEAD_ONLY, local_epochs=10),

@@ -10,9 +10,9 @@ import platformdirs
 from pydantic import PositiveInt, field_validator, model_validator
 
 from fedglad.config import defaults
-from fedglad.config.base import Condition, Flag, Section, option, section
+from fedglad.config.base import Flag, Section, option, section
 from fedglad.config.compute import ComputeSettings
-from fedglad.config.conditions import PRIVATE
+from fedglad.config.conditions import PRIVATE, absent
 from fedglad.config.data import DataSettings, Fit
 from fedglad.config.defaults import Defaults
 from fedglad.config.network import backbone_names
@@ -155,10 +155,8 @@ class SiloSettings(SiteSettings):
 class ContributeSettings(SiteSettings):
     heading = "Site"
     conditional_defaults = (
-        Defaults(
-            Condition("--epsilon and --backbone", lambda x: PRIVATE.holds(x) and x["backbone"]), res=128
-        ),
-        Defaults(PRIVATE, res=32),
+        Defaults(absent("backbone"), res=32),
+        Defaults(PRIVATE, res=128),
         defaults.BACKBONE,
     )
     public = ("classes",)

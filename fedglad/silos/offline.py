@@ -154,7 +154,7 @@ def _repeat(files: list[Contribution], keys: list[str]) -> str:
 def _following(settings: DistillSettings, files: list[Contribution]) -> DistillSettings:
     """The settings again, with what the files decide, and the defaults that follow from that."""
     first, asked = files[0], settings.privacy
-    if settings.data.res not in (None, first.header.side):
+    if settings.data.res != first.header.side and not settings.origin("res").startswith(DEFAULT):
         raise InputError(f"{first.path} was made with --res {first.header.side}. Leave --res out.")
     if asked.epsilon is not None:
         _check_promise(files, asked.epsilon, asked.delta if settings.origin("delta") == GIVEN else 1)

@@ -131,3 +131,8 @@ def test_a_sweep_may_share_a_flag_among_methods_if_one_uses_it():
     check(method=["fedavg", "fedglad"], ipc=[1], epsilon=["none", 1], delta=[1e-6])
     with pytest.raises(InputError, match="--mu would have no effect in any cell"):
         check(method=["fedavg", "fedglad"], mu=[0.1, 0.2])
+
+
+def test_epsilon_alone_takes_sums_at_the_size_of_its_features_and_a_width_means_training():
+    alone, shaped = load({"epsilon": 3}), load({"epsilon": 3, "width": 8, "lot_size": 8})
+    assert (alone.method, alone.res, shaped.method, shaped.res) == ("sums", 32, "fedglad", None)

@@ -97,6 +97,13 @@ def test_classes_align_by_name_and_small_ones_are_withheld():
     assert (guesses, len(run.classes)) == (["Trouser", "pull", "boot"], 4)
 
 
+def test_the_image_size_follows_from_the_files():
+    files = [contribute("north", res=64)]
+    assert fedglad.distill(contributions=files, dry_run=True, **BRIEF).summary["settings"]["res"] == 64
+    with pytest.raises(InputError, match="made with --res 64"):
+        fedglad.distill(contributions=files, res=32)
+
+
 def test_the_runs_epsilon_is_the_largest_sites():
     files = [contribute("north", **PRIVATE), contribute("south", **PRIVATE, spend=300)]
     run = fedglad.distill(contributions=files, data_path="test.npz", out="run", eval_mode="none", **BRIEF)
