@@ -49,7 +49,7 @@ class EvaluationSettings(Section):
     wait_eval: bool = option(False, "Until the last round, evaluate with --model alone.", needs=(DISTILS,))
     eval_recipe: Literal["quick", "reference"] = option(
         "quick",
-        "How they are trained: Adam for about 1,000 steps, or GLaD's SGD with weight averaging.",
+        "How they are trained: briefly with Muon or Adam, or GLaD's SGD with weight averaging.",
         needs=(DISTILS,),
     )
     epoch_eval_train: int | None = option(

@@ -21,6 +21,7 @@ GAP_MEANINGS = {
 }
 BALANCED = "balanced_accuracy"
 OTHER_FIGURES = {"balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
+OPTIMIZERS = {"sgd": "SGD", "adam": "AdamW", "muon": "Muon and AdamW"}
 MOST_CLASSES = 30
 """With more, only those with the lowest recall are listed."""
 
@@ -124,10 +125,10 @@ def families(augmentation: str, flip: bool) -> str:
 def recipe_words(recipe: dict[str, Any]) -> str:
     known = dict(recipe)
     take = known.pop
-    adam = take("optimizer") == "adam"
+    adam = (optimizer := take("optimizer")) != "sgd"
     words = [
         f"{counted(take('epochs'), 'epoch')} in batches of {take('batch_size')}",
-        f"{'AdamW' if adam else 'SGD'} at {take('lr'):g}",
+        f"{OPTIMIZERS[optimizer]} at {take('lr'):g}",
         f"{'β₁' if adam else 'momentum'} {take('momentum'):g}",
         f"weight decay {take('weight_decay'):g}",
         f"{take('warmup'):.0%} warm-up then {'cosine' if take('cosine') else 'constant'}",

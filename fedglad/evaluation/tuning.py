@@ -20,7 +20,7 @@ from fedglad.training.frozen import real_features
 
 GEOMETRIC, SHIFTS = "crop_flip_scale_rotate", "flip_shift"
 TRIAL_IPC, MAX_VALIDATION, MAX_TRAINING = 10, 1000, 5000
-SHORTENING = 3
+SHORTENING = 2
 """These trainings take this many times fewer steps than an evaluation."""
 
 

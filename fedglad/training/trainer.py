@@ -24,6 +24,7 @@ from fedglad.privacy.sgd import DpSgd
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Examples
 from fedglad.training.frozen import cached_for
+from fedglad.training.muon import Muon
 from fedglad.training.private import Penalty, PrivateGradient
 from fedglad.training.stopwatch import Stopwatch
 
@@ -37,8 +38,8 @@ class Recipe:
 
     epochs: int
     batch_size: int
-    optimizer: Literal["sgd", "adam"] = "sgd"
-    """`adam` decouples its weight decay, and takes `momentum` as β₁."""
+    optimizer: Literal["sgd", "adam", "muon"] = "sgd"
+    """`adam` and `muon` decouple their weight decay, and take `momentum` as β₁."""
     lr: float
     momentum: float = 0.0
     beta2: float = 0.99
@@ -100,7 +101,7 @@ class Trainer:
         self.examples = cached_for(network, examples, compute)
         self.criterion, self.loss, self.sparsity = criterion, loss, recipe.sparsity
         self.parameters: list[Tensor] = list(network.parameters())
-        self.optimizer = _optimizer(self.parameters, recipe)
+        self.optimizer = _optimizer(network, recipe)
         augmentation = recipe.augmentation if self.examples is examples else "none"
         self.augmentation = Augmentation.parse(augmentation, flip=recipe.flip)
         self.stopwatch = stopwatch or Stopwatch()
@@ -206,9 +207,11 @@ def shuffled_batches(count: int, batch_size: int, seed: Seed) -> Iterator[Tensor
         yield from torch.randperm(count, generator=order).tensor_split(math.ceil(count / batch_size))
 
 
-def _optimizer(parameters: list[Tensor], recipe: Recipe) -> torch.optim.Optimizer:
+def _optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    parameters, betas = network.parameters(), (recipe.momentum, recipe.beta2)
+    if recipe.optimizer == "muon":
+        return Muon(network, recipe.lr, betas, recipe.weight_decay)
     if recipe.optimizer == "adam":
-        betas = (recipe.momentum, recipe.beta2)
         return torch.optim.AdamW(parameters, recipe.lr, betas, weight_decay=recipe.weight_decay, fused=True)
     return torch.optim.SGD(
         parameters, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, fused=True

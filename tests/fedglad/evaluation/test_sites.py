@@ -15,6 +15,8 @@ from fedglad.data.sites import site_names
 from fedglad.evaluation.sites import MAX_ROWS, site_lines, worst_sites
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.report.comparison import figures
+from fedglad.sweeps.rows import Row, Spread
+from fedglad.sweeps.tables import reading_tables
 from tests.fedglad import toy
 from tests.fedglad.finished import MODEL, command
 
@@ -63,7 +65,13 @@ def test_the_console_the_report_and_sweeps_name_them(run):
     out, summary, said = run
     for text in (said, (out / "report.html").read_text()):
         assert "west (held out)" in text and "is least accurate on west" in text and "Client 0" not in text
-    assert figures(summary)["site/south/alone_accuracy"] == summary["sites"]["south"]["alone"]["accuracy"]
+    row = Row(
+        {"ipc": 2}, 1, 1, {name: Spread.of([value]) for name, value in figures(summary).items()}, {}, summary
+    )
+    alone = [site["alone"]["accuracy"] for site in summary["sites"].values()]
+    table = reading_tables([row])[-1]
+    assert table.headings[2:6] == [*NAMES, "Worst site"]
+    assert table.rows[1][1:6] == ["Alone", *(f"{100 * score:.1f}" for score in (*alone, min(alone)))]
 
 
 def test_evaluate_repeats_the_sets_scores(run, tmp_path):
