@@ -6,7 +6,6 @@ from typing import Any
 from fedglad.commands.arguments import NAMING_DATA, Plugins, allowed, split_data
 from fedglad.config.distill import DistillSettings
 from fedglad.config.evaluate import FLAGS, relevant
-from fedglad.config.files import read_config
 from fedglad.core.errors import InputError
 from fedglad.core.files import PathLike, as_path, check_destination
 from fedglad.evaluation.sites import site_rows
@@ -40,9 +39,7 @@ def evaluate(
     flags = DistillSettings.respell(flags)
     for name in flags.keys() - FLAGS:
         raise InputError(f"{name} is a setting of distill, and has no effect on an evaluation. Leave it out.")
-    in_file = (
-        DistillSettings.respell(DistillSettings.migrated(read_config(as_path(config)))) if config else {}
-    )
+    in_file = DistillSettings.respell(DistillSettings.read(config))
     in_file = {name: value for name, value in relevant(in_file).items() if not (data and name in NAMING_DATA)}
     source, file = as_path(path), None if out is None or dry_run else as_path(out)
     if file:

@@ -5,7 +5,6 @@ from typing import Any
 
 from fedglad.commands.arguments import Plugins, allowed, split_data
 from fedglad.config.distill import DistillSettings
-from fedglad.config.files import read_config
 from fedglad.core.errors import InputError
 from fedglad.core.files import PathLike, as_path
 from fedglad.events import Listener, Notice, ignore
@@ -37,8 +36,7 @@ def sweep(
     if parallel is not None and parallel < 1:
         raise InputError(f"parallel cannot be {parallel}. Give 1 or more, or leave it out.")
     given, data = split_data(options)
-    in_file = DistillSettings.migrated(read_config(as_path(config))) if config else {}
-    choices = grid.override(grid.file_choices(in_file), grid.file_choices(given))
+    choices = grid.override(grid.file_choices(DistillSettings.read(config)), grid.file_choices(given))
     devices = choices.pop("device", [])
     points = grid.points(choices, allowed(plugins, given))
     grid.check_used(points, grid.file_choices(given))

@@ -20,11 +20,7 @@ from fedglad.config.presets import PRESETS
 from fedglad.config.private_run import PrivateRunSettings
 from fedglad.config.resolution import Settings
 from fedglad.config.sparsity import FederatedSparsitySettings
-from fedglad.config.synthesis import (
-    FittingSettings,
-    PriorSettings,
-    SynthesisSettings,
-)
+from fedglad.config.synthesis import FittingSettings, PriorSettings, SynthesisSettings
 from fedglad.config.training import TrainingSettings
 from fedglad.config.transport import TransportSettings
 from fedglad.core.errors import InputError

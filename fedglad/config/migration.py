@@ -27,15 +27,8 @@ CONSTANT = frozenset(
     }
 )
 """Those that now always have the value that was their default."""
-_OLD_FIT = {
-    *CLIENT_FIT.values.keys() - {"budget"},
-    "networks",
-    "lr_img",
-    "learn_g_after",
-    "keep_latents",
-    "pool",
-}
-_OLD_FIT |= {"augment_matching"}
+_OLD_FIT = CLIENT_FIT.values.keys() - {"budget"}
+_OLD_FIT |= {"networks", "lr_img", "learn_g_after", "keep_latents", "pool", "augment_matching"}
 
 
 def as_recorded(values: dict[str, Any]) -> dict[str, Any]:
@@ -61,9 +54,8 @@ def migrated(values: dict[str, Any]) -> dict[str, Any]:
     ours = given.get("method", "fedglad") == "fedglad" and "epsilon" not in given
     own_set = given.get("condense") or given.get("server_ipc")
     dropped, added = set() if given.get("method") == "feddg" else {"server_ipc"}, {}
-    if (
-        ours and given.get("objective") == "clusters" and given.keys() >= RETIRED - {"condense"}
-    ):  # a run's whole record
+    whole_record = given.keys() >= RETIRED - {"condense"}
+    if ours and whole_record and given.get("objective") == "clusters":
         dropped, added = dropped | _OLD_FIT, {"objective": DEFAULT_OBJECTIVE}
     if ours and own_set and (added or "objective" not in given):
         dropped, added = dropped | {"ipc", "budget"}, added | {"ipc": own_set}

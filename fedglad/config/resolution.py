@@ -74,7 +74,7 @@ class Settings(Section):
             if not (value is None or value == ())
         }
         plugins = [*plugins, *named_code(given)]
-        in_file = cls.migrated(read_config(as_path(config))) if config else {}
+        in_file = cls.read(config)
         named = pop_preset(in_file)
         preset = preset or named
         below = [
@@ -128,6 +128,10 @@ class Settings(Section):
             raise InputError(_explain(error, cls.fields())) from None
         settings._origins = _Origins(origins)
         return settings
+
+    @classmethod
+    def read(cls, config: PathLike | None) -> dict[str, Any]:
+        return cls.migrated(read_config(as_path(config))) if config else {}
 
     @classmethod
     def merge(cls, *layers: Values) -> dict[str, Any]:
@@ -215,7 +219,7 @@ class Settings(Section):
     @classmethod
     def resumed(cls, config: Path) -> dict[str, Any]:
         """The values of a run that is resumed, which hold unless they are given again."""
-        return cls.migrated(read_config(config))
+        return cls.read(config)
 
     @classmethod
     def refuse_absent(cls, key: str) -> None:

@@ -57,10 +57,8 @@ class Outcome:
 
     @staticmethod
     def of(record: Record, context: Context) -> "Outcome":
-        values, state = (
-            record.values,
-            ServerState.of(record, context.settings.synthesis.tiles, context.compute.device),
-        )
+        values, tiles = record.values, context.settings.synthesis.tiles
+        state = ServerState.of(record, tiles, context.compute.device)
         sent, total = values["upload_bytes"]
         absences = [Absence(**absence) for absence in values["absences"]]
         return Outcome(values["round"], state, values["clients"], sent, total, absences)
@@ -82,9 +80,8 @@ def run_rounds(
         asked = sample_clients(
             len(context.client_sizes), method.fraction(number), context.seed.at("sample", number)
         )
-        line = _Line(
-            engine, validator, listener, number, asked, quorum(context.settings.transport.quorum, len(asked))
-        )
+        needed = quorum(context.settings.transport.quorum, len(asked))
+        line = _Line(engine, validator, listener, number, asked, needed)
         this = Round(number, line.ask, context.seed.at("server", number), meter, validation, line.tell)
         try:
             state = method.server(last.state, this)

@@ -31,10 +31,8 @@ class UploadValidator:
 
     def check(self, request: Request, upload: Record) -> None:
         """Raise LeftOut unless the upload is what the exchange asks for."""
-        exchange = request.exchange
-        check_size(
-            upload.nbytes + len(_strict_json(upload.values)), self.context.settings.transport.max_upload
-        )
+        exchange, limit = request.exchange, self.context.settings.transport.max_upload
+        check_size(upload.nbytes + len(_strict_json(upload.values)), limit)
         if undeclared := upload.parts.keys() - exchange.uploads:
             names = ascii(", ".join(sorted(undeclared))[:60])[1:-1]
             raise LeftOut(f"it sent {names}, which the exchange {exchange.name!r} does not declare")

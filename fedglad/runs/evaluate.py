@@ -169,10 +169,8 @@ def _settings(
 
 def _check_source(stored: StoredSet, settings: DistillSettings) -> None:
     """An export holds no paths, and a run on torch Datasets never had any."""
-    made_from = stored.manifest["provenance"]["data"]
-    if made_from != SAMPLE_NAME and not (
-        settings.data.dataset or settings.data.data_path or settings.data.client_dirs
-    ):
+    made_from, data = stored.manifest["provenance"]["data"], settings.data
+    if made_from != SAMPLE_NAME and not (data.dataset or data.data_path or data.client_dirs):
         raise InputError(
             f"{stored.path} was made from {made_from}, and does not say where that is. "
             "Name the data with --data-path, --client-dirs or --dataset, or give it again from Python."

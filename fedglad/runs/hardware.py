@@ -110,9 +110,8 @@ def choose_chunk(settings: DistillSettings, device: torch.device, image_bytes: f
     wanted: float = LARGEST_CHUNK
     # A chunk that holds a whole term of the loss, which is a class or the set, saves the first rendering.
     if device.type == "cpu" and not (objective := OBJECTIVES.load(settings.fitting.objective)).federated:
-        wanted = max(
-            CPU_CHUNK_BYTES / image_bytes, 1 if objective.by_cluster else settings.synthesis.ipc or 1
-        )
+        term = 1 if objective.by_cluster else settings.synthesis.ipc or 1
+        wanted = max(CPU_CHUNK_BYTES / image_bytes, term)
     # Half of the budget is left to the latents, the networks and the data.
     return max(int(min(wanted, LARGEST_CHUNK, memory_budget(settings, device) / 2 / jobs / image_bytes)), 1)
 

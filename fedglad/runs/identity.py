@@ -63,7 +63,7 @@ def with_first_schedule(settings: DistillSettings) -> DistillSettings:
 def stored_settings(folder: RunFolder, settings: Settings) -> dict[str, Any]:
     """Those of the run in the folder. Any that are newer than it had their defaults."""
     kind, now = type(settings), settings.flat()
-    stored = kind.respell(kind.migrated(read_config(folder.config)))
+    stored = kind.respell(kind.read(folder.config))
     unset = {name for name in now if now[name] is None}
     unset |= set(LENGTHS)  # a training stores the one that it goes by
     return kind.defaults() | dict.fromkeys(unset) | stored

@@ -52,10 +52,8 @@ class DistillingMethod(Method):
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
         super().check(settings)
-        objective, name = (
-            OBJECTIVES.load(settings.fitting.objective),
-            f"--objective {settings.fitting.objective}",
-        )
+        prior, fitting = settings.prior, settings.fitting
+        objective, name = OBJECTIVES.load(fitting.objective), f"--objective {fitting.objective}"
         if objective.needs_trajectory and not (cls.trains_locally and settings.training.local_epochs):
             raise InputError(
                 f"{name} matches a client's local training, and there is none. "
@@ -63,7 +61,7 @@ class DistillingMethod(Method):
             )
         if objective.federated and not cls.can_share_set:
             raise InputError(f"{name} fits one set for all clients. Use --method fedglad, or --objective dm.")
-        if FEATURES.load(settings.fitting.features).learns and not objective.federated:
+        if FEATURES.load(fitting.features).learns and not objective.federated:
             raise InputError(f"{name} needs networks that stay as they were measured. Use --features blend.")
         for flag in CLIENTS_OWN if objective.federated else ():
             if getattr(settings, flag) != DistillSettings.fields()[flag].default:
@@ -77,23 +75,20 @@ class DistillingMethod(Method):
             raise InputError(
                 "--server-ipc is FedDG's. For one set of that size, give --ipc to --method fedglad."
             )
-        if settings.prior.learn_g_after and objective.federated:
+        if prior.learn_g_after and objective.federated:
             raise InputError(f"With {name}, only the server trains the generator. Use --learn-g.")
-        if settings.prior.learns_generator and not SPACES.load(settings.prior.space).uses_generator:
+        if prior.learns_generator and not SPACES.load(prior.space).uses_generator:
             raise InputError(
-                f"--space {settings.prior.space} has no generator to learn. "
-                "Use --space wp, or drop --learn-g."
+                f"--space {prior.space} has no generator to learn. Use --space wp, or drop --learn-g."
             )
 
     @cached_property
     def budget(self) -> int:
         """--budget, or the images that --storage holds."""
-        if self.settings.synthesis.storage is None:
+        if (storage := self.settings.synthesis.storage) is None:
             return self.settings.synthesis.budget or 0
         fixed, one = (self.stored_bytes(images) for images in (0, 1))
-        if (
-            images := int(self.settings.synthesis.storage * 1e6 - fixed) // (one - fixed)
-        ) < self.context.classes:
+        if (images := int(storage * 1e6 - fixed) // (one - fixed)) < self.context.classes:
             least = self.stored_bytes(self.context.classes) / 1e6
             raise InputError(f"--storage holds less than an image a class. Give at least {least + 5e-4:.3f}.")
         return images
@@ -122,10 +117,8 @@ class DistillingMethod(Method):
     def demands(self, client: int) -> dict[str, Demand]:
         if not self.clients_distil:
             return super().demands(client)
-        queries, size = (
-            OBJECTIVES.load(self.settings.fitting.objective).queries,
-            self.context.client_sizes[client],
-        )
+        queries = OBJECTIVES.load(self.settings.fitting.objective).queries
+        size = self.context.client_sizes[client]
         return set_demands(self.settings, queries, size, self.context.classes) | super().demands(client)
 
     def outlook(self) -> str:
@@ -144,12 +137,8 @@ class DistillingMethod(Method):
     def stored_bytes(self, images: int) -> int:
         """Of a set's parameters and any soft labels, which are all float32."""
         settings = self.settings
-        labels = (
-            4
-            * settings.synthesis.tiles
-            * self.context.classes
-            * (settings.evaluation.soft_labels or settings.synthesis.learn_labels)
-        )
+        soft = settings.evaluation.soft_labels or settings.synthesis.learn_labels
+        labels = 4 * settings.synthesis.tiles * self.context.classes * soft
         return self.renderer().space.stored_bytes(images, settings.prior.learns_generator) + images * labels
 
     def images_in(self, number: int, class_counts: np.ndarray) -> float:
@@ -195,24 +184,18 @@ class DistillingMethod(Method):
             accumulate(each_round, add if federation.pool == "all" else lambda kept, new: new or kept)
         )
         taught = settings.training.server_epochs * sum(pools) * synthesis.tiles
+        starting = images / count * starts * probe.shared(lambda: costs.start_step(renderer, latents))
+        stepping = images / count * fitting.iterations * probe.shared(lambda: step)
         seconds = {
-            "distillation": images
-            / count
-            * starts
-            * probe.shared(lambda: costs.start_step(renderer, latents))
-            + images / count * fitting.iterations * probe.shared(lambda: step)
-            + measured / len(examples) * probe.shared(lambda: measure),
+            "distillation": starting + stepping + measured / len(examples) * probe.shared(lambda: measure),
             "server training": taught * costs.server_training(self, probe),
         }
 
         pixels = renderer.render(latents).byte() if settings.prior.clamp else renderer.render(latents)
         latent_bytes = sum(tensor.nbytes for tensor in latents.values()) / count
         upload = images * (latent_bytes if self.sends_latents(latents, pixels) else pixels.nbytes / count)
-        upload += (
-            turns
-            * len(context.client_sizes)
-            * renderer.space.stored_bytes(0, settings.prior.learns_generator)
-        )
+        generator_bytes = renderer.space.stored_bytes(0, settings.prior.learns_generator)
+        upload += turns * len(context.client_sizes) * generator_bytes
         largest = max(each_round) / federation.frac * max(context.client_sizes) / len(probe.data)
         memory = 3 * probe.jobs * min(largest * latent_bytes, MAX_RESIDENT_BYTES)
         return Workload(seconds, upload * self.clients_distil, memory, int(pools[-1]))
@@ -235,9 +218,8 @@ class DistillingMethod(Method):
         problem = self._local_problem(turn, trained)
         if not problem.images_per_class:
             return Record(), Record()
-        renderer = self.renderer(
-            turn.request.content.parts.get("generator"), self.settings.prior.learns_generator
-        )
+        generator = turn.request.content.parts.get("generator")
+        renderer = self.renderer(generator, self.settings.prior.learns_generator)
         kept = turn.state.parts.get("latents") if self.settings.synthesis.keep_latents else None
         latents = self.distil(problem, renderer, meter, kept, lambda target: amend(problem, target))
         return self.upload(turn, problem, renderer, latents)
@@ -271,9 +253,8 @@ class DistillingMethod(Method):
         strategy = OBJECTIVES.load(settings.fitting.objective).augmentation or strategy
         if reference is not None:
             reference.requires_grad_(False)
-        networks = FEATURES.load(settings.fitting.features)(
-            settings, context.compute, context.fresh_network, reference
-        )
+        features = FEATURES.load(settings.fitting.features)
+        networks = features(settings, context.compute, context.fresh_network, reference)
         augmentation = Augmentation.parse(strategy, flip=context.flip)
         return Problem(settings, context.compute, seed, images_per_class, networks, augmentation)
 
@@ -297,11 +278,8 @@ class DistillingMethod(Method):
         self, turn: Turn, problem: Problem, renderer: Renderer, latents: Latents
     ) -> tuple[Record, Record]:
         """A client's set, less any image that copies one of its examples, and the state that keeps it."""
-        images, labels, tiles = (
-            self.finished(problem, renderer, latents).images,
-            problem.image_labels,
-            problem.settings.synthesis.tiles,
-        )
+        images = self.finished(problem, renderer, latents).images
+        labels, tiles = problem.image_labels, problem.settings.synthesis.tiles
         if problem.settings.prior.pix_init != "real":
             sent = ~turn.data.copies(unpack_tiles(images, tiles)).view(-1, tiles).any(1)
             if not sent.any():
@@ -343,9 +321,7 @@ class DistillingMethod(Method):
 
     def pooled(self, state: ServerState, sets: dict[int, ImageSet], number: int) -> ServerState:
         def stays(origin: Origin) -> bool:
-            if (
-                self.settings.synthesis.keep_latents
-            ):  # a client that sat this round out still stands by its set
+            if self.settings.synthesis.keep_latents:  # a client that sat this round out keeps its set
                 return origin.client not in (*sets, SERVER)
             return self.settings.federation.pool == "all" and origin.client != SERVER
 

@@ -45,10 +45,8 @@ class FedDG(DistillingMethod):
     @property
     def specs(self) -> list[ModelSpec]:
         small = self.context.model
-        return [
-            small,
-            *(spec for spec in self.settings.evaluation.pool_specs(small) if spec.label != small.label),
-        ]
+        pool = self.settings.evaluation.pool_specs(small)
+        return [small, *(spec for spec in pool if spec.label != small.label)]
 
     def images_in(self, number: int, class_counts: np.ndarray) -> float:
         if (ipc := self.settings.synthesis.server_ipc) is not None:
@@ -87,13 +85,9 @@ class FedDG(DistillingMethod):
     def _distil_step(
         self, state: ServerState, this: Round, client: int, end: Tensors, meter: Meter
     ) -> tuple[ImageSet, Latents]:
-        classes, settings = self.context.classes, self.settings
+        classes, synthesis = self.context.classes, self.settings.synthesis
         # The server cannot know which classes a client holds.
-        ipc = (
-            settings.synthesis.server_ipc
-            if client == SERVER
-            else settings.synthesis.ipc or self.quota(client) // classes
-        )
+        ipc = synthesis.server_ipc if client == SERVER else synthesis.ipc or self.quota(client) // classes
         problem = self.problem(dict.fromkeys(range(classes), ipc or 1), None, this.seed.at("distil", client))
         problem = replace(problem, trajectory=Trajectory(*map(self.context.network, (state.weights, end))))
         latents = self.distil(problem, self.renderer(), meter)

@@ -48,10 +48,8 @@ def introduction(plan: Plan) -> str:
         lines["Tested on"] = ", ".join(spec.label for spec in plan.evaluator.pool) or "none"
         if settings.evaluation.eval_mode == "narrow":
             lines["Tested on"] += "\nThese are narrowed; --eval-mode M has the published sizes."
-    lines["Device"] = (
-        f"{settings.compute.device}, {backend_name(context.compute.device)} back end, "
-        f"{settings.compute.precision}"
-    )
+    device = context.compute.device
+    lines["Device"] = f"{device}, {backend_name(device)} back end, {context.compute.precision}"
     if settings.privacy.epsilon is not None and (outlook := plan.method.outlook()):
         lines["Outlook"] = outlook
     return "\n".join(f"{name:<11}" + text.replace("\n", "\n" + " " * 11) for name, text in lines.items())

@@ -54,19 +54,20 @@ def preview(settings: DistillSettings, listener: Listener, data: PythonData | No
 
 
 def engine_name(settings: DistillSettings) -> str:
+    transport, engine = settings.transport, settings.transport.engine
     started = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
-    if settings.transport.contributions:
-        if started or settings.transport.engine not in ("auto", "local"):
+    if transport.contributions:
+        if started or engine not in ("auto", "local"):
             raise InputError("--contributions are combined in one process. Leave out torchrun and --engine.")
         return "files"
-    if settings.transport.engine == "torchrun" and not started:
+    if engine == "torchrun" and not started:
         raise InputError(
             "--engine torchrun needs torchrun to start it: torchrun --nproc-per-node N -m fedglad distill ..."
         )
-    if settings.transport.engine == "flower" and not (find_spec("flwr") and find_spec("cryptography")):
+    if engine == "flower" and not (find_spec("flwr") and find_spec("cryptography")):
         raise InputError("--engine flower needs its extra. Run: pip install 'fedglad[flower]'")
-    if settings.transport.engine != "flower" and settings.transport.keys is not None:
+    if engine != "flower" and transport.keys is not None:
         raise InputError("--keys is for a run with silos. Add --engine flower, or leave it out.")
-    if settings.transport.engine == "auto":
+    if engine == "auto":
         return "torchrun" if started else "local"
-    return settings.transport.engine
+    return engine
