@@ -184,7 +184,7 @@ def test_a_synthetic_set_is_trained_on_and_its_real_data_is_tested_on(jobs, tmp_
         ("--depth 9", "at least 512 px"),
         ("--dsa-strategy crap", "crop"),
         ("--preset dp-svn", "dp-svhn"),
-        ("--epochs 2 --steps 5", "Give one"),
+        ("--epochs 2 --steps 5", "Give only one"),
         ("--epsilon 1 --keep 0.5", "--sparse-channels random"),
         ("--keep 0.5 --interleave --epochs 1", "No step of this run would be sparse"),
         ("--task ddmp", "ddpm"),
