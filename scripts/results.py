@@ -1,4 +1,4 @@
-"""Run the experiments of docs/results.md and docs/privacy.md, and print their tables.
+"""Run the experiments of docs/results.md, and print their tables.
 
 Each run gets one thread, so that times compare. Finished runs are kept and stopped ones continue. To use more
 cores, start the script once for each, with different patterns.
@@ -23,6 +23,8 @@ from fedglad.events import Event, Measurement
 from fedglad.runs.folder import RunFolder
 
 BETAS = (0.5, 0.05)
+RESNET18, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
+OTHER_BACKBONES = f"timm/resnet50.a1_in1k,{DINO}"
 TUNED: dict[str, dict[str, Any]] = {
     "fedprox": {"mu": 0.01},
     "feddm": {"space": "p", "iterations": 15, "batch_real": 64},
@@ -77,13 +79,30 @@ def experiments() -> Iterator[Experiment]:
             "single", name, {"preset": "single-cifar10", "coresets": "none"} | change, data="cifar"
         )
     for beta in BETAS:
-        for method in sorted(METHODS.entries.keys() - {"fedglad"}):
+        for method in sorted(METHODS.entries.keys() - {"fedglad", "sums"}):
             options = {"method": method, "beta": beta} | (SET_ALONE if beta == 0.5 else {"eval_mode": "none"})
             yield Experiment("baselines", f"{method}-{beta}", options | TUNED.get(method, {}), seeds=3)
-    for data, dataset in {"fashion": "FashionMNIST", "cifar": "CIFAR10"}.items():
-        for epsilon in (1, 10):
-            options = {"preset": "private", "dataset": dataset, "epsilon": epsilon}
-            yield Experiment("private", f"{data}-{epsilon}", options, data=data)
+    one_shot = {"backbone": RESNET18, "eval_mode": f"S,{OTHER_BACKBONES}"}
+    for data, ipc in (("blood", 1), ("pacs", 1), ("blood", 10)):
+        yield Experiment("backbone", f"{data}-{ipc}", one_shot | {"ipc": ipc}, seeds=3, data=data)
+    for beta in (0.05, 100):
+        head = {"backbone": RESNET18, "beta": beta, "ipc": 1, "iterations": 0, "eval_mode": "none"}
+        yield Experiment("head", f"blood-{beta}", head, seeds=3, data="blood")
+    for data, dataset, epsilon in (
+        ("fashion", "FashionMNIST", 1),
+        ("cifar", "CIFAR10", 1),
+        ("cifar", "CIFAR10", 10),
+    ):
+        options = {"preset": "private", "dataset": dataset, "epsilon": epsilon, "coresets": "none"}
+        yield Experiment("private", f"{data}-{epsilon}", options, seeds=3, data=data)
+    for name, backbone in {"resnet": RESNET18, "dino": DINO}.items():
+        options = {"backbone": backbone, "ipc": 1, "epsilon": 1}
+        yield Experiment("private", f"cifar-{name}", options, seeds=3, data="cifar")
+        head = {"backbone": backbone, "ipc": 1, "iterations": 0, "eval_mode": "none"}
+        yield Experiment("head", f"cifar-{name}", head, data="cifar")
+    yield Experiment(
+        "private", "blood", {"backbone": RESNET18, "ipc": 1, "epsilon": 10}, seeds=3, data="blood"
+    )
 
 
 def carry_out(folder: Path, options: dict[str, Any]) -> None:
@@ -167,7 +186,7 @@ def show_tables(out: Path) -> None:
 @click.command(help=__doc__)
 @click.argument("patterns", nargs=-1)
 @click.option("--out", type=Path, default=Path("runs/results"), help="Where the runs are kept.")
-@click.option("--quick", is_flag=True, help="Evaluator new runs on the first architecture alone.")
+@click.option("--quick", is_flag=True, help="Evaluate new runs on the first architecture alone.")
 @click.option("--cifar", type=Path, help="CIFAR-10's files. Without them it is downloaded.")
 @click.option("--blood", type=Path, help="The blood cells' archive.")
 @click.option("--pacs", type=Path, help="PACS, as SITE/SPLIT/CLASS.")

@@ -75,13 +75,17 @@ def _suits_one_shot(values: Values) -> bool:
 
 SUMS = chosen("method", "sums")
 SCATTERED = Condition("sums and no --backbone", lambda values: SUMS.holds(values) and not values["backbone"])
+SCATTERED_PIXELS = Condition(
+    f"{SCATTERED.text}, in pixels", lambda values: SCATTERED.holds(values) and values["space"] == "p"
+)
 
 DISTILL = (
     BACKBONE,
     Defaults(given("contributions"), method="sums"),
     Defaults(Condition("--backbone or --epsilon, and one round", _suits_one_shot), method="sums"),
-    Defaults(SCATTERED, model=SCATTERING, res=32, ipc=50, iterations=150, eval_mode="ConvNet-w64"),
-    Defaults(SUMS, rounds=1, iterations=400),
+    Defaults(SCATTERED, model=SCATTERING, res=32, ipc=50, iterations=150, space="p", eval_mode="ConvNet-w64"),
+    Defaults(SCATTERED_PIXELS, latent_optimizer="adam", lr_img=0.03),
+    Defaults(SUMS, rounds=1, iterations=300),
     Defaults(given("backbone"), eval_mode="S"),
     Defaults(HEAD_ONLY, local_epochs=10),
     Defaults(FINE_TUNING, lr_net=1e-3, lr_server=1e-4),

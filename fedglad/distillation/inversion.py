@@ -42,6 +42,10 @@ class Stage:
     means: float
     whitening: float
     """The power of the covariance by which the distance between means is divided."""
+    floor: float = 3.0
+    """No variance counts as less than this many times their mean. Finer detail is too slow to fit."""
+    emphasis: float = 0.0
+    """How much further apart the classes are set, along the directions that vary least."""
     covariance: float = 0.0
     texture: float = 0.0
     smoothness: float = 0.0
@@ -50,9 +54,12 @@ class Stage:
 
 FOR_BACKBONES = (
     Stage(share=0.6, rate=1.5, zoom=0.2, means=1, whitening=0, covariance=1, texture=50, smoothness=10),
-    Stage(share=0.4, rate=0.25, zoom=0.0, means=0.2, whitening=0, head=1),
+    Stage(share=0.4, rate=0.4, zoom=0.0, means=0.2, whitening=0, floor=0, head=1),
 )
-FOR_NEW_NETWORKS = (Stage(share=1.0, rate=3.0, zoom=0.05, means=10, whitening=0.6, covariance=3, head=0.5),)
+FOR_NEW_NETWORKS = (
+    Stage(share=0.4, rate=8.0, zoom=0.05, means=10, whitening=0.0, emphasis=1.8, covariance=5),
+    Stage(share=0.6, rate=3.0, zoom=0.05, means=10, whitening=0.6, emphasis=1.8, covariance=5, head=0.5),
+)
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,7 @@ class _Target:
     ) -> None:
         self.stage, self.losses, self.flip, self.draws = stage, losses, flip, draws
         self.normalisation, self.count = renderer.space.image_format.normalisation, len(pixels)
-        self.batch = _batch(pixels)
+        self.batch = min(_batch(loss.backbone, pixels) for loss in losses)
         self.terms = [len(part) for part in pixels.split(self.batch)]
         eye = torch.eye(pixels.shape[1], device=pixels.device)
         self.colours = colour_spread(pixels) + LEAST_COLOUR * eye
@@ -132,14 +139,17 @@ class _Loss:
     def __init__(self, known: Statistics, stage: Stage, pixels: Tensor, draws: torch.Generator) -> None:
         gaussians, device = known.gaussians, pixels.device
         self.backbone, self.stage, self.draws = known.backbone, stage, draws
-        self.means, axes, damped = (x.to(device) for x in (gaussians.means, gaussians.axes, gaussians.damped))
+        damped = gaussians.damped.clamp(min=stage.floor * gaussians.variances.mean())
+        means = _emphasised(gaussians, stage.emphasis)
+        self.means, axes, damped = (x.to(device) for x in (means, gaussians.axes, damped))
         self.classes, self.root = len(self.means), axes * damped.sqrt()
         self.metric = axes / damped**stage.whitening
         self.metric /= ((self.means - self.means.mean(0)) @ self.metric).square().sum(1).mean().sqrt() + 1e-12
-        self.whitening, self.whitened = axes / damped.sqrt(), gaussians.variances.to(device) / damped
+        scale = damped ** min(stage.whitening, 0.5)
+        self.whitening, self.whitened = axes / scale, gaussians.variances.to(device) / scale**2
         self.textures = [_deviations(x.to(device)) for x in known.textures] if stage.texture else []
         with torch.no_grad():
-            batches = [self._measure(part) for part in pixels.split(_batch(pixels))]
+            batches = [self._measure(part) for part in pixels.split(_batch(self.backbone, pixels))]
         self.last = [torch.cat(column) for column in zip(*batches, strict=True)]
         self.log_scale = torch.tensor(FIRST_LOG_SCALE, device=device, requires_grad=True)
 
@@ -194,8 +204,16 @@ class _Loss:
         return F.cross_entropy(logits * self.log_scale.detach().exp(), labels)
 
 
-def _batch(pixels: Tensor) -> int:
-    return max(PIXELS_AT_ONCE // max(pixels.shape[-1], 64) ** 2, 1)
+def _emphasised(gaussians: Gaussians, strength: float) -> Tensor:
+    """A network that has few images to learn from misses faint differences. Noise would be stressed too."""
+    usual, apart = gaussians.variances.mean() + 1e-12, gaussians.means - gaussians.means.mean(0)
+    gains = strength / (1 + gaussians.variances / (3 * usual)) / (1 + gaussians.noise / (10 * usual))
+    return gaussians.means + apart @ gaussians.axes * gains @ gaussians.axes.T
+
+
+def _batch(backbone: Backbone, pixels: Tensor) -> int:
+    side = pixels.shape[-1]
+    return max(PIXELS_AT_ONCE // max(side, backbone.side(side)) ** 2, 1)
 
 
 def _deviations(moments: Tensor) -> Tensor:

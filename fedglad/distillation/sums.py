@@ -1,7 +1,7 @@
 """What a site uploads for a frozen backbone. It all adds up over sites, however their classes differ.
 
-For each class: its count, the sum of its features less a centre, a small mean image, and the moments of the backbone's
-inner activations, which tell of texture. For all classes together: the scatter about their means.
+For each class: its count, the sum of its features less a centre, a small mean image, and the moments of the
+backbone's inner activations, which tell of texture. For all classes together: the scatter about their means.
 """
 
 from collections.abc import Callable, Sequence

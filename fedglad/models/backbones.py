@@ -16,7 +16,7 @@ from fedglad.models.backbone_files import CONFIG, PREPROCESSOR, WEIGHTS, find, r
 from fedglad.models.backbone_folding import folded, placed
 from fedglad.models.backbone_trunks import Trunk, read_trunk
 from fedglad.models.names import SCATTERING, backbone_name
-from fedglad.models.scattering import scatter
+from fedglad.models.scattering import SIDE, scatter
 from fedglad.models.streams import DrawFrom
 
 SMALLEST_SIDE = 128
@@ -123,6 +123,9 @@ class Scattering(Backbone):
     def __call__(self, images: Tensor, *, exact: bool = False) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
             return scatter(images.float())
+
+    def side(self, side: int) -> int:
+        return SIDE
 
 
 def blocks(module: nn.Module) -> list[nn.Module]:
