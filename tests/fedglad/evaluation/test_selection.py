@@ -89,7 +89,7 @@ def test_a_set_that_is_labelled_anew_is_judged_again(jobs, tmp_path):
 def test_a_schedule_that_makes_no_images_is_named_as_the_cause(tmp_path):
     events = []
     toy.distill(tmp_path, space="p", schedule_rounds=2, distil_every=0, listener=events.append)
-    (said,) = [event.text for event in events if isinstance(event, Notice) and "round" in event.text]
+    (said,) = [event.text for event in events if isinstance(event, Notice) and "No round" in event.text]
     assert "--schedule-rounds" in said
 
 
