@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.config.distill import DistillSettings
+from fedglad.core.devices import send
 from fedglad.core.meter import Meter
 from fedglad.core.seeds import Seed
 from fedglad.distillation.gaussians import Gaussians
@@ -77,7 +78,6 @@ def fit(
     latents: Latents,
     known: Sequence[Statistics],
     settings: DistillSettings,
-    flip: bool,
     seed: Seed,
     meter: Meter,
 ) -> None:
@@ -89,9 +89,7 @@ def fit(
         steps = round(stage.share * fitting.iterations)
         optimizer = LatentOptimizer(latents, space.rates(settings), fitting.latent_optimizer)
         pixels = space.image_format.normalisation.undo(renderer.pictures(latents))
-        target = _Target(
-            renderer, stage, [_Loss(one, stage, pixels, draws) for one in known], pixels, flip, draws
-        )
+        target = _Target(renderer, stage, [_Loss(one, stage, pixels, draws) for one in known], pixels, draws)
         for step in range(steps):
             optimizer.begin_step(stage.rate * min((step + 1) / 10, 1 - step / steps))
             renderer.backward(latents, target, lambda rows, x: optimizer.update(rows, space.precondition(x)))  # noqa: B023
@@ -108,10 +106,9 @@ class _Target:
         stage: Stage,
         losses: list["_Loss"],
         pixels: Tensor,
-        flip: bool,
         draws: torch.Generator,
     ) -> None:
-        self.stage, self.losses, self.flip, self.draws = stage, losses, flip, draws
+        self.stage, self.losses, self.draws = stage, losses, draws
         self.normalisation, self.count = renderer.space.image_format.normalisation, len(pixels)
         self.batch = min(_batch(loss.backbone, pixels) for loss in losses)
         self.terms = [len(part) for part in pixels.split(self.batch)]
@@ -125,9 +122,9 @@ class _Target:
 
     def _gradient(self, pixels: Tensor, start: int) -> Tensor:
         pixels, rows = pixels.requires_grad_(), slice(start, start + len(pixels))
-        seen = _zoomed(pixels, self.stage.zoom, self.flip, self.draws) if self.stage.zoom else pixels
+        seen = _zoomed(pixels, self.stage.zoom, self.draws) if self.stage.zoom else pixels
         rounding = (torch.rand(pixels.shape[1:], generator=self.draws) - 0.5) / 255
-        loss = torch.stack([one(seen + rounding.to(pixels.device), rows) for one in self.losses]).mean()
+        loss = torch.stack([one(seen + send(rounding, pixels.device), rows) for one in self.losses]).mean()
         if self.stage.smoothness:
             edges = pixels.diff(2, dim=2).abs().mean() + pixels.diff(2, dim=3).abs().mean()
             loss = loss + self.stage.smoothness * edges * len(pixels) / self.count
@@ -189,7 +186,7 @@ class _Loss:
         damping = (RIDGE * kernel.diagonal().mean() + 1e-12) * torch.eye(len(kernel), device=device)
         head = centred.T @ torch.linalg.solve_ex(kernel + damping, targets)[0]
         each = max(DRAWS // self.classes, 2)
-        noise = torch.randn(each * self.classes, self.classes, generator=self.draws).to(device)
+        noise = send(torch.randn(each * self.classes, self.classes, generator=self.draws), device)
         spread = self.root.T @ head
         spread = torch.linalg.cholesky_ex(
             spread.T @ spread + 1e-3 * spread.square().sum(0).mean() * eye + 1e-12 * eye
@@ -221,13 +218,12 @@ def _deviations(moments: Tensor) -> Tensor:
     return torch.stack([mean, ((square - mean.square()).clamp(min=0) + 1e-4).sqrt()], 1)
 
 
-def _zoomed(pixels: Tensor, strength: float, flip: bool, draws: torch.Generator) -> Tensor:
-    zoom, turn, across, down, mirror = (
-        strength * (2 * torch.rand(5, len(pixels), generator=draws) - 1)
-    ).unbind()
-    cos, sin, mirror = zoom.exp() * turn.cos(), zoom.exp() * turn.sin(), mirror.sign() ** int(flip)
-    matrices = torch.stack([cos * mirror, -sin, across / 2, sin * mirror, cos, down / 2], 1).view(-1, 2, 3)
-    grid = F.affine_grid(matrices.to(pixels.device), list(pixels.shape), align_corners=False)
+def _zoomed(pixels: Tensor, strength: float, draws: torch.Generator) -> Tensor:
+    """Never mirrored: the sums are of unmirrored images, so shoes would have to point both ways."""
+    zoom, turn, across, down = strength * (2 * torch.rand(4, len(pixels), generator=draws) - 1)
+    cos, sin = zoom.exp() * turn.cos(), zoom.exp() * turn.sin()
+    matrices = torch.stack([cos, -sin, across / 2, sin, cos, down / 2], 1).view(-1, 2, 3)
+    grid = F.affine_grid(send(matrices, pixels.device), list(pixels.shape), align_corners=False)
     return F.grid_sample(pixels, grid, padding_mode="reflection", align_corners=False)
 
 

@@ -132,7 +132,7 @@ class Sums(DistillingMethod):
             pooled_means(sites[0], "images", gaussians.labels), gaussians.labels, seed.at("start")
         )
         renderer, own = self.renderer(), Origin(1, SERVER)
-        inversion.fit(renderer, latents, agreeing, self.settings, self.context.flip, seed.at("fit"), meter)
+        inversion.fit(renderer, latents, agreeing, self.settings, seed.at("fit"), meter)
         if not (images := renderer.render(latents)).isfinite().all():
             raise InputError("The fit diverged. Lower --lr-img.")
         made = ImageSet(images, gaussians.labels.repeat_interleave(self.ipc), self.settings.synthesis.tiles)
