@@ -33,20 +33,25 @@ from tests.stylegan_xl import snapshots
 
 HERE = Path(__file__).resolve().parent
 DATA = "--data-path data.npz --device cpu --width 4"
-RUN = f"{DATA} --jobs 1 --beta 100 --rounds 1 --batch-train 8 --ipc 1 --iterations 2"
+ROUND = f"{DATA} --jobs 1 --beta 100 --rounds 1 --batch-train 8"
+RUN = f"{ROUND} --ipc 1 --iterations 2"
 JUDGED = "--eval-mode S --epoch-eval-train 30"
 LATENTS = "--generator generator.safetensors --layer -1 --start-steps 40"
+PRIVATE = "--epsilon 900 --lot-size 8"
+SITE = "--data-path data.npz --device cpu --epsilon 900 --classes trouser trainer"
 STEPS = "--data-path data.npz --device cpu --steps 4 --batch-size 4"
 COMMANDS = [
     f"distill {RUN} {JUDGED} {LATENTS} --nworkers 2 --local-epochs 3 --out run",
-    f"distill {RUN} --eval-mode none --space p --nworkers 1 --epsilon 900 --lot-size 8 --out private",
-    *(f"export run --client 0 --out exports/set.{kind}" for kind in ("npz", "pt", "safetensors")),
-    "export run --client 0 --format png --out exports/png",
+    f"distill {RUN} --eval-mode none --space p --nworkers 1 {PRIVATE} --out private",
+    f"contribute {SITE} --state contributor --out site.safetensors",
+    "distill --contributions site.safetensors --device cpu --ipc 1 --iterations 2 --out combined",
+    *(f"export run --out exports/set.{kind}" for kind in ("npz", "pt", "safetensors")),
+    "export run --format png --out exports/png",
     f"train {DATA} --epochs 1 --batch-size 4 --epsilon 900 --lr 0.2 --blocks 2 --ledgers ledgers --out train",
     f"train {DATA} --epochs 2 --batch-size 8 --out plain",
     f"generator train {STEPS} --generator generator.safetensors --d-width 1 --out gan",
     f"train --task ddpm {STEPS} --width 8 --sampling-steps 2 --out ddpm",
-    f"sweep {RUN} --method fedavg --seed 0 --nworkers 1 --parallel 1 --out sweep",
+    f"sweep {ROUND} --method fedavg --seed 0 --nworkers 1 --parallel 1 --out sweep",
 ]
 SILO = {"data_path": "data.npz", "state": "silo", "device": "cpu", "epsilon": 10}
 SILO |= {"examples": 48, "classes": ["trouser", "trainer"], "res": 32}
