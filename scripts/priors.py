@@ -1,4 +1,4 @@
-"""The figures of docs/priors.md. Run it as `python -m scripts.priors`."""
+"""The figures of a trained generator in docs/generators.md. Run it as `python -m scripts.priors`."""
 
 from pathlib import Path
 from typing import Any
