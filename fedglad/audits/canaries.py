@@ -16,7 +16,7 @@ from scipy.special import expit
 from scipy.stats import binom
 from torch import Tensor
 
-from fedglad.config.private_run import PrivateRunSettings
+from fedglad.config.privacy import PrivateRunSettings
 from fedglad.core.compute import Compute
 from fedglad.core.records import Tensors
 from fedglad.core.seeds import Seed

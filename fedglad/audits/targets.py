@@ -127,15 +127,8 @@ def _training(
     real = real_examples(plan.dataset, plan.dataset.train, plan.compute.device)
     members = real if plan.synthetic else real.subset(plan.batches.members)
     privacy = summary["synthetic_set"]["privacy"] if plan.synthetic else privacy
-    return AuditTarget(
-        folder.outside / "audit",
-        plan.dataset,
-        members,
-        _non_members(plan.dataset, audit, plan.compute.device),
-        privacy,
-        None,
-        history,
-    )
+    others = _non_members(plan.dataset, audit, plan.compute.device)
+    return AuditTarget(folder.outside / "audit", plan.dataset, members, others, privacy, history=history)
 
 
 def _distillation(
@@ -147,10 +140,8 @@ def _distillation(
     data: PythonData | None,
 ) -> AuditTarget:
     checked(summary, Summary, folder.summary)
-    recorded, device = (
-        DistillSettings.respell(DistillSettings.migrated(read_config(folder.config))),
-        choose_device(audit.device),
-    )
+    recorded = DistillSettings.respell(DistillSettings.read(folder.config))
+    device = choose_device(audit.device)
     if recorded.get("engine") == "flower" or recorded.get("contributions"):
         raise InputError(
             f"The sites of {folder.path} keep their data. Export its set, and audit that at a site: "
@@ -195,16 +186,8 @@ def _distillation(
         max_grad_norm=settings.privacy.max_grad_norm,
         noise_multiplier=spent and spent["noise_multiplier"],
     )
-    return AuditTarget(
-        folder.outside / "audit",
-        dataset,
-        members,
-        _non_members(dataset, audit, device),
-        privacy,
-        synthetic,
-        history,
-        summary["method"] == "sums",
-    )
+    others, sums = _non_members(dataset, audit, device), summary["method"] == "sums"
+    return AuditTarget(folder.outside / "audit", dataset, members, others, privacy, synthetic, history, sums)
 
 
 def _with_uploads(stored: StoredSet, listener: Listener) -> StoredSet:
@@ -234,13 +217,9 @@ def _stored_set(path: Path, audit: AuditSettings, listener: Listener, data: Pyth
     if stored.manifest and (origin := stored.manifest["provenance"]["data"]) != dataset.name:
         listener(Notice(f"The set was made from {origin}. It is compared with {dataset.name}, as you asked."))
     out = RunFolder(path.parent).outside / f"audit-{path.name}"
-    members, images = (
-        real_examples(dataset, dataset.train, device),
-        stored.for_dataset(dataset, device, listener),
-    )
-    return AuditTarget(
-        out, dataset, members, _non_members(dataset, audit, device), stored.manifest.get("privacy"), images
-    )
+    images = stored.for_dataset(dataset, device, listener)
+    members, others = real_examples(dataset, dataset.train, device), _non_members(dataset, audit, device)
+    return AuditTarget(out, dataset, members, others, stored.manifest.get("privacy"), images)
 
 
 def _non_members(dataset: Dataset, audit: AuditSettings, device: torch.device) -> list[RealExamples]:

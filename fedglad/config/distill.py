@@ -17,7 +17,7 @@ from fedglad.config.names import METHODS
 from fedglad.config.network import NetworkSettings
 from fedglad.config.output import OutputSettings
 from fedglad.config.presets import PRESETS
-from fedglad.config.private_run import PrivateRunSettings
+from fedglad.config.privacy import PrivateRunSettings
 from fedglad.config.resolution import Settings
 from fedglad.config.sparsity import FederatedSparsitySettings
 from fedglad.config.synthesis import FittingSettings, PriorSettings, SynthesisSettings

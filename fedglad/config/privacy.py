@@ -2,10 +2,11 @@
 
 from pydantic import field_validator
 
-from fedglad.config.base import Section, option
-from fedglad.config.conditions import PRIVATE
+from fedglad.config.base import Condition, Section, option
+from fedglad.config.conditions import DISTILS, GENERATOR, PRIVATE, TRAINS
 
 MIN_EPSILON, MAX_EPSILON = 0.01, 1000
+_MAY_BE_PRIVATE = Condition(PRIVATE.text, lambda values: PRIVATE.holds(values) or values["contributions"])
 
 
 class PrivacySettings(Section):
@@ -38,3 +39,23 @@ class PrivacySettings(Section):
                 "smaller is more private, or --epsilon none for no privacy."
             )
         return epsilon
+
+
+class PrivateRunSettings(PrivacySettings):
+    """How a federated run spends its budget."""
+
+    heading = "Privacy"
+
+    lot_size: int = option(384, "The mean batch size of DP-SGD.", ge=1, needs=(PRIVATE, TRAINS))
+    weight_share: float = option(
+        0.65,
+        "The share of ε that training spends. The images get the rest.",
+        gt=0,
+        lt=1,
+        needs=(PRIVATE, TRAINS, DISTILS),
+    )
+    generator_is_public: bool = option(
+        False,
+        "Vouch that a trained generator never saw the clients' data.",
+        needs=(_MAY_BE_PRIVATE, DISTILS, GENERATOR),
+    )

@@ -16,11 +16,11 @@ from fedglad.config.conditions import PRIVATE, absent
 from fedglad.config.data import DataSettings, Fit
 from fedglad.config.defaults import Defaults
 from fedglad.config.network import backbone_names
-from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
-from fedglad.config.private_run import PrivateRunSettings
+from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON, PrivateRunSettings
 from fedglad.config.resolution import Settings
 from fedglad.config.synthesis import PriorSettings
 from fedglad.core.errors import InputError
+from fedglad.core.files import as_path
 from stylegan_xl.catalogue import OFFICIAL_NAMES
 
 MOST_EXAMPLES = 10**9
@@ -72,7 +72,7 @@ class SiteComputeSettings(Section):
     def _find_generator(cls, source: str | None) -> str | None:
         if source is None or source.lower() in OFFICIAL_NAMES:
             return source and source.lower()
-        if not (path := Path(source).expanduser().absolute()).is_file():
+        if not (path := as_path(source).absolute()).is_file():
             raise ValueError(f"--generator {source} is neither a file nor an official name.")
         return str(path)
 
@@ -115,7 +115,7 @@ class SiteSettings(Settings):
     @property
     def state_folder(self) -> Path:
         """It does not follow the keys or the data's path, so that changing those renews no budget."""
-        return (self.state or platformdirs.user_state_path("fedglad") / "silo").expanduser().absolute()
+        return (self.state or platformdirs.user_state_path("fedglad") / "silo").absolute()
 
     @property
     def undeclared(self) -> str:

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.config.distill import DistillSettings
-from fedglad.config.private_run import PrivateRunSettings
+from fedglad.config.privacy import PrivateRunSettings
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
 from fedglad.core.meter import UNWATCHED, Meter

@@ -35,9 +35,8 @@ def score_alone(comparison: Comparison) -> dict[str, Metrics]:
     evaluator, model, jobs, costs = comparison.evaluator, comparison.evaluator.model, {}, []
     for place, size in lone_sizes(evaluator).items():
         recipe = LinearProbe.for_real_data(size) if is_frozen(model) else alone_recipe(evaluator, size)
-        jobs[evaluator.sites[place].name] = trial(model, recipe, 0, None, real=True) | Record(
-            values={"site": place}
-        )
+        job = trial(model, recipe, 0, None, real=True)
+        jobs[evaluator.sites[place].name] = job | Record(values={"site": place})
         costs.append(float(recipe.steps(size)))
     answers = comparison.run_trials(list(jobs.values()), costs, "Training each site alone")
     return {name: scores["sites"][name] for name, scores in zip(jobs, answers, strict=True)}

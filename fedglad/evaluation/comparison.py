@@ -117,26 +117,20 @@ class Comparison:
         return by_spec
 
     def _coresets(self, candidate: Candidate, spec: ModelSpec) -> Sets:
-        evaluator, sets = self.evaluator, Sets()
+        evaluator, repeats, sets = self.evaluator, self.evaluator.settings.evaluation.num_eval, Sets()
         if (training := evaluator.training) is not None:
             embed, real = tuning.coreset_embedding(evaluator, training, spec), evaluator.source(training)
             for kind in CORESETS:
                 space = None if kind == CENTROIDS and not spec.pretrained else embed
-                chosen = controls.coreset(
-                    kind, candidate.images, training, real, space, evaluator.seed.at(kind)
-                )
-                sets[kind] = [
-                    self._labelled(chosen, candidate.teacher)
-                ] * evaluator.settings.evaluation.num_eval
+                seed = evaluator.seed.at(kind)
+                chosen = controls.coreset(kind, candidate.images, training, real, space, seed)
+                sets[kind] = [self._labelled(chosen, candidate.teacher)] * repeats
         return sets
 
     def _labelled(self, control: ImageSet, teacher: Network | None) -> ImageSet:
         """With the kind of labels that the set has."""
-        if teacher is None:
-            return control
-        return with_soft_labels(
-            control, teacher, self.evaluator.settings.evaluation.batch_test, self.evaluator.compute
-        )
+        batch_size, compute = self.evaluator.settings.evaluation.batch_test, self.evaluator.compute
+        return control if teacher is None else with_soft_labels(control, teacher, batch_size, compute)
 
     def _recipe(self, spec: ModelSpec, candidate: Candidate, full: bool = False) -> Recipe | LinearProbe:
         recorded = self.recorded.get((spec.label, full))

@@ -31,27 +31,21 @@ class Choice(NamedTuple):
 
 def is_open(evaluator: Evaluator) -> bool:
     """Whether the settings leave the augmentation to be chosen."""
-    settings = evaluator.settings
-    return (
-        settings.training.augmentation != settings.training.dsa_strategy
-        and settings.evaluation.eval_recipe != "reference"
-    )
+    training, recipe = evaluator.settings.training, evaluator.settings.evaluation.eval_recipe
+    return training.augmentation != training.dsa_strategy and recipe != "reference"
 
 
 def untuned(evaluator: Evaluator) -> Choice:
     """The augmentation where real data does not choose it."""
-    return Choice(
-        GEOMETRIC if is_open(evaluator) else evaluator.settings.training.augmentation, evaluator.flip
-    )
+    families = GEOMETRIC if is_open(evaluator) else evaluator.settings.training.augmentation
+    return Choice(families, evaluator.flip)
 
 
 def score_augmentations(evaluator: Evaluator, training: RealExamples) -> dict[Choice, float]:
     """The balanced validation accuracy of random real images under each. Colour can carry a class."""
     seed = evaluator.seed.at("augmentation")
     choices = [Choice(families, evaluator.flip) for families in (GEOMETRIC, SHIFTS, DSA)]
-    if (
-        evaluator.settings.data.flip is None and not evaluator.flip
-    ):  # a mirror may or may not change the class
+    if evaluator.settings.data.flip is None and not evaluator.flip:  # a mirror may change the class, or not
         choices.append(Choice(SHIFTS, True))
     rows, validation = torch.randperm(len(training), generator=seed.generator()), evaluator.validation
     if validation is None:

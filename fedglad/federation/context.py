@@ -59,28 +59,15 @@ class Context:
 
     def local_recipe(self, number: int) -> Recipe:
         """A client's training in round `number`."""
-        settings = self.settings
-        recipe = self._recipe(
-            "clients",
-            number,
-            settings.training.local_epochs,
-            settings.training.lr_net,
-            settings.training.local_augmentation,
-        )
-        return (
-            recipe
-            if settings.privacy.epsilon is None
-            else replace(recipe, batch_size=settings.privacy.lot_size)
-        )
+        training, privacy = self.settings.training, self.settings.privacy
+        epochs, augmentation = training.local_epochs, training.local_augmentation
+        recipe = self._recipe("clients", number, epochs, training.lr_net, augmentation)
+        return recipe if privacy.epsilon is None else replace(recipe, batch_size=privacy.lot_size)
 
     def server_recipe(self, number: int) -> Recipe:
-        settings = self.settings
+        training = self.settings.training
         return self._recipe(
-            "server",
-            number,
-            settings.training.server_epochs,
-            settings.training.lr_server,
-            settings.training.augmentation,
+            "server", number, training.server_epochs, training.lr_server, training.augmentation
         )
 
     def kept(self, number: int, clients: Sequence[int], pooled: int) -> dict[Stage, float]:

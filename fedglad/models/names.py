@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fedglad.core.errors import InputError, suggestion
+from fedglad.core.files import as_path
 from fedglad.core.registry import Registry
 
 AUTO = "auto"
@@ -88,7 +89,7 @@ _LABEL = re.compile(
 def backbone_name(given: str) -> str:
     """A Hugging Face id as it is, and a folder in full, so that a stored run finds it from anywhere."""
     name = given.strip()
-    folder = Path(name).expanduser()
+    folder = as_path(name)
     if name.lower() == SCATTERING:
         return SCATTERING
     if HUB_ID.fullmatch(name) and not folder.is_dir():

@@ -4,7 +4,7 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from fedglad.config.private_run import PrivateRunSettings
+from fedglad.config.privacy import PrivateRunSettings
 from fedglad.config.silo import PLAIN_STEM, ContributeSettings
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
@@ -86,9 +86,9 @@ def _destination(out: Path | None) -> Path:
     if out is None:
         raise InputError("Name the file to write, with --out NAME.safetensors.")
     with suppress(InputError):
-        return Contribution.read(out.expanduser()).path
-    check_destination(out.expanduser(), "a contribution")
-    return out.expanduser()
+        return Contribution.read(out).path
+    check_destination(out, "a contribution")
+    return out
 
 
 def _site_name(settings: ContributeSettings, out: Path) -> str:

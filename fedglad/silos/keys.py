@@ -164,7 +164,7 @@ def _files(folder: Path | None, *names: str) -> list[Path]:
     remedy = f"Give --keys {party} folder, which `fedglad silo keys` makes."
     if folder is None:
         raise InputError(f"There are no keys. {remedy}")
-    paths = [folder.expanduser().absolute() / name for name in names]
+    paths = [folder.absolute() / name for name in names]
     if missing := [path.name for path in paths if not path.is_file()]:
         raise InputError(f"{folder} has no {missing[0]}. {remedy}")
     return paths

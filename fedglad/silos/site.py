@@ -102,12 +102,10 @@ class Site:
             account = self._declare(terms, plan)
             journal = self.state.journal(account) if account else None
             self._session = _Session(terms, plan, account, journal, ClientHalf(plan.method))
-            epsilon = settings.privacy.epsilon
+            method, epsilon = settings.federation.method, settings.privacy.epsilon
             privacy = "no privacy" if epsilon is None else f"ε = {epsilon:g}"
             if not terms.sizes:
-                self.listener(
-                    Notice(f"Joined run {terms.run[:8]}: {settings.federation.method}, with {privacy}.")
-                )
+                self.listener(Notice(f"Joined run {terms.run[:8]}: {method}, with {privacy}."))
         return self._session
 
     def _run_settings(self, terms: Terms) -> DistillSettings:
@@ -136,12 +134,9 @@ class Site:
         """The server can name a layout to build, but no file to read or to fetch."""
         if fresh_layout(wanted):
             return wanted
-        if (
-            self.settings.compute.generator is None
-            or generator_digest(self.settings.compute.generator) != wanted
-        ):
+        if (own := self.settings.compute.generator) is None or generator_digest(own) != wanted:
             raise Refusal("a trained generator that its operator has not given with --generator")
-        return self.settings.compute.generator
+        return own
 
     def _backbone(self, wanted: Pretraining) -> str:
         if wanted.digest not in self._backbones:

@@ -39,8 +39,7 @@ def estimate(plan: Plan, dry_run: bool = False) -> Estimate:
 
 def evaluation_seconds(evaluator: Evaluator, timer: Timer, size: int, earlier: int = 0) -> float:
     """Of a set of `size` examples with its controls, and of so many `earlier` sets alone."""
-    evaluation, training = evaluator.settings.evaluation, evaluator.settings.training
-    whole = len(evaluator.training or ())
+    evaluation, whole = evaluator.settings.evaluation, len(evaluator.training or ())
     rates = {spec: _rate(evaluator, timer, spec) for spec in evaluator.pool}
 
     def trial(spec: ModelSpec, examples: int, recipe: Recipe) -> float:
@@ -54,7 +53,7 @@ def evaluation_seconds(evaluator: Evaluator, timer: Timer, size: int, earlier: i
     repeat += earlier * (each[0] if evaluation.wait_eval else sum(each))
     if evaluation.full_control and whole:
         repeat += sum(trial(spec, whole, evaluator.full_recipe(spec, whole, size)) for spec in rates)
-    tunings = bool(coresets) + 4 * bool(whole and training.augmentation != training.dsa_strategy)
+    tunings = bool(coresets) + 4 * bool(whole and tuning.is_open(evaluator))
     return evaluation.num_eval * repeat + tunings * each[0] / tuning.SHORTENING
 
 
