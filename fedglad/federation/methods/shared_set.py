@@ -3,7 +3,6 @@
 Each client distils a few images once, from which the set starts. After that clients only measure.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from copy import deepcopy
@@ -294,7 +293,8 @@ class _Clients:
         parts["heads"] = {str(k): head.weight for k, head in enumerate(heads)}
         uploads = self._ask(MEASURE, Record(parts, {"classes": heads[0].classes.tolist(), "limit": limit}))
         sent = (_unpacked(upload.content.parts["statistics"]) for upload in uploads)
-        return list(functools.reduce(torch.add, map(torch.mul, sent, shares(uploads))))
+        weighted = (share * one for share, one in zip(shares(uploads), sent, strict=True))
+        return list(sum(weighted, start=next(weighted)))
 
     def _counts(self, exchange: Exchange, content: Record) -> Tensor:
         return torch.stack(

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.config.distill import DistillSettings
+from fedglad.config.names import DEFAULT_OBJECTIVE
 from fedglad.core.errors import InputError
 from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.records import Forms, Record, Tensors
@@ -19,7 +20,7 @@ from fedglad.distillation import inversion
 from fedglad.distillation.client_data import SMALLEST_CLUSTER
 from fedglad.distillation.distiller import encoded
 from fedglad.distillation.gaussians import combined
-from fedglad.distillation.inversion import Statistics
+from fedglad.distillation.moments import Statistics
 from fedglad.distillation.spaces.base import Latents
 from fedglad.distillation.sums import TEXTURE, pooled_means, sum_forms
 from fedglad.federation.messages import Exchange, Request
@@ -43,32 +44,22 @@ START_NOISE, START_NOISE_FALL = 0.1, 0.7
 class Sums(DistillingMethod):
     clients_distil = trains_locally = False
     can_share_set = True
-    ignores = frozenset(
-        {
-            "frac",
-            "schedule_rounds",
-            "distil_every",
-            "learn_labels",
-            "learn_g",
-            "lr_g",
-            "pix_init",
-            "features",
-            "blend",
-        }
-        | {"batch_real", "server_epochs", "lr_server", "momentum", "reg", "final_rate", "max_grad_norm"}
-        | {"max_physical_batch_size", "eval_it", "best_by", "wait_eval", "objective"}
+    ignores = (
+        frozenset({"frac", "schedule_rounds", "distil_every", "eval_it", "best_by", "wait_eval"})
+        | {"learn_labels", "learn_g", "lr_g", "pix_init", "features", "blend", "batch_real"}
+        | {"server_epochs", "lr_server", "momentum", "reg", "final_rate"}
+        | {"max_grad_norm", "max_physical_batch_size"}
     )
 
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
         super().check(settings)
+        network, objective = settings.network, settings.fitting.objective
         for refused, reason in (
             (settings.federation.rounds > 1, "has one round. Leave --rounds out"),
-            (
-                not settings.network.spec(32).pretrained,
-                "needs fixed features. Give --backbone in place of --model",
-            ),
-            (settings.network.fine_tune, "leaves the backbone frozen. Leave --fine-tune out"),
+            (not network.spec(32).pretrained, "needs fixed features. Give --backbone in place of --model"),
+            (network.fine_tune, "leaves the backbone frozen. Leave --fine-tune out"),
+            (objective != DEFAULT_OBJECTIVE, f"fits by {DEFAULT_OBJECTIVE}. Leave --objective out"),
         ):
             if refused:
                 raise InputError(f"--method sums {reason}, or use --method fedglad.")
@@ -99,9 +90,8 @@ class Sums(DistillingMethod):
         return sum_demands(len(self.backbones))
 
     def client(self, turn: Turn) -> tuple[Record, Record]:
-        return sum_record(
-            [turn.data.sums(backbone) for backbone in self.backbones], turn.data.withheld()
-        ), Record()
+        sums = [turn.data.sums(backbone) for backbone in self.backbones]
+        return sum_record(sums, turn.data.withheld()), Record()
 
     def upload_forms(self, request: Request) -> dict[str, Forms]:
         return {"sums": self._forms}
@@ -124,19 +114,16 @@ class Sums(DistillingMethod):
             return state
         gaussians, device = known[0].gaussians, self.context.compute.device
         weight, bias = gaussians.head(self.context.classes)
-        state = self.with_weights(
-            state, {"classifier.weight": weight.to(device), "classifier.bias": bias.to(device)}
-        )
+        head = {"classifier.weight": weight.to(device), "classifier.bias": bias.to(device)}
         agreeing = [one for one in known if one and one.gaussians.labels.equal(gaussians.labels)]
-        latents = self._start(
-            pooled_means(sites[0], "images", gaussians.labels), gaussians.labels, seed.at("start")
-        )
+        mean_images = pooled_means(sites[0], "images", gaussians.labels)
+        latents = self._start(mean_images, gaussians.labels, seed.at("start"))
         renderer, own = self.renderer(), Origin(1, SERVER)
         inversion.fit(renderer, latents, agreeing, self.settings, seed.at("fit"), meter)
         if not (images := renderer.render(latents)).isfinite().all():
             raise InputError("The fit diverged. Lower --lr-img.")
         made = ImageSet(images, gaussians.labels.repeat_interleave(self.ipc), self.settings.synthesis.tiles)
-        return replace(state, pool={own: made}, latents={own: latents})
+        return replace(self.with_weights(state, head), pool={own: made}, latents={own: latents})
 
     def images_in(self, number: int, class_counts: np.ndarray) -> float:
         return self.most_images
@@ -168,11 +155,8 @@ class Sums(DistillingMethod):
         }
 
     def _start(self, means: Tensor, labels: Tensor, seed: Seed) -> Latents:
-        (channels, side, _), tiles, draws = (
-            self.context.shape,
-            self.settings.synthesis.tiles,
-            seed.generator(),
-        )
+        channels, side, _ = self.context.shape
+        tiles, draws = self.settings.synthesis.tiles, seed.generator()
         pictures = F.interpolate(means.cpu(), side, mode="bilinear").repeat_interleave(self.ipc * tiles, 0)
         for level in range(4):
             noise = torch.randn(len(pictures), channels, 2 << level, 2 << level, generator=draws)

@@ -97,7 +97,7 @@ def test_fitting_teaches_a_published_backbone_more_than_mean_images_do(tmp_path)
 
 
 def test_epsilon_alone_gives_one_shot_and_spends_it_all(tmp_path):
-    result = one_shot(tmp_path / "run", epsilon=200, nworkers=1, iterations=2)
+    result = one_shot(tmp_path / "run", epsilon=200, objective="ridge", nworkers=1, iterations=2)
     assert (result.summary["method"], result.summary["global_model"]) == ("sums", "scattering")
     assert 198 <= result.summary["privacy"]["epsilon"] <= 200
     assert result.summary["global_accuracy"] > 0.8 and result.labels.tolist() == [0, 1, 2]

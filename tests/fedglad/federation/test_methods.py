@@ -289,7 +289,7 @@ def test_the_default_size_follows_the_objective(options, objective, ipc, budget,
     assert (found.objective, found.ipc, found.budget, found.iterations) == (objective, ipc, budget, steps)
 
 
-@pytest.mark.parametrize("method", METHODS.entries)
+@pytest.mark.parametrize("method", sorted(METHODS.entries.keys() - {"sums"}))
 def test_clients_with_no_class_to_distil_still_take_part(method, tmp_path):
     plan = toy.plan(method=method, space="p", nworkers=8, beta=0.5, norm="batch", rounds=2)
     assert any(max(plan.source(client).class_counts()) < 10 for client in range(8))
