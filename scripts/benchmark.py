@@ -149,6 +149,7 @@ def evaluate(bench: Bench) -> Iterator[Row]:
         run = version.command(f"distill {ONE_SET}").folder
         knows_coresets = "--coresets" in version.python("-m", "fedglad", "evaluate", "--help").output
         flags = ["--eval-mode=narrow", f"--device={version.device}", *["--coresets=none"] * knows_coresets]
+        flags.append("--dsa-strategy=color_crop_cutout_flip_scale_rotate")  # so that no version chooses one
         return {"seconds": version.python("-m", "fedglad", "evaluate", run, *flags).seconds}
 
     yield Row(

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from fedglad.config.sparsity import TOO_NARROW, Sparsity
 from fedglad.config.train import GenerativeSettings
 from fedglad.core.records import Record
 from fedglad.core.seeds import Seed
-from fedglad.events import Listener
+from fedglad.events import Listener, Notice
+from fedglad.models.sparse import pays
 from fedglad.training.stopwatch import Stopwatch
 from fedglad.training.tasks.plan import TaskSettings, TrainingPlan
 
@@ -35,6 +37,11 @@ class Task(ABC, Generic[TaskSettings]):
         self.plan, self.settings, self.seed = plan, plan.settings, Seed(plan.settings.compute.seed)
         self.stopwatch = Stopwatch(plan.compute.device)
         """`step` times its "data", "forward" and "backward" with it."""
+
+    @staticmethod
+    def warn_if_dense(sparsity: Sparsity, network: nn.Module, label: str, listener: Listener) -> None:
+        if not (sparsity.dense or any(pays(sparsity.lowest, weight) for weight in network.parameters())):
+            listener(Notice(TOO_NARROW.format(label)))
 
     @abstractmethod
     def step(self, step: int) -> None:

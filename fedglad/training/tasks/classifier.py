@@ -9,14 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.config.classify import ClassifySettings
-from fedglad.config.sparsity import TOO_NARROW
 from fedglad.core.records import Record
 from fedglad.core.seeds import Seed
 from fedglad.events import Listener, Notice
 from fedglad.models.backbone_network import Pretrained
 from fedglad.models.build import build_model
 from fedglad.models.network import Network
-from fedglad.models.sparse import pays
 from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.layers import repair
 from fedglad.training.augmentation import Augmentation
@@ -52,9 +50,8 @@ class Classification(Task[ClassifySettings]):
         Augmentation.parse(settings.dsa_strategy, flip=True)  # refused before any ledger is touched
         plan.check_sparsity(settings.sparse.sparsity)
         self.label = settings.network.spec(plan.shape[1]).label
-        self.network, sparsity = starting_network(plan, listener), settings.sparse.sparsity
-        if not (sparsity.dense or any(pays(sparsity.lowest, x) for x in self.network.parameters())):
-            listener(Notice(TOO_NARROW.format(self.label)))
+        self.network = starting_network(plan, listener)
+        self.warn_if_dense(settings.sparse.sparsity, self.network, self.label, listener)
         self._recipe = Recipe(
             epochs=plan.epochs,
             batch_size=settings.batch_size,

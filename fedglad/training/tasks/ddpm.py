@@ -72,6 +72,7 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
             loss=self._loss,
             stopwatch=self.stopwatch,
         )
+        self.warn_if_dense(self.settings.sparse.sparsity, self.model.network, "The U-Net", listener)
         self._means = RunningMeans()
         self._affordable = SAMPLING_SHARE * PASSES_IN_A_STEP * settings.batch_size / GRID_SAMPLES
         """The steps of a grid's sampling that one step of training pays for."""

@@ -68,6 +68,8 @@ class GanTraining(GenerativeTask[GanSettings]):
             self.discriminator = Discriminator(plan.shape, self.generator.c_dim, settings.d_width).to(device)
         kind = "Conditional" if self.generator.c_dim else "Unconditional"
         self.label = f"{kind} generator of {self.generator.architecture.parameter_count:,} parameters"
+        self.warn_if_dense(settings.sparse.sparsity, self.generator, "The generator", listener)
+        self.warn_if_dense(settings.d_sparse.d_sparsity, self.discriminator, "The discriminator", listener)
 
         self.recipe = Recipe(
             epochs=plan.epochs,

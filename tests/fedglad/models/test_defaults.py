@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from fedglad.config.classify import ClassifySettings
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
 from fedglad.models.build import build_model
@@ -36,3 +37,10 @@ def test_a_strided_network_sees_every_pixel(label):
 def test_a_transformer_takes_no_stride():
     with pytest.raises(InputError, match="takes no stride"):
         ModelSpec.parse("ViT-s2")
+
+
+@pytest.mark.parametrize(
+    ("given", "norm"), [({}, "batch"), ({"epsilon": 1}, "group"), ({"norm": "auto"}, "group")]
+)
+def test_resnet20_has_batch_norm_unless_it_is_private_or_was_stored_with_auto(given, norm):
+    assert ClassifySettings.resolve({"model": "resnet20"} | given).network.spec(32).norm == norm
