@@ -35,8 +35,8 @@ class NetworkSettings(Section):
 
     model: str = option(
         AUTO,
-        f"The architecture to train: {_MODELS}, or one of torchvision's. auto is ConvNet, whose first "
-        f"convolution strides over images of more than {UNSTRIDED_SIDE} px.",
+        f"The architecture to train: {_MODELS}, or one of torchvision's. auto is ConvNet, which first "
+        f"pools larger images down to {UNSTRIDED_SIDE} px.",
     )
     width: int | None = option(
         None,

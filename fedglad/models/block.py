@@ -31,7 +31,6 @@ class ConvBlock(nn.Module):
         pool: Pool = "none",
     ) -> None:
         super().__init__()
-        kernel = max(kernel, 2 * stride - 1)  # or some pixels would go unseen
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=bias)
         self.norm = _norm_layer(norm, outputs)
         self.relu = relu
@@ -42,7 +41,7 @@ class ConvBlock(nn.Module):
         library = load_kernel() if fused and self._suits_kernel(x, shortcut) else None
         if library and not isinstance(self.norm, nn.BatchNorm2d):
             return self._native(library, x, shortcut)
-        if library and (algorithm := _choose_algorithm(self.conv, x)) and not sparse_pass():
+        if library and (algorithm := _choose_algorithm(self.conv)) and not sparse_pass():
             x = NativeConvolution(library, algorithm).forward(x.float(), self.conv.weight, self.conv.bias)
         else:
             x = self.conv(x)
@@ -76,7 +75,7 @@ class ConvBlock(nn.Module):
 
     def _native(self, library: CDLL, x: Tensor, shortcut: Tensor | None) -> Tensor:
         conv, norm = self.conv, self.norm
-        algorithm = _choose_algorithm(conv, x)
+        algorithm = _choose_algorithm(conv)
         weight: Tensor | None = conv.weight
         # A sparse backward pass comes between the convolution, with its bias, and the rest of the block.
         sparse = sparse_pass()
@@ -95,12 +94,9 @@ class ConvBlock(nn.Module):
         return block(x, weight, None, late, shortcut, idle_bias=None)
 
 
-def _choose_algorithm(conv: nn.Conv2d, x: Tensor) -> Algorithm:
-    if conv.kernel_size not in ((3, 3), (5, 5)):
+def _choose_algorithm(conv: nn.Conv2d) -> Algorithm:
+    if conv.kernel_size not in ((3, 3), (5, 5)) or conv.stride != (1, 1):
         return Algorithm.GIVEN
-    if conv.stride != (1, 1):
-        halves = conv.stride == (2, 2) and x.shape[2] % 4 == x.shape[3] % 4 == 0
-        return Algorithm.STRIDED if halves and conv.in_channels <= _MAX_DIRECT_INPUTS else Algorithm.GIVEN
     if conv.in_channels <= _MAX_DIRECT_INPUTS:
         return Algorithm.DIRECT
     return (

@@ -1,8 +1,7 @@
 """The architectures that are a plain chain of blocks: ConvNet, AlexNet and VGG11."""
 
-import math
-
 from torch import Generator, Tensor, nn
+from torch.nn import functional as F
 
 from fedglad.core.errors import InputError
 from fedglad.models.block import ConvBlock
@@ -18,20 +17,21 @@ class Chain(Network):
     def __init__(self, spec: ModelSpec, shape: Shape, classes: int, stages: list[Stage], norm: str) -> None:
         super().__init__()
         channels, height, width = shape
-        shrink, stride = 2 ** sum(pool != "none" for _, _, pool in stages), spec.stride
-        if min(height, width) < shrink * stride:
+        self.stride, shrink = spec.stride, spec.stride * 2 ** sum(pool != "none" for _, _, pool in stages)
+        if min(height, width) < shrink:
             raise InputError(
-                f"{spec.label} needs images of at least {shrink * stride} px, and these are "
+                f"{spec.label} needs images of at least {shrink} px, and these are "
                 f"{height}×{width}. Choose a shallower model or a higher resolution."
             )
         self.blocks = nn.ModuleList()
         for kernel, published, pool in stages:
             inputs, channels = channels, published * spec.channels // PUBLISHED_WIDTHS[spec.name]
-            self.blocks.append(ConvBlock(inputs, channels, norm, kernel=kernel, stride=stride, pool=pool))
-            height, width, stride = math.ceil(height / stride), math.ceil(width / stride), 1
+            self.blocks.append(ConvBlock(inputs, channels, norm, kernel=kernel, pool=pool))
         self.classifier = nn.Linear(channels * (height // shrink) * (width // shrink), classes)
 
     def embed(self, x: Tensor, *, fused: bool = False, generator: Generator | None = None) -> Tensor:
+        if self.stride > 1:
+            x = F.avg_pool2d(x, self.stride)
         for block in self.blocks:
             x = block(x, fused)
         return x.flatten(1)

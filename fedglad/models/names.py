@@ -118,7 +118,7 @@ class ModelSpec:
     options: dict[str, Any] = field(default_factory=dict, hash=False)
     """The keyword arguments of a model that is a plug-in."""
     stride: int = 1
-    """Of the first convolution, in the models that are `STRIDING`. It divides the work by its square."""
+    """Of an average pooling that `STRIDING` models start with. A strided convolution puts grids in a set."""
     fine_tune: FineTune = 0
     """How many of a backbone's last blocks are trained along with its head."""
 

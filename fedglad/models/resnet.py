@@ -41,8 +41,8 @@ class ResNet(Network):
                 f"erases. Choose a resolution above {shrink} px, another norm or another model."
             )
         channels = spec.channels
-        kernel, stride = (7, 2) if large_stem else (3, spec.stride)
-        self.large_stem = large_stem
+        kernel, stride = (7, 2) if large_stem else (3, 1)
+        self.large_stem, self.stride = large_stem, spec.stride
         self.stem = ConvBlock(shape[0], channels, spec.norm, kernel=kernel, stride=stride, bias=False)
         self.blocks = nn.ModuleList()
         for stage, blocks in enumerate(stages):
@@ -52,7 +52,7 @@ class ResNet(Network):
         self.classifier = nn.Linear(channels, classes)
 
     def embed(self, x: Tensor, *, fused: bool = False, generator: Generator | None = None) -> Tensor:
-        x = self.stem(x, fused)
+        x = self.stem(F.avg_pool2d(x, self.stride) if self.stride > 1 else x, fused)
         if self.large_stem:
             x = F.max_pool2d(x, 3, stride=2, padding=1)
         for block in self.blocks:

@@ -21,25 +21,17 @@ _POINTERS = (*_OPERANDS, "maps", "moments", "y", "dy", *(f"d{name}" for name in 
 
 
 class Algorithm(IntEnum):
-    """How the block convolves. The native ways need a 3×3 or 5×5 kernel."""
+    """How the block convolves. Both native ways need a 3×3 or 5×5 kernel and stride 1."""
 
     GIVEN = 0
     """Not at all: x is the convolution's result."""
     DIRECT = 1
     WINOGRAD = 2
-    STRIDED = 3
-    """Directly, with stride 2, over an image of even sides."""
 
     @property
     def layout(self) -> torch.memory_format:
         """That of x."""
-        planar = self in (Algorithm.DIRECT, Algorithm.STRIDED)
-        return torch.contiguous_format if planar else torch.channels_last
-
-    def sizes(self, x: Tensor) -> tuple[int, int, int, int]:
-        """The images and channels of x, and the height and width of its convolution."""
-        (images, inputs, height, width), stride = x.shape, 2 if self is Algorithm.STRIDED else 1
-        return images, inputs, height // stride, width // stride
+        return torch.contiguous_format if self is Algorithm.DIRECT else torch.channels_last
 
 
 class _Call(ctypes.Structure):
@@ -89,7 +81,7 @@ class NativeBlock:
         )
 
     def run(self, x: Tensor, weight: Tensor | None, per_image: bool, **tensors: Tensor | None) -> None:
-        images, inputs, height, width = self.algorithm.sizes(x)
+        images, inputs, height, width = x.shape
         outputs, kernel = (inputs, 0) if weight is None else (weight.shape[0], weight.shape[2])
         tensors |= {"x": x, "weight": weight}
         call = _Call(
@@ -158,7 +150,7 @@ class _Differentiable(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         *operands, idle_bias, block, grad_enabled = arguments
         x, weight = operands[:2]
-        images, inputs, height, width = block.algorithm.sizes(x)
+        images, inputs, height, width = x.shape
         outputs = inputs if weight is None else weight.shape[0]
         padded = _padded(outputs)
         shrink = 1 if block.pool == "none" else 2

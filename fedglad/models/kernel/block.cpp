@@ -171,8 +171,7 @@ void run(const Call& call) {
 extern "C" int conv_block(const Call* call) try {
   switch (call->algorithm) {
     case kGiven: run<Given>(*call); break;
-    case kDirect: call->kernel == 3 ? run<Direct<3, 1>>(*call) : run<Direct<5, 1>>(*call); break;
-    case kStrided: call->kernel == 3 ? run<Direct<3, 2>>(*call) : run<Direct<5, 2>>(*call); break;
+    case kDirect: call->kernel == 3 ? run<Direct<3>>(*call) : run<Direct<5>>(*call); break;
     case kWinograd: call->kernel == 3 ? run<Winograd<3>>(*call) : run<Winograd<5>>(*call); break;
   }
   return 0;

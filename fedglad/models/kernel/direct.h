@@ -4,8 +4,7 @@
 
 #include "layout.h"
 
-// With a stride S, the call gives the size of the map, and the image is S times as high and wide.
-template <int K, int S>
+template <int K>
 class Direct {
  public:
   struct Filters {
@@ -24,13 +23,13 @@ class Direct {
   Direct(const Call& call, const Filters& filters)
       : call_(call),
         filters_(filters.packed.get()),
-        pitch_(ceil_div(call.width, kRun) * kRun * S + K - 1),
-        padded_(call.inputs * (call.height * S + K - 1) * pitch_) {}
+        pitch_(ceil_div(call.width, kRun) * kRun + K - 1),
+        padded_(call.inputs * (call.height + K - 1) * pitch_) {}
 
   COMPILED_ONCE void forward(Index image, Index /* count */, Vec* map) {
     for (Index input = 0; input < call_.inputs; ++input)
-      for (Index y = 0; y < call_.height * S; ++y)
-        std::copy_n(call_.x + planar(image, input, y), call_.width * S, padded(input, y + K / 2) + K / 2);
+      for (Index y = 0; y < call_.height; ++y)
+        std::copy_n(call_.x + planar(image, input, y), call_.width, padded(input, y + K / 2) + K / 2);
     for (Index slice = 0; slice < call_.slices(); ++slice)
       for (Index y = 0; y < call_.height; ++y)
         convolve_row(slice, y, map + slice * call_.pixels() + y * call_.width);
@@ -40,7 +39,7 @@ class Direct {
   void backward(Index image, Index /* count */, const Vec* dmap, Vec* dfilters) {
     for (Index input = 0; input < call_.inputs; ++input) {
       if (call_.dx)
-        for (Index y = 0; y < call_.height * S; ++y)
+        for (Index y = 0; y < call_.height; ++y)
           input_gradient_row(dmap, input, y, call_.dx + planar(image, input, y));
       if (call_.dweight)
         for (Index slice = 0; slice < call_.slices(); ++slice)
@@ -60,10 +59,10 @@ class Direct {
       Vec sums[kRun]{};
       for (Index input = 0; input < call_.inputs; ++input) {
         const Vec* taps = filters_ + filter(input, slice);
-        const float* source = padded(input, y * S) + x * S;
+        const float* source = padded(input, y) + x;
         for (int ky = 0; ky < K; ++ky, taps += K, source += pitch_) {
           UNROLLED for (int kx = 0; kx < K; ++kx) {
-            UNROLLED for (int i = 0; i < kRun; ++i) sums[i] += taps[kx] * source[i * S + kx];
+            UNROLLED for (int i = 0; i < kRun; ++i) sums[i] += taps[kx] * source[i + kx];
           }
         }
       }
@@ -72,21 +71,21 @@ class Direct {
   }
 
   void input_gradient_row(const Vec* dmap, Index input, Index y, float* dx) {
-    const Index width = call_.width * S;
+    const Index width = call_.width;
     for (Index x = 0; x < width; x += kRun) {
       Vec sums[kRun]{};
       for (Index slice = 0; slice < call_.slices(); ++slice)
         for (int ky = 0; ky < K; ++ky) {
           const Index row = y + K / 2 - ky;
-          if (row < 0 || row >= call_.height * S || row % S) continue;
+          if (row < 0 || row >= call_.height) continue;
           const Vec* taps = filters_ + filter(input, slice) + ky * K;
-          const Vec* source = dmap + slice * call_.pixels() + row / S * call_.width;
+          const Vec* source = dmap + slice * call_.pixels() + row * width;
           UNROLLED for (int j = 0; j < kRun + K - 1; ++j) {
             const Index column = x + j - K / 2;
-            if ((j - K / 2) % S || (j < K / 2 && column < 0) || column >= width) continue;
+            if ((j < K / 2 && column < 0) || column >= width) continue;
             UNROLLED for (int kx = 0; kx < K; ++kx) {
               const int i = j + kx - (K - 1);
-              if (i >= 0 && i < kRun) sums[i] += taps[kx] * source[x / S + (j - K / 2) / S];
+              if (i >= 0 && i < kRun) sums[i] += taps[kx] * source[column];
             }
           }
         }
@@ -98,14 +97,13 @@ class Direct {
     const Index width = call_.width;
     Vec sums[K][K]{};
     for (Index y = 0; y < call_.height; ++y, dmap += width) {
-      const float* source = padded(input, y * S);
+      const float* source = padded(input, y);
       for (Index x = 0; x < width; x += kShortRun) {
         Vec run[kShortRun];
         UNROLLED for (int i = 0; i < kShortRun; ++i) run[i] = x + i < width ? dmap[x + i] : Vec{};
         UNROLLED for (int ky = 0; ky < K; ++ky) {
           UNROLLED for (int i = 0; i < kShortRun; ++i) {
-            const float* pixels = source + ky * pitch_ + (x + i) * S;
-            UNROLLED for (int kx = 0; kx < K; ++kx) sums[ky][kx] += run[i] * pixels[kx];
+            UNROLLED for (int kx = 0; kx < K; ++kx) sums[ky][kx] += run[i] * source[ky * pitch_ + x + i + kx];
           }
         }
       }
@@ -125,9 +123,9 @@ class Direct {
 
   Index filter(Index input, Index slice) const { return (input * call_.slices() + slice) * K * K; }
   Index planar(Index image, Index input, Index y) const {
-    return ((image * call_.inputs + input) * call_.height * S + y) * call_.width * S;
+    return ((image * call_.inputs + input) * call_.height + y) * call_.width;
   }
-  float* padded(Index input, Index y) { return &padded_[(input * (call_.height * S + K - 1) + y) * pitch_]; }
+  float* padded(Index input, Index y) { return &padded_[(input * (call_.height + K - 1) + y) * pitch_]; }
 
   const Call& call_;
   const Vec* filters_;

@@ -21,10 +21,10 @@ constexpr int lanes_in(Index slice, Index channels) {
   return std::min<Index>(kLanes, channels - slice * kLanes);
 }
 
-enum Algorithm : Index { kGiven, kDirect, kWinograd, kStrided };
+enum Algorithm : Index { kGiven, kDirect, kWinograd };
 enum Pool : Index { kNoPool, kAverage, kMax };
 
-// Mirrors _Call in binding.py. Images are channels-last, except planar x and dx for kDirect and kStrided.
+// Mirrors _Call in binding.py. Images are channels-last, except x and dx of kDirect, which are planar.
 // A null pointer is a part that the block lacks, or a result that nobody wants.
 struct Call {
   Algorithm algorithm;

@@ -180,13 +180,3 @@ def test_before_a_batch_norm_the_kernel_convolves_alone(inputs, calls):
     fused, plain = (torch.autograd.grad(y, (x, *block.parameters()), normal(*y.shape)) for y in outputs)
     torch.testing.assert_close((outputs[0], fused), (outputs[1], plain), atol=1e-3, rtol=1e-3)
     assert len(calls) == 2
-
-
-@pytest.mark.parametrize(("inputs", "kernel", "sides"), [(1, 3, (4, 4)), (3, 3, (12, 44)), (3, 5, (20, 12))])
-def test_a_first_layer_of_stride_two_is_convolved_natively(inputs, kernel, sides, calls):
-    block = make_block(inputs, 20, "instance", kernel=kernel, stride=2, pool="average")
-    x = normal(3, inputs, *sides).requires_grad_()
-    outputs = [block(x, fused) for fused in (True, False)]
-    fused, plain = (torch.autograd.grad(y, (x, *block.parameters()), normal(*y.shape)) for y in outputs)
-    torch.testing.assert_close((outputs[0], fused), (outputs[1], plain), atol=1e-3, rtol=1e-3)
-    assert all("weight" in call for call in calls) and len(calls) == 2

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -27,11 +29,15 @@ def test_the_default_model_strides_over_large_images_and_the_narrow_pool_with_it
 
 
 @pytest.mark.parametrize("label", ["ConvNet-w4-d2-s2", "ConvNet-w4-d2-s4", "AlexNet-w4-s2", "ResNet20-w4-s3"])
-def test_a_strided_network_sees_every_pixel(label):
-    network = build_model(ModelSpec.parse(label), (3, 33, 33), 2, torch.Generator().manual_seed(0))
-    images = torch.randn(8, 3, 33, 33, generator=torch.Generator().manual_seed(1), requires_grad=True)
-    torch.testing.assert_close(logits := network(images, fused=True), network(images), atol=1e-4, rtol=1e-4)
-    assert torch.autograd.grad(logits.square().sum(), images)[0].abs().sum((0, 1))[:29, :29].all()
+def test_a_stride_is_the_same_network_on_a_smaller_image(label):
+    spec = ModelSpec.parse(label)
+    large, small = (
+        build_model(one, (3, side, side), 2, torch.Generator().manual_seed(0))
+        for one, side in ((spec, 8 * spec.stride), (replace(spec, stride=1), 8))
+    )
+    images = torch.randn(2, 3, 8, 8, generator=torch.Generator().manual_seed(1))
+    enlarged = images.repeat_interleave(spec.stride, 2).repeat_interleave(spec.stride, 3)
+    torch.testing.assert_close(large(enlarged, fused=True), small(images), atol=1e-4, rtol=1e-4)
 
 
 def test_a_transformer_takes_no_stride():
