@@ -14,7 +14,7 @@ from fedglad.privacy.sums import QUERIES, feature_sums
 from tests.fedglad import toy
 from tests.fedglad.pretrained import published, tiny_backbone
 
-QUICK = {"ipc": 1, "iterations": 0, "start_steps": 1, "eval_mode": "none", "device": "cpu", "jobs": 1}
+QUICK = {"ipc": 1, "iterations": 0, "eval_mode": "none", "device": "cpu", "jobs": 1}
 
 
 def one_shot(out, **options):
@@ -84,7 +84,7 @@ def test_a_backbone_makes_one_shot_the_default_and_several_can_share_the_fit(tmp
 
 def test_the_set_does_not_depend_on_the_generators_chunks(tmp_path):
     sets = [
-        one_shot(tmp_path / str(chunk), method="sums", ipc=2, iterations=3, sg_batch=chunk).images
+        one_shot(tmp_path / str(chunk), method="sums", ipc=2, iterations=3, space="wp", sg_batch=chunk).images
         for chunk in (1, 6)
     ]
     torch.testing.assert_close(*sets, rtol=0, atol=2e-3)
