@@ -137,7 +137,7 @@ def test_storage_buys_more_latents_than_pixels():
     pixels, latents = (toy.plan(**RIDGE, storage=0.05, space=space).method for space in ("p", "wp"))
     assert (pixels.budget, pixels.stored_bytes(12)) == (12, 12 * 4 * 32 * 32)
     assert (latents.budget, latents.stored_bytes(15)) == (15, 15 * 4 * (3 * 16 * 16 + 4 * 4))
-    assert (pixels.shared.ipc, latents.shared.ipc) == (4, 5)
+    assert (pixels.ipc, latents.ipc) == (4, 5)
     with pytest.raises(InputError, match=r"Give at least 0\.013"):
         toy.plan(**RIDGE, storage=0.01, space="p")
 

@@ -36,7 +36,7 @@ def test_only_the_head_travels_and_no_image_is_embedded_twice(tmp_path, monkeypa
     tiny, seen, call = tiny_backbone(tmp_path / "tiny", seed=7), [], Backbone.__call__
     monkeypatch.setattr(Backbone, "__call__", lambda self, x: seen.append(len(x)) or call(self, x))
     result = toy.distill(tmp_path / "run", method="fedavg", backbone=tiny, width=None, rounds=3)
-    assert sum(seen) <= 120 + 60 + 60 + 2  # the last two are the model check's
+    assert sum(seen) <= 128 + 64 + 64 + 2  # in whole batches; the last two are the model check's
     assert result.summary["upload_bytes"] == 3 * 2 * 4 * (16 + 1) * 3
     assert result.summary["backbones"] == {"./tiny": load_backbone(tiny).digest}
     assert load_file(result.folder / "model.safetensors").keys() == HEAD

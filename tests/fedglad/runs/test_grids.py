@@ -32,7 +32,7 @@ def test_pictures_come_out_at_every_size_in_grey_and_colour(side, channels, made
     for image, path in zip(pixels, sorted(tmp_path.glob("png/*/*.png")), strict=True):
         assert np.abs(np.atleast_3d(Image.open(path)) - 255 * image.permute(1, 2, 0).numpy()).max() <= 0.501
     save_class_grid(pixels, torch.tensor([0, 2]), tmp_path / "grid.png")
-    assert Image.open(tmp_path / "grid.png").width == max(side, 64) + 4
+    assert Image.open(tmp_path / "grid.png").height == max(side, 64) + 4
     assert command("report", folder) == f"Wrote {folder / 'report.html'}\n"
 
 
