@@ -104,8 +104,11 @@ def _zoomed(pixels: Tensor, strength: float, draws: torch.Generator) -> Tensor:
     zoom, turn, across, down = strength * (2 * torch.rand(4, len(pixels), generator=draws) - 1)
     cos, sin = zoom.exp() * turn.cos(), zoom.exp() * turn.sin()
     matrices = torch.stack([cos, -sin, across / 2, sin, cos, down / 2], 1).view(-1, 2, 3)
-    grid = F.affine_grid(send(matrices, pixels.device), list(pixels.shape), align_corners=False)
-    return F.grid_sample(pixels, grid, padding_mode="reflection", align_corners=False)
+    place = pixels.device if pixels.is_cuda else torch.device("cpu")  # Apple's GPUs lack the backward pass
+    grid = F.affine_grid(send(matrices, place), list(pixels.shape), align_corners=False)
+    return F.grid_sample(pixels.to(place), grid, padding_mode="reflection", align_corners=False).to(
+        pixels.device
+    )
 
 
 def _coarse_first(gradient: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ COMMANDS = {
     "tiles": PIXELS | {"tiles": 4, "soft_labels": True, "eval_mode": "S"},
     **{f"method-{name}": PIXELS | {"method": name} for name in METHODS.entries},
     "method-sums": "distill --data-path toy.npz --method sums --ipc 2 --iterations 2 --eval-mode none",
-    "method-sums": PIXELS | {"method": "sums", "width": None, "iterations": 3},
+    "method-sums": PIXELS | {"method": "sums", "width": None, "iterations": 3, "epsilon": 200},
     **{f"objective-{name}": PIXELS | {"objective": name} for name in OBJECTIVES.entries},
     "augmented": PIXELS | {"objective": "dm", "augment_matching": True, "dsa_strategy": "rotate"},
     "evaluate": f"evaluate distill --eval-mode {POOL}",

@@ -25,7 +25,7 @@ ANSWERING = {"_local_scalar_dense", "equal", "is_nonzero", "_linalg_check_errors
 ANSWERING |= {"nonzero", "masked_select", "bincount", "_unique2", "unique_consecutive", "repeat_interleave"}
 """The host needs their result, or its size."""
 STEPS = {("trainer", "step"), ("classifier", "step"), ("ddpm", "step"), ("gan", "step")}
-STEPS |= {("distiller", "steps"), ("source", "head_statistics")}
+STEPS |= {("distiller", "steps"), ("source", "head_statistics"), ("inversion", "score")}
 EXCHANGE = ("loop", "ask")
 
 operations = collections.Counter()

@@ -16,7 +16,8 @@ from tests.fedglad.finished import command
 
 ROOT = Path(__file__).parents[3]
 SELDOM = {"distiller.require_finite", "ridge.colour_spread", "portable.<genexpr>"}
-"""Every 25th step of a fit, once in a fit, and once for each of the generator's filters."""
+SELDOM |= {"scattering._morlets", "scattering._cosines"}
+"""Every 25th step of a fit, once in a fit, and once for each filter."""
 WITHOUT_CUDA = {"augmentation._warp", "split_backward.backward"}
 """MPS cannot differentiate a rotation or a scaling, so the CPU does."""
 
@@ -41,6 +42,7 @@ def test_every_command_runs_on_the_stand_in(tmp_path, monkeypatch):
     stalls = {name: outcome["stalls"].keys() - SELDOM for name, outcome in outcomes.items()}
     assert stalls.pop("train-private") == {"secret.noised"}  # secure noise is drawn and added on the host
     assert stalls.pop("augmented") == WITHOUT_CUDA
+    assert stalls.pop("method-sums") == {"inversion._zoomed", "inversion._gradient"}  # likewise
     assert not {name: found for name, found in stalls.items() if found and name != "private"}
 
     monkeypatch.chdir(tmp_path)
