@@ -29,6 +29,7 @@ from fedglad.silos.engine import read_reply
 from fedglad.silos.site import Site
 from tests.fedglad import toy
 from tests.fedglad.finished import command
+from tests.fedglad.pretrained import tiny_backbone
 from tests.stylegan_xl import snapshots
 
 HERE = Path(__file__).resolve().parent
@@ -38,13 +39,14 @@ RUN = f"{ROUND} --ipc 1 --iterations 2"
 JUDGED = "--eval-mode S --epoch-eval-train 30"
 LATENTS = "--generator generator.safetensors --layer -1 --start-steps 40"
 PRIVATE = "--epsilon 900 --lot-size 8"
-SITE = "--data-path data.npz --device cpu --epsilon 900 --classes trouser trainer"
+SITE = "--data-path data.npz --device cpu --backbone ./backbone --epsilon 900 --classes trouser trainer"
+COMBINE = "distill --contributions site.safetensors --backbone ./backbone --device cpu --ipc 1 --iterations 2"
 STEPS = "--data-path data.npz --device cpu --steps 4 --batch-size 4"
 COMMANDS = [
     f"distill {RUN} {JUDGED} {LATENTS} --nworkers 2 --local-epochs 3 --out run",
     f"distill {RUN} --eval-mode none --space p --nworkers 1 {PRIVATE} --out private",
     f"contribute {SITE} --state contributor --out site.safetensors",
-    "distill --contributions site.safetensors --device cpu --ipc 1 --iterations 2 --out combined",
+    f"{COMBINE} --out combined",
     *(f"export run --out exports/set.{kind}" for kind in ("npz", "pt", "safetensors")),
     "export run --format png --out exports/png",
     f"train {DATA} --epochs 1 --batch-size 4 --epsilon 900 --lr 0.2 --blocks 2 --ledgers ledgers --out train",
@@ -97,6 +99,7 @@ def ask_silo(request):
 def write_samples():
     """Into the working folder. Returns the figures that opening them must give."""
     write_data()
+    tiny_backbone(Path("backbone"), num_classes=0)
     generator = snapshots.tiny(resolution=32, channels=4, classes=2, img_channels=1)
     stylegan_xl.save(generator, "generator.safetensors")
     Path("generator.pkl").write_bytes(snapshots.dumps({"G_ema": snapshots.official(generator)}))

@@ -32,6 +32,12 @@ def expected(request, tmp_path, monkeypatch):
     return read("expected.json")
 
 
+def only(*versions):
+    """For a format that other releases lack, or a migration that they do not need."""
+    chosen = [folder for folder in RELEASES if folder.name in versions]
+    return pytest.mark.parametrize("expected", chosen, ids=versions, indirect=True)
+
+
 def read(path):
     return json.loads(Path(path).read_text(encoding="utf-8"))
 
@@ -48,6 +54,7 @@ def test_a_generator_draws_the_same_image(name, expected):
     assert make.sample(stylegan_xl.load(name)) == pytest.approx(expected["generator"], abs=1e-4)
 
 
+@only("0.1.0")
 @pytest.mark.parametrize("run", ["run", "private"])
 def test_a_config_gives_the_same_settings_but_for_the_old_default_fit(run):
     stored = tomllib.loads(Path(run, "config.toml").read_text(encoding="utf-8"))
@@ -65,6 +72,28 @@ def test_a_config_gives_the_same_settings_but_for_the_old_default_fit(run):
     assert now.objective == {"run": "ridge", "private": "clusters"}[run]
 
 
+@only("0.2.0")
+@pytest.mark.parametrize("run", ["run", "private"])
+def test_a_config_gives_the_same_settings(run):
+    stored = tomllib.loads(Path(run, "config.toml").read_text(encoding="utf-8"))
+    now = DistillSettings.resolve(DistillSettings.migrated(read_config(Path(run, "config.toml")))).flat()
+    assert {name for name, value in stored.items() if now.get(name) != value} == {"format", "data_path"}
+
+
+@only("0.2.0")
+def test_a_contribution_gives_the_same_head_and_is_written_again_for_nothing():
+    command(*make.COMBINE.split(), "--out", "again")
+    now, then = (fedglad.load_model(run, "backbone").state_dict() for run in ("again", "combined"))
+    assert_close(now, then, rtol=1e-3, atol=1e-3)
+    spent = Ledger(Path("contributor/ledger.json")).history()
+    command("contribute", *make.SITE.split(), "--state", "contributor", "--out", "lost/site.safetensors")
+    assert Ledger(Path("contributor/ledger.json")).history() == spent
+    assert (
+        Record.load(Path("lost/site.safetensors")).digest() == Record.load(Path("site.safetensors")).digest()
+    )
+
+
+@only("0.1.0")
 def test_the_old_defaults_condensed_size_becomes_the_sets():
     old = read_config(Path("run/config.toml")) | {"ipc": None, "budget": 800, "condense": 7}
     now = DistillSettings.resolve(DistillSettings.migrated(old))
@@ -90,8 +119,10 @@ def test_a_run_is_finished_again_from_its_checkpoints(run, expected):
 def test_a_run_takes_another_round():
     then = read("run/summary.json")
     summary = fedglad.distill(out="run", resume=True, rounds=2, listener=(said := []).append).summary
-    assert "Any further rounds use today's --objective ridge" in str(said)
-    assert (summary["synthetic_images"], summary["synthetic_set"]["fit"]["steps"][-1]) == (2, 288)
+    migrated = then["versions"]["fedglad"] == "0.1.0"
+    assert ("Any further rounds use today's --objective ridge" in str(said)) == migrated
+    assert summary["synthetic_images"] == 2
+    assert summary["synthetic_set"]["fit"]["steps"][-1] == (288 if migrated else 2)
     assert (summary["rounds"], summary["left_out"]) == (2, [])
     assert summary["upload_bytes"] > then["upload_bytes"]
     assert summary["global_accuracy"] >= then["global_accuracy"] - 2 * ONE_TEST_IMAGE > 0.7

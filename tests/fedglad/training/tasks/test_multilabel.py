@@ -74,7 +74,7 @@ def test_commands_that_need_classes_take_one_attribute(jobs, tmp_path):
         assert "--attribute NAME, from: Cloth, Legs, Sleeves" in result.output
     flags = ["--data-path", jobs.data, "--attribute", "legs", "--space", "p", "--out", tmp_path / "run"]
     (tmp_path / "replaced").mkdir()
-    assert command("distill", *toy.flags(tmp_path / "replaced"), *flags).exit_code == 0
+    assert command("distill", *toy.flags(tmp_path / "replaced", space="p"), *flags).exit_code == 0
     assert command("evaluate", tmp_path / "run", "--eval-mode", "ff", "--num-eval", 1).exit_code == 0
     summary = jobs.run("again", data_path=tmp_path / "run", epochs=1)
     assert summary["data"]["classes"] == ["not Legs", "Legs"]
