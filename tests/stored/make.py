@@ -39,7 +39,9 @@ RUN = f"{ROUND} --ipc 1 --iterations 2"
 JUDGED = "--eval-mode S --epoch-eval-train 30"
 LATENTS = "--generator generator.safetensors --layer -1 --start-steps 40"
 PRIVATE = "--epsilon 900 --lot-size 8"
-SITE = "--data-path data.npz --device cpu --backbone ./backbone --epsilon 900 --classes trouser trainer"
+SITE = (
+    "--data-path data.npz --device cpu --backbone ./backbone --res 32 --epsilon 900 --classes trouser trainer"
+)
 COMBINE = "distill --contributions site.safetensors --backbone ./backbone --device cpu --ipc 1 --iterations 2"
 STEPS = "--data-path data.npz --device cpu --steps 4 --batch-size 4"
 COMMANDS = [

@@ -25,7 +25,6 @@ COMMANDS = {
     "private": PIXELS | {"epsilon": 200, "lot_size": 60},
     "tiles": PIXELS | {"tiles": 4, "soft_labels": True, "eval_mode": "S"},
     **{f"method-{name}": PIXELS | {"method": name} for name in METHODS.entries},
-    "method-sums": "distill --data-path toy.npz --method sums --ipc 2 --iterations 2 --eval-mode none",
     "method-sums": PIXELS | {"method": "sums", "width": None, "iterations": 3, "epsilon": 200},
     **{f"objective-{name}": PIXELS | {"objective": name} for name in OBJECTIVES.entries},
     "augmented": PIXELS | {"objective": "dm", "augment_matching": True, "dsa_strategy": "rotate"},
