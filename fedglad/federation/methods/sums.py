@@ -47,7 +47,7 @@ class Sums(DistillingMethod):
     ignores = (
         frozenset({"frac", "schedule_rounds", "distil_every", "eval_it", "best_by", "wait_eval"})
         | {"learn_labels", "learn_g", "lr_g", "pix_init", "features", "blend", "batch_real"}
-        | {"server_epochs", "lr_server", "momentum", "reg", "final_rate"}
+        | {"server_epochs", "lr_server", "momentum", "reg", "final_rate", "prior_shift"}
         | {"max_grad_norm", "max_physical_batch_size"}
     )
 
