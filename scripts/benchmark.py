@@ -184,9 +184,9 @@ def torchrun(bench: Bench) -> Iterator[Row]:
 
 def growth(bench: Bench) -> Iterator[Row]:
     def run(clients: int = 100, images: int = 20_000, classes: int = 10) -> tuple[float, float]:
-        pixels = np.random.default_rng(0).integers(0, 256, (images, 16, 16), dtype=np.uint8)
+        pixels = np.random.default_rng(0).integers(0, 256, (images, 32, 32), dtype=np.uint8)
         np.savez(path := bench.now.scratch / "noise.npz", images=pixels, labels=np.arange(images) % classes)
-        ran = bench.now.command(f"distill {BRIEF} --res 16 --nworkers {clients} --data-path", path)
+        ran = bench.now.command(f"distill {BRIEF} --nworkers {clients} --data-path", path)
         return sum(ran.summary["seconds"].values()), ran.peak_gb
 
     _build_kernels(bench.now)
