@@ -183,7 +183,7 @@ def torchrun(bench: Bench) -> Iterator[Row]:
 
 
 def growth(bench: Bench) -> Iterator[Row]:
-    def run(clients: int = 100, images: int = 20_000, classes: int = 10) -> tuple[float, float]:
+    def run(clients: int = 100, images: int = 30_000, classes: int = 2) -> tuple[float, float]:
         pixels = np.random.default_rng(0).integers(0, 256, (images, 32, 32), dtype=np.uint8)
         np.savez(path := bench.now.scratch / "noise.npz", images=pixels, labels=np.arange(images) % classes)
         ran = bench.now.command(f"distill {BRIEF} --nworkers {clients} --data-path", path)
@@ -191,7 +191,7 @@ def growth(bench: Bench) -> Iterator[Row]:
 
     _build_kernels(bench.now)
     seconds, peak = run()
-    for name, size in {"clients": 1000, "images": 200_000, "classes": 100}.items():
+    for name, size in {"clients": 1000, "images": 300_000, "classes": 20}.items():
         more_seconds, more_peak = run(**{name: size})
         yield Row(f"A round with {size:,} {name}, against a tenth", more_seconds, seconds, "s", "10×")
         yield Row("Its peak memory", more_peak, peak, "GB", "10×")
