@@ -90,10 +90,11 @@ def test_a_clients_file_in_place_of_the_servers_is_passed_over():
     ],
 )
 def test_another_runs_checkpoint_is_refused_and_nothing_is_lost(other):
+    before = fedglad.load_synthetic("run").images
     (Record.load(Path("run", SERVER)) | other).save(Path("run", SERVER))
     with pytest.raises(fedglad.InputError, match="do not fit together"):
         fedglad.distill(out="run", resume=True, rounds=2)
-    assert len(fedglad.load_synthetic("run")) == 4
+    assert fedglad.load_synthetic("run").images.equal(before)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_bad_layouts(name, overrides, message):
 
 def test_describing_and_downloading_need_no_torch():
     script = (
-        "import sys, stylegan_xl.download, fedglad.cli.generator; "
+        "import sys, stylegan_xl, fedglad.core.download, fedglad.cli.generator; "
         "stylegan_xl.architecture('cifar10').f_shape(5); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
