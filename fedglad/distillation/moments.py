@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fedglad.core.devices import send
 from fedglad.distillation.gaussians import Gaussians
+from fedglad.distillation.objectives.ridge import ridge_regression
 from fedglad.models.backbones import Backbone
 
 RIDGE, DRAWS = 0.1, 4096
@@ -97,9 +98,7 @@ class MomentLoss:
         centre, device = features.mean(0), features.device
         centred, eye = features - centre, torch.eye(self.classes, device=device)
         targets = eye.repeat_interleave(len(features) // self.classes, 0) - 1 / self.classes
-        kernel = centred @ centred.T
-        damping = (RIDGE * kernel.diagonal().mean() + 1e-12) * torch.eye(len(kernel), device=device)
-        head = centred.T @ torch.linalg.solve_ex(kernel + damping, targets)[0]
+        head = ridge_regression(centred, targets, RIDGE)
         each = max(DRAWS // self.classes, 2)
         noise = send(torch.randn(each * self.classes, self.classes, generator=self.draws), device)
         covariance = (spread := self.root.T @ head).T @ spread  # of the logits, which sum to zero

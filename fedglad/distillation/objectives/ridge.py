@@ -139,11 +139,11 @@ def moment_distance(features: Tensor, shares: Tensor, mean: Tensor, variance: Te
     return errors.sum() / total
 
 
-def ridge_regression(features: Tensor, targets: Tensor) -> Tensor:
+def ridge_regression(features: Tensor, targets: Tensor, ridge: float = RIDGE) -> Tensor:
     """It solves for the pictures or for the features, whichever are fewer."""
     count, width = features.shape
     gram = features @ features.T if count <= width else features.T @ features
-    damping = RIDGE * gram.diagonal().sum() / count + 1e-8  # blank images have no features
+    damping = ridge * gram.diagonal().sum() / count + 1e-8  # blank images have no features
     damped = gram + damping * torch.eye(len(gram), device=gram.device)
     # Unlike `solve`, this does not wait for a GPU to say that the matrix is regular.
     solution = torch.linalg.solve_ex(damped, targets if count <= width else features.T @ targets).result
