@@ -71,6 +71,7 @@ def audit_canaries(epsilon: float, delta: float, seed: Seed, secret: Secret) -> 
         return lower_bound(right, guesses, planted.numel(), delta, error)
 
     bounds = {name: max(bound(score, guesses) for guesses in GUESSES) for name, score in attacks.items()}
+    highest = max(lower_bound(n, n, planted.numel(), delta, error) for n in GUESSES)
     return {
         "canaries": planted.numel(),
         "claimed_epsilon": epsilon,
@@ -78,8 +79,9 @@ def audit_canaries(epsilon: float, delta: float, seed: Seed, secret: Secret) -> 
         "confidence": CONFIDENCE,
         "lower_bound": max(bounds.values()),
         "by_release": bounds,
-        "highest_possible": max(lower_bound(n, n, planted.numel(), delta, error) for n in GUESSES),
-        "flagged": max(bounds.values()) > epsilon,
+        "highest_possible": highest,
+        # Where even sums with no noise would pass, passing shows nothing.
+        "flagged": max(bounds.values()) > epsilon if highest > epsilon else None,
     }
 
 

@@ -13,6 +13,7 @@ from fedglad.config.classify import ClassifySettings
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
+from fedglad.config.names import METHODS
 from fedglad.config.train import KIND, task_of
 from fedglad.core.checkpoints import ROUNDS, STEPS, CheckpointStore
 from fedglad.core.errors import InputError
@@ -186,7 +187,8 @@ def _distillation(
         max_grad_norm=settings.privacy.max_grad_norm,
         noise_multiplier=spent and spent["noise_multiplier"],
     )
-    others, sums = _non_members(dataset, audit, device), summary["method"] == "sums"
+    others, method = _non_members(dataset, audit, device), METHODS.built_in(summary["method"])
+    sums = bool(method and method.sends_sums)
     return AuditTarget(folder.outside / "audit", dataset, members, others, privacy, synthetic, history, sums)
 
 

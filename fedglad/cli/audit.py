@@ -44,7 +44,11 @@ def audit(path: Path | None, **flags: Any) -> None:
 
 
 def _canary_lines(found: dict[str, Any]) -> Iterator[str]:
-    verdict = "FLAGGED: the guarantee is broken" if found["flagged"] else "not flagged"
+    verdict = {
+        True: "FLAGGED: the guarantee is broken",
+        False: "not flagged",
+        None: "no verdict, since ε or δ is too large to test. Try `fedglad audit --epsilon 1`",
+    }[found["flagged"]]
     yield f"Private sums, with {found['canaries']:,} canaries: {verdict}"
     yield "  ε is at least {lower_bound:.2f}, with {confidence:.0%} confidence".format(**found)
     claim, reach = at_most(found["claimed_epsilon"]), found["highest_possible"]

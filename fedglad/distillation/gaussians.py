@@ -40,8 +40,10 @@ class Gaussians:
         """Linear discriminant analysis with equal priors, as a layer's weight and bias."""
         centre = self.means.mean(0)
         rows = (self.means - centre) @ self.axes / self.damped @ self.axes.T
-        weight, bias = rows.new_zeros(classes, rows.shape[1]), rows.new_full((classes,), -1e4)
-        weight[self.labels], bias[self.labels] = rows, -((self.means + centre) / 2 * rows).sum(1)
+        biases = -((self.means + centre) / 2 * rows).sum(1)
+        # The rows sum to zero, so the mean logit is the mean bias. An absent class stays far below that.
+        weight, bias = rows.new_zeros(classes, rows.shape[1]), (biases.mean() - 1e4).repeat(classes)
+        weight[self.labels], bias[self.labels] = rows, biases
         return weight, bias
 
 

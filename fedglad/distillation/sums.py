@@ -83,10 +83,12 @@ def sum_forms(backbone: Backbone, shape: Shape, classes: int, noised: bool) -> F
 
 
 def pooled_means(sites: Sequence[Tensors], name: str, labels: Tensor) -> Tensor:
-    """Of something that each site averaged over each class, or over all its examples."""
-    means = torch.stack([site[name] for site in sites])
-    counts = torch.stack([site["counts"].clamp(min=0) for site in sites])
-    weights = counts.sum(1, keepdim=True).square() if means.shape[1] == 1 else counts
+    """Of something that each site averaged over each class or, with noise, over all its examples.
+
+    A noised mean errs inversely to the size that it was divided by, so that size's square weighs it.
+    """
+    means, counts, sizes = (torch.stack([site[x] for site in sites]) for x in (name, "counts", "examples"))
+    weights = sizes[:, None].square() if means.shape[1] == 1 else counts
     pooled = torch.einsum("kc,kc...->c...", weights / weights.sum(0).clamp(min=1e-9), means)
     return pooled.expand(counts.shape[1], *pooled.shape[1:])[labels]
 

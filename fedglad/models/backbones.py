@@ -48,6 +48,9 @@ class Backbone:
         except (AssertionError, RuntimeError, ValueError):
             self._any_side = False
             _, self.width = self.module(self._sample()).shape
+        # Features are cached, summed and clipped as each image's own.
+        if self.module(torch.cat([self._sample(), torch.nan * self._sample()]))[0].isnan().any():
+            raise InputError(f"The backbone {name} mixes a batch's images, or gives NaN. Choose another.")
 
     def __call__(self, images: Tensor, *, exact: bool = False) -> Tensor:
         """N×`width` float32 features of N×C×S×S images from 0 to 1, on their device. C is 1 or 3.

@@ -104,10 +104,11 @@ def _noised(demands: tuple[Demand, ...], log_mu: float) -> tuple[Mechanism, ...]
 
     def noised(demand: Demand) -> Mechanism:
         log_part = math.log(demand.share / whole / max(demand.count, 1)) - 2 * math.log(demand.rate)
-        exponent = 2 * log_mu + log_part
-        precision = exponent if exponent > 40 else math.log1p(math.exp(max(exponent, -40)))
+        exponent = max(2 * log_mu + log_part, -40)
         if unsampled:  # then μ² = Σ count/σ² exactly
-            precision = math.exp(max(exponent, -40))
+            precision = math.exp(exponent)
+        else:
+            precision = exponent if exponent > 40 else math.log1p(math.exp(exponent))
         return Mechanism(demand.rate, float(f"{min(precision, 1e6) ** -0.5:.5g}"), demand.count)
 
     return tuple(map(noised, demands))

@@ -12,6 +12,7 @@ import torch
 
 from fedglad.config.base import flag_name, named_code
 from fedglad.config.distill import DistillSettings
+from fedglad.config.names import METHODS
 from fedglad.config.resolution import DEFAULT, GIVEN, Layer
 from fedglad.core.errors import InputError
 from fedglad.core.meter import Meter
@@ -89,7 +90,7 @@ def plan_on_files(settings: DistillSettings, listener: Listener, data: PythonDat
 def _prepare(
     settings: DistillSettings, listener: Listener, data: PythonData | None
 ) -> tuple[Plan, list[Contribution], list[Record]]:
-    if settings.federation.method != "sums":
+    if not METHODS.load(settings.federation.method).sends_sums:
         raise InputError("--contributions hold sums, which only --method sums combines. Leave --method out.")
     for name in _OF_A_DIVISION:
         if settings.origin(name) == GIVEN or (name == "client_dirs" and data and data.clients):

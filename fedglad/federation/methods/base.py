@@ -65,6 +65,8 @@ class Method(ABC):
     clients_distil: ClassVar[bool] = False
     """Whether it is the clients who make them."""
     trains_locally: ClassVar[bool] = True
+    sends_sums: ClassVar[bool] = False
+    """Whether a client's one upload is sums of fixed features, which a file can carry."""
     validates_fit = False
     """Whether a finished set comes with the validation scores of its fit."""
     ignores: ClassVar[frozenset[str]] = frozenset()

@@ -48,6 +48,8 @@ class DistillingMethod(Method):
     distils = clients_distil = True
     can_share_set: ClassVar[bool] = False
     """Whether it can fit one set for all clients, by a federated objective."""
+    smallest_class: ClassVar[int] = allocation.SMALLEST_CLASS
+    """A client uses only the classes of which it has this many examples."""
 
     @classmethod
     def check(cls, settings: DistillSettings) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from fedglad.config.distill import DistillSettings
+from fedglad.config.names import OBJECTIVES
 from fedglad.core.errors import InputError
 from fedglad.core.meter import Meter
 from fedglad.core.records import Record, Tensors
@@ -33,7 +34,7 @@ class FedDG(DistillingMethod):
     def check(cls, settings: DistillSettings) -> None:
         super().check(settings)
         for wrong, remedy in (
-            (settings.fitting.objective != "mtt", "--objective mtt"),
+            (not OBJECTIVES.load(settings.fitting.objective).needs_trajectory, "--objective mtt"),
             (settings.prior.pix_init != "noise", "--pix-init noise"),
             (settings.synthesis.distil_every != 1, "--distil-every 1"),
             (settings.synthesis.keep_latents, "fresh latents each round, without --keep-latents"),

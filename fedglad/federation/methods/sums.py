@@ -43,7 +43,8 @@ START_NOISE, START_NOISE_FALL = 0.1, 0.7
 
 class Sums(DistillingMethod):
     clients_distil = trains_locally = False
-    can_share_set = True
+    can_share_set = sends_sums = True
+    smallest_class = SMALLEST_CLUSTER
     ignores = (
         frozenset({"frac", "schedule_rounds", "distil_every", "eval_it", "best_by", "wait_eval"})
         | {"learn_labels", "learn_g", "lr_g", "pix_init", "features", "blend", "batch_real"}

@@ -17,7 +17,6 @@ from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import class_counts, partition
 from fedglad.data.readers.python import PythonData
-from fedglad.distillation.allocation import SMALLEST_CLASS
 from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.distillation.split_backward import Renderer
@@ -108,8 +107,9 @@ def make_plan(settings: DistillSettings, listener: Listener, data: PythonData | 
         private.check_delta(settings, len(dataset.train))
     clients = partition(dataset, settings.data, listener)
     settings = settings.but(nworkers=len(clients))  # the data may have come divided
-    if METHODS.load(settings.federation.method).distils and not is_private:  # class counts are private
-        _check_classes(dataset, clients)
+    method = METHODS.load(settings.federation.method)
+    if method.distils and not is_private:  # class counts are private
+        _check_classes(dataset, clients, method.smallest_class)
     return plan_for(settings, dataset, clients, [len(indices) for indices in clients], listener)
 
 
@@ -203,9 +203,9 @@ def _warn_if_too_narrow(
             listener(Notice(TOO_NARROW.format(spec.label)))
 
 
-def _check_classes(dataset: Dataset, clients: list[np.ndarray]) -> None:
-    if class_counts(dataset.train.labels, clients, dataset.classes).max() < SMALLEST_CLASS:
+def _check_classes(dataset: Dataset, clients: list[np.ndarray], smallest: int) -> None:
+    if class_counts(dataset.train.labels, clients, dataset.classes).max() < smallest:
         raise InputError(
-            f"No client has {SMALLEST_CLASS} images of any one class, so there is nothing to distil. "
+            f"No client has {smallest} images of any one class, so there is nothing to distil. "
             "Lower --nworkers or --beta, or add data."
         )

@@ -37,6 +37,11 @@ def test_one_release_with_too_little_noise_is_named():
     assert bounds["class sums"] < 1 < bounds["scatter"]
 
 
+@pytest.mark.parametrize(("epsilon", "delta"), [(10, 1e-5), (1, 0.01)])
+def test_a_claim_that_no_attack_could_refute_gets_no_verdict(epsilon, delta):
+    assert "no verdict" in command("audit", "--epsilon", epsilon, "--delta", delta)
+
+
 def test_without_delta_the_bound_is_clopper_and_pearsons_log_odds():
     least = beta.ppf(0.05, 90, 11)
     assert lower_bound(90, 100, 1000, 0, 0.05) == pytest.approx(math.log(least / (1 - least)), abs=1e-3)

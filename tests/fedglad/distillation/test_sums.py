@@ -6,11 +6,12 @@ import torch
 import torch.nn.functional as F
 
 import fedglad
-from fedglad.distillation.gaussians import SHRINKAGE, combined, denoised
+from fedglad.distillation.gaussians import SHRINKAGE, Gaussians, combined, denoised
+from fedglad.distillation.sums import pooled_means
 from fedglad.events import Notice
 from fedglad.models.backbones import load_backbone
 from fedglad.models.scattering import scatter
-from fedglad.privacy.sums import QUERIES, feature_sums
+from fedglad.privacy.sums import QUERIES, feature_sums, mean_image
 from tests.fedglad import toy
 from tests.fedglad.pretrained import published, tiny_backbone
 
@@ -35,10 +36,12 @@ def noised_sites(features, labels, multiplier, owners):
         own = multiplier * (QUERIES[name][0] / QUERIES[name][1]) ** 0.5
         return total() + own * bound * torch.randn(total().shape, generator=draws), own
 
-    classes = int(labels.max()) + 1
-    return [
-        feature_sums(features[owners == k], labels[owners == k], classes, release) for k in owners.unique()
-    ]
+    def site(rows):
+        sums = feature_sums(features[rows], labels[rows], int(labels.max()) + 1, release)
+        dark = torch.full((int(rows.sum()), 3, 8, 8), 0.3)
+        return sums | {"images": mean_image(lambda: dark, float(sums["examples"]), release)[None]}
+
+    return [site(owners == k) for k in owners.unique()]
 
 
 @pytest.mark.parametrize("cuts", [[120], [40, 40, 40], [7, 50, 63]])
@@ -70,6 +73,28 @@ def test_a_class_with_too_few_different_images_is_withheld_and_named(tmp_path):
     assert any("north withholds 'trainer'" in event.text for event in events if isinstance(event, Notice))
     assert result.labels.tolist() == [0, 1]
     assert not fedglad.load_model(tmp_path / "run").classifier.weight[2].any()
+
+
+def test_five_images_of_a_class_at_a_site_are_enough_and_a_site_of_one_adds_nothing(tmp_path):
+    (images, labels), _, test = toy.arrays()
+    five, one = (images[::8], labels[::8]), (images[1:2], labels[1:2])
+    for name, clients in (("alone", [five]), ("joined", [five, one])):
+        result = one_shot(tmp_path / name, dataset=test, clients=clients, method="sums")
+        assert result.labels.tolist() == [0, 1, 2]
+    torch.testing.assert_close(*(fedglad.load_model(tmp_path / x).state_dict() for x in ("alone", "joined")))
+
+
+def test_an_absent_class_never_wins_however_tight_the_others_are():
+    tight = Gaussians(torch.tensor([0, 2]), torch.eye(2), torch.full((2,), 1e-6), torch.eye(2), 0.0)
+    between = torch.tensor([[0.501, 0.499], [0.499, 0.501]])
+    assert F.linear(between, *tight.head(3)).argmax(1).tolist() == [0, 2]
+
+
+def test_small_sites_do_not_drown_the_mean_image_in_their_noise():
+    owners = torch.cat([torch.zeros(5000), 1 + torch.arange(450) // 50])
+    sites = noised_sites(torch.ones(len(owners), 4), torch.arange(len(owners)) % 10, 3.73, owners)
+    alone, pooled = (pooled_means(some, "images", torch.tensor([0])) - 0.3 for some in (sites[:1], sites))
+    assert pooled.norm() < 1.1 * alone.norm()
 
 
 def test_a_backbone_makes_one_shot_the_default_and_several_can_share_the_fit(tmp_path):

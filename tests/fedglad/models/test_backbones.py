@@ -14,7 +14,8 @@ from torch import nn
 from fedglad.core.errors import InputError
 from fedglad.models.backbone_folding import folded, placed
 from fedglad.models.backbone_network import FEATURE_NORM, blocks
-from fedglad.models.backbones import load_backbone
+from fedglad.models.backbone_trunks import Trunk
+from fedglad.models.backbones import Backbone, load_backbone
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.training.examples import Normalisation
@@ -80,6 +81,14 @@ def test_a_norm_is_not_folded_into_a_convolution_whose_output_is_also_used_elsew
         module[1].running_var.fill_(4)
         assert sum(isinstance(layer, nn.BatchNorm2d) for layer in folded(module, x)) == norms
         torch.testing.assert_close(folded(module, x)(x), module(x))
+
+
+def test_a_backbone_that_mixes_examples_is_refused():
+    module = nn.Sequential(
+        nn.BatchNorm2d(3, track_running_stats=False), nn.AdaptiveMaxPool2d(1), nn.Flatten()
+    )
+    with pytest.raises(InputError, match="mixes a batch's images"):
+        Backbone("mixing", Trunk(module, MEAN, STD, 128, 1), "", None)
 
 
 def test_the_side_follows_the_patches_or_is_fixed(tmp_path):

@@ -4,9 +4,12 @@ import itertools
 from collections import Counter
 
 import pytest
+import torch
 
 import fedglad
 from fedglad.core.records import Record
+from fedglad.distillation import inversion
+from fedglad.federation import private
 from fedglad.federation.journal import Journal, TurnReleases
 from fedglad.federation.methods.fedavg import FedAvg
 from fedglad.privacy.ledger import Account, BudgetExhausted, Ledger
@@ -63,6 +66,32 @@ def test_interruptions_at_every_stage_of_a_release_cost_nothing(tmp_path, monkey
     assert all(account.spent() == account.declared() for account in accounts(tmp_path))
     paid = (Counter({name: one.count for name, one in each.spent().items()}) for each in accounts(tmp_path))
     assert sum(map(Counter, used.values()), Counter()) == sum(paid, Counter())
+
+
+class ByValue(Secret):
+    """The same sum always gets the same noise, so that an unbroken run can be compared with."""
+
+    def noised(self, total, deviation):
+        return total + deviation * torch.randn(total.shape, generator=torch.Generator().manual_seed(0))
+
+
+def test_one_shot_resumes_to_the_same_set_and_waits_for_a_client_that_dropped_out(tmp_path, monkeypatch):
+    def run(name):
+        brief = {"epsilon": 500, "nworkers": 2, "beta": 5, "ipc": 1, "iterations": 2, "eval_mode": "none"}
+        return resume(tmp_path / name, jobs=1, quorum=1, **brief)
+
+    monkeypatch.setattr(private, "Secret", ByValue)
+    unbroken, noised, calls = run("unbroken"), ByValue.noised, itertools.count(1)
+    monkeypatch.setattr(ByValue, "noised", lambda *given: 1 / 0 if next(calls) == 9 else noised(*given))
+    interrupt(monkeypatch, Journal, "end", {3})
+    interrupt(monkeypatch, inversion, "fit", {1})
+    for stop in (KeyboardInterrupt, fedglad.RunError, KeyboardInterrupt):
+        with pytest.raises(stop):
+            run("broken")
+    resumed = run("broken")
+    assert resumed.images.equal(unbroken.images) and len(resumed.images) == 3
+    assert resumed.summary["privacy"] == unbroken.summary["privacy"]
+    assert next(calls) == 2 * 6 + 2  # each release once, and the attempt that crashed
 
 
 @pytest.mark.parametrize(("options", "images", "absent"), [({}, 12, 0), ({"method": "fedavg"}, 0, 2)])
