@@ -66,6 +66,11 @@ class Compute:
     """How many clients or evaluations run side by side."""
     _abandoned: threading.Event = field(default_factory=threading.Event, compare=False)
 
+    @property
+    def stacks(self) -> bool:
+        """Whether small networks run as one. That pays where a kernel costs more to start than to run."""
+        return self.device.type not in ("cpu", "mps") and self.jobs == 1
+
     def autocast(self) -> AbstractContextManager[object]:
         if self.precision == "fp32":
             return nullcontext()

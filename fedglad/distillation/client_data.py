@@ -5,16 +5,19 @@ Methods and objectives see only this interface, so a private source can stand in
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from fedglad.core.compute import Compute
 from fedglad.core.meter import Meter
 from fedglad.core.records import Tensors
 from fedglad.core.seeds import Seed
 from fedglad.models.backbones import Backbone
 from fedglad.models.network import Network
+from fedglad.models.stack import Stack, stack_size
 from fedglad.training.trainer import Penalty, Recipe
 
 SMALLEST_CLUSTER = 5
@@ -40,13 +43,27 @@ class ClassCounts:
 
 
 @dataclass(frozen=True)
-class Head:
-    """A linear classifier over a network's embedding."""
+class Heads:
+    """Linear classifiers, each over the embedding of a network of its own."""
 
-    network: Network
-    weight: Tensor
-    """A row for each feature and a last one of biases; a column for each of `classes`."""
+    networks: Sequence[Network]
+    weights: Tensor
+    """For each, a row for each feature and a last one of biases, and a column for each of `classes`."""
     classes: Tensor
+
+    def embed(self, images: Tensor, compute: Compute) -> Tensor:
+        """Each network's features of its own row of images."""
+        networks, pixels = self.networks, images[0, :, 0].numel()
+        with compute.autocast():
+            if compute.stacks and 1 < len(networks) <= stack_size(networks[0], pixels) and self._stack:
+                return self._stack.embed(images).float()
+            pairs = zip(networks, images, strict=True)
+            return torch.stack([network.embed(own, fused=True) for network, own in pairs]).float()
+
+    @cached_property
+    def _stack(self) -> Stack | None:
+        """A network without its norms is unlike the others."""
+        return Stack(self.networks) if len({len(x.state_dict()) for x in self.networks}) == 1 else None
 
 
 class HeadData(Protocol):
@@ -54,7 +71,7 @@ class HeadData(Protocol):
 
     def class_counts(self) -> list[int]: ...
 
-    def head_statistics(self, heads: Sequence[Head], limit: int, seed: Seed) -> list[Tensor]:
+    def head_statistics(self, heads: Heads, limit: int, seed: Seed) -> Tensor:
         """For each head, means over a draw of `limit` examples, in a row for each of the head's.
 
         The columns are the gradient of its cross-entropy, then the features, then their squares. The last

@@ -14,7 +14,14 @@ from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.records import Tensors
 from fedglad.core.seeds import Seed
 from fedglad.data.duplicates import duplicate_ids
-from fedglad.distillation.client_data import SMALLEST_CLUSTER, Cells, ClassCounts, ClientData, Head, Statistic
+from fedglad.distillation.client_data import (
+    SMALLEST_CLUSTER,
+    Cells,
+    ClassCounts,
+    ClientData,
+    Heads,
+    Statistic,
+)
 from fedglad.distillation.clustering import cluster
 from fedglad.distillation.sums import exact_sums
 from fedglad.models.backbones import Backbone
@@ -42,12 +49,12 @@ class Source(ClientData):
     """Duplicates count as one example wherever images are made, so that no minimum is met by copies."""
 
     def __init__(self, examples: Examples, classes: int, compute: Compute) -> None:
-        self._examples, self._classes, self._compute = examples, classes, compute
+        self.examples, self._classes, self._compute = examples, classes, compute
         self._labels = examples.class_ids
         self._batch = CPU_BATCH if compute.device.type == "cpu" else GPU_BATCH
 
     def __len__(self) -> int:
-        return len(self._examples)
+        return len(self.examples)
 
     def train(
         self,
@@ -57,7 +64,7 @@ class Source(ClientData):
         penalty: Penalty | None = None,
         meter: Meter = UNWATCHED,
     ) -> None:
-        examples, compute = self._examples, self._compute
+        examples, compute = self.examples, self._compute
         train(network, examples, recipe, seed, compute, rate_flag="--lr-net", penalty=penalty, meter=meter)
 
     def class_counts(self) -> list[int]:
@@ -77,7 +84,7 @@ class Source(ClientData):
         width = network.classifier.in_features
         wide = width > MAX_CLUSTERING_FEATURES
         projection = torch.randn(width, MAX_CLUSTERING_FEATURES * wide, generator=Seed(0).generator())
-        parts = (self._embed(network, part)[0].cpu() for part in rows.split(self._batch))
+        parts = (self._embed(network, part).cpu() for part in rows.split(self._batch))
         return torch.cat([part @ projection if wide else part for part in parts])
 
     def clusters(
@@ -93,7 +100,7 @@ class Source(ClientData):
         return cells
 
     def mean_images(self, cells: Cells, limit: int | None, seed: Seed) -> Tensor:
-        shape = self._examples.batch(torch.tensor([0]))[0].shape[1:]
+        shape = self.examples.batch(torch.tensor([0]))[0].shape[1:]
         return self.means(cells, lambda images, _: images.flatten(1), limit, seed).unflatten(1, shape)
 
     @torch.no_grad()
@@ -105,7 +112,7 @@ class Source(ClientData):
         batches = (column.split(self._batch) for column in (torch.cat(chosen), owners, shares))
         for rows, owner, share in zip(*batches, strict=True):
             with self._compute.autocast():
-                values = statistic(self._examples.batch(rows)[0], owner).float()
+                values = statistic(self.examples.batch(rows)[0], owner).float()
             if means is None:
                 means = values.new_zeros(len(chosen), values.shape[1])
             owner, share = (send(x, values.device) for x in (owner, share))
@@ -122,7 +129,7 @@ class Source(ClientData):
         assert isinstance(cells, Members)
         gradients: list[Sequence[Tensor]] = []
         for cell, rows in enumerate(_at_most(cells.members, limit, seed)):
-            images, labels = self._examples.batch(rows)
+            images, labels = self.examples.batch(rows)
             with self._compute.autocast():
                 logits = network(view(images, torch.full_like(rows, cell)), fused=True).float()
             gradients.append(torch.autograd.grad(F.cross_entropy(logits, labels), list(network.parameters())))
@@ -133,9 +140,9 @@ class Source(ClientData):
         return None
 
     def sums(self, backbone: Backbone) -> Tensors:
-        assert isinstance(self._examples, RealExamples)
+        assert isinstance(self.examples, RealExamples)
         rows = self._distinct[~torch.isin(self._labels[self._distinct], torch.tensor(self.withheld()))]
-        return exact_sums(backbone, self._examples.subset(rows), self._classes, self._compute)
+        return exact_sums(backbone, self.examples.subset(rows), self._classes, self._compute)
 
     def withheld(self) -> list[int]:
         return [
@@ -148,40 +155,41 @@ class Source(ClientData):
             rows = (self._labels == label).nonzero()[:, 0]
             order = torch.randperm(len(rows), generator=seed.at(label).generator())
             chosen.append(rows[order[torch.arange(size) % len(rows)]])
-        return self._examples.batch(torch.cat(chosen))[0]
+        return self.examples.batch(torch.cat(chosen))[0]
 
     def copies(self, pictures: Tensor) -> Tensor:
-        assert isinstance(self._examples, RealExamples)
-        pixels = self._examples.normalisation.undo
-        originals = Originals(pixels(images) for images, _ in in_order(self._examples, self._batch))
+        assert isinstance(self.examples, RealExamples)
+        pixels = self.examples.normalisation.undo
+        originals = Originals(pixels(images) for images, _ in in_order(self.examples, self._batch))
         found = originals.compare(pixels(pictures))
         return found.copies & (found.likeness > LEAST_LIKENESS)
 
     @torch.no_grad()
-    def head_statistics(self, heads: Sequence[Head], limit: int, seed: Seed) -> list[Tensor]:
+    def head_statistics(self, heads: Heads, limit: int, seed: Seed) -> Tensor:
         """Zero for a mere handful of examples. Even a larger draw can give away one example's features."""
-        found, draws = [], seed.generator()
-        for head in heads:
-            rows = self._distinct[torch.isin(self._labels[self._distinct], head.classes)]
-            rows = rows[torch.randperm(len(rows), generator=draws)[: max(limit, SMALLEST_CLUSTER)]]
-            found.append(total := F.pad(torch.zeros_like(head.weight), (0, 2)))
-            for part in rows.split(self._batch) if len(rows) >= SMALLEST_CLUSTER else ():
-                features, labels = self._embed(head.network, part)
-                features = F.pad(features, (0, 1), value=1)
-                right = labels[:, None] == send(head.classes, labels.device)
-                errors = (features @ head.weight).softmax(1) - right.float()
-                moments = torch.stack([features.sum(0), features.square().sum(0)], 1)
-                total += torch.cat([features.T @ errors, moments], 1) / len(rows)
-        return found
+        total, draws = F.pad(torch.zeros_like(heads.weights), (0, 2)), seed.generator()
+        rows = self._distinct[torch.isin(self._labels[self._distinct], heads.classes)]
+        if len(rows) < SMALLEST_CLUSTER:
+            return total
+        orders = [torch.randperm(len(rows), generator=draws) for _ in heads.networks]
+        rows = rows[torch.stack(orders)[:, : max(limit, SMALLEST_CLUSTER)]]
+        for part in rows.split(self._batch, 1):
+            images, labels = (x.unflatten(0, part.shape) for x in self.examples.batch(part.flatten()))
+            features = F.pad(heads.embed(images, self._compute), (0, 1), value=1)
+            right = labels[..., None] == send(heads.classes, labels.device)
+            errors = (features @ heads.weights).softmax(2) - right.float()
+            moments = torch.stack([features.sum(1), features.square().sum(1)], 2)
+            total += torch.cat([features.mT @ errors, moments], 2) / rows.shape[1]
+        return total
 
     @cached_property
     def split(self) -> tuple["Source", "Source"]:
         """The examples that a set is fitted to, and those that judge it. Duplicates are left out of both."""
-        assert isinstance(self._examples, RealExamples)
+        assert isinstance(self.examples, RealExamples)
         rows = self._distinct[torch.randperm(len(self._distinct), generator=Seed(0).generator())]
         by_class = [rows[self._labels[rows] == label] for label in range(self._classes)]
         held = torch.cat([members[HELD_OUT::HELD_OUT] for members in by_class])
-        fitted, judging = (self._examples.subset(part) for part in (rows[~torch.isin(rows, held)], held))
+        fitted, judging = (self.examples.subset(part) for part in (rows[~torch.isin(rows, held)], held))
         return Source(fitted, self._classes, self._compute), Source(judging, self._classes, self._compute)
 
     def hits(self, network: Network) -> Tensor:
@@ -189,8 +197,7 @@ class Source(ClientData):
         right = torch.zeros(0, dtype=torch.bool)
         if len(self):
             right = (
-                predict(network, self._examples, self._batch, self._compute)[0].argmax(1).cpu()
-                == self._labels
+                predict(network, self.examples, self._batch, self._compute)[0].argmax(1).cpu() == self._labels
             )
         counted = (self._labels[right], self._labels)
         return torch.stack([torch.bincount(labels, minlength=self._classes) for labels in counted]).float()
@@ -199,20 +206,19 @@ class Source(ClientData):
     def _distinct(self) -> Tensor:
         """The rows of each picture's first copy in its class."""
         rows = torch.arange(len(self))
-        if not isinstance(examples := self._examples, RealExamples) or not len(self):
+        if not isinstance(examples := self.examples, RealExamples) or not len(self):
             return rows
         ids = duplicate_ids(*(take(examples.split_images, part) for part in examples.indices.split(4096)))
         keys, places = (ids * self._classes + self._labels).unique(return_inverse=True)
         return torch.full_like(keys, len(self)).scatter_reduce(0, places, rows, "amin").sort().values
 
     def _thumbnails(self, rows: Tensor) -> Tensor:
-        batches = (self._examples.batch(part)[0] for part in rows.split(self._batch))
+        batches = (self.examples.batch(part)[0] for part in rows.split(self._batch))
         return torch.cat([F.avg_pool2d(x, x.shape[2] // THUMBNAIL_SIDE).flatten(1).cpu() for x in batches])
 
-    def _embed(self, network: Network, rows: Tensor) -> tuple[Tensor, Tensor]:
-        images, labels = self._examples.batch(rows)
+    def _embed(self, network: Network, rows: Tensor) -> Tensor:
         with self._compute.autocast():
-            return network.embed(images, fused=True).float(), labels
+            return network.embed(self.examples.batch(rows)[0], fused=True).float()
 
 
 def _at_most(members: Sequence[Tensor], limit: int | None, seed: Seed) -> list[Tensor]:

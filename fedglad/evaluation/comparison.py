@@ -187,14 +187,20 @@ class Comparison:
     def run_trials(self, jobs: list[Record], costs: list[float], task: str) -> list[Scores]:
         if not jobs:
             return []
+        evaluator = self.evaluator
+        stacker = evaluator.stacker(jobs if evaluator.compute.stacks and self.processes == 1 else [])
 
-        def run(job: Record, part: Meter) -> Scores:
-            scores = self.answer(job, partial(self.evaluator.run_trial, job, part)).values
+        def here(place: int, part: Meter) -> Record:
+            network = stacker.take(place, part)
+            return evaluator.trial_scores(network) if network else evaluator.run_trial(jobs[place], part)
+
+        def run(place: int, part: Meter) -> Scores:
+            scores = self.answer(jobs[place], partial(here, place, part)).values
             part.fill()
             return scores
 
         meter = Meter.start(task, self.listener)
-        tasks = [partial(run, *pair) for pair in zip(jobs, meter.split(costs), strict=True)]
-        answers = self.evaluator.compute.run(tasks, costs, self.processes)
+        tasks = [partial(run, *pair) for pair in enumerate(meter.split(costs))]
+        answers = evaluator.compute.run(tasks, costs, self.processes)
         meter.close()
         return answers

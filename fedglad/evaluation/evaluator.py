@@ -1,7 +1,9 @@
 """Train a fresh network on a set, and score it on real data."""
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Self
 
 import torch
@@ -25,6 +27,7 @@ from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network, Shape
 from fedglad.training.examples import Examples, ImageSet, Normalisation, RealExamples
 from fedglad.training.inference import predict
+from fedglad.training.stacked import Stacker, Training
 from fedglad.training.trainer import Recipe, train
 
 IMBALANCE = 1.25
@@ -155,7 +158,25 @@ class Evaluator:
         return self.training.subset(torch.from_numpy(site.train))
 
     def run_trial(self, job: Record, meter: Meter = UNWATCHED) -> Record:
-        """The `Scores` of a `trial`. The sets of a repeat share its seed, so comparisons are paired."""
+        """The `Scores` of a `trial`."""
+        return self.trial_scores(self.train(*self._unpacked(job), meter))
+
+    def trial_scores(self, network: Network) -> Record:
+        validation = self.validation and self.measure(network, self.validation)
+        return Record(values={"validation": validation} | self.test_scores(network))
+
+    def stacker(self, jobs: Sequence[Record]) -> Stacker:
+        """For the trials, by their places."""
+        trainings = dict[Hashable, Training]()
+        for place, job in enumerate(jobs):
+            spec, examples, recipe, seed = self._unpacked(job)
+            if isinstance(recipe, Recipe) and not spec.pretrained:
+                kind = f"{spec.label} on {sorted(job.parts.get('set', ()))}"  # soft labels or hard ones
+                trainings[place] = Training(kind, partial(self.network, spec, seed), examples, recipe, seed)
+        return Stacker(trainings, self.compute)
+
+    def _unpacked(self, job: Record) -> tuple[ModelSpec, Examples, Recipe | LinearProbe, Seed]:
+        """The sets of a repeat share its seed, so comparisons are paired."""
         values, specs = job.values, {spec.label: spec for spec in self.pool}
         examples: Examples | None = self.training
         if job.parts:
@@ -164,7 +185,4 @@ class Evaluator:
             examples, specs = self.training_of(self.sites[values["site"]]), {self.model.label: self.model}
         assert examples is not None
         seed = self.seed.at("evaluation", values["model"], values["repeat"])
-        recipe = RECIPE.validate_python(values["recipe"])
-        network = self.train(specs[values["model"]], examples, recipe, seed, meter)
-        validation = self.validation and self.measure(network, self.validation)
-        return Record(values={"validation": validation} | self.test_scores(network))
+        return specs[values["model"]], examples, RECIPE.validate_python(values["recipe"]), seed

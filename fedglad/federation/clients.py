@@ -40,7 +40,7 @@ class ClientHalf:
         if self.context.settings.privacy.epsilon is not None and not request.exchange.kept:
             raise InputError(f"The exchange {request.exchange.name!r} is not kept, so it cannot be private.")
         own = data.in_turn(request) if isinstance(data, PrivateData) else data
-        turn = Turn(request, client, own, state, self.context.seed.at("client", request.round, client), meter)
+        turn = Turn(request, client, own, state, self.context.client_seed(request.round, client), meter)
         wait = self._patience.start(request, self.context.client_name(client), len(own), meter.listener)
         try:
             upload, state = self.context.compute.watching(partial(self.method.client, turn), wait.check)

@@ -45,6 +45,9 @@ class Context:
     def model(self) -> ModelSpec:
         return self.settings.network.spec(self.shape[1])
 
+    def client_seed(self, number: int, client: int) -> Seed:
+        return self.seed.at("client", number, client)
+
     def fresh_network(self, seed: Seed, spec: ModelSpec | None = None) -> Network:
         network = build_model(
             spec or self.model, self.shape, self.classes, seed.generator(), self.normalisation

@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024): momentum whose every step is made nearly orthogonal."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -18,13 +19,16 @@ class Muon(torch.optim.AdamW):
         self, network: nn.Module, lr: float, betas: tuple[float, float], weight_decay: float
     ) -> None:
         layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-        hidden = dict.fromkeys(layer.weight for layer in layers if layer is not network.classifier)
+        hidden = {layer.weight: _matrix_shape(layer) for layer in layers if layer is not network.classifier}
         others = [parameter for parameter in network.parameters() if parameter not in hidden]
         super().__init__(others, lr, betas, weight_decay=weight_decay, fused=True)
         by_shape = defaultdict[torch.Size, list[Tensor]](list)
         for weight in hidden:
             by_shape[weight.shape].append(weight)
-        self._stacks = [(weights, torch.zeros_like(torch.stack(weights))) for weights in by_shape.values()]
+        self._stacks = [
+            (weights, torch.zeros_like(torch.stack(weights)).view(-1, *hidden[weights[0]]))
+            for weights in by_shape.values()
+        ]
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -32,8 +36,9 @@ class Muon(torch.optim.AdamW):
         lr, (beta, _), decay = (self.param_groups[0][key] for key in ("lr", "betas", "weight_decay"))
         for weights, momentum in self._stacks:
             gradient = torch.stack([weight.grad for weight in weights if weight.grad is not None])
-            ahead = gradient.add_(momentum.mul_(beta).add_(gradient), alpha=beta).flatten(2)  # Nesterov's
-            steps = orthogonalised(ahead).reshape(momentum.shape).unbind()
+            gradient = gradient.reshape(momentum.shape)
+            ahead = gradient.add_(momentum.mul_(beta).add_(gradient), alpha=beta)  # Nesterov's
+            steps = orthogonalised(ahead).reshape(-1, *weights[0].shape).unbind()
             torch._foreach_mul_(weights, 1 - lr * decay)
             torch._foreach_add_(weights, steps, alpha=-lr * STEP_SIZE * max(ahead.shape[1:]) ** 0.5)
 
@@ -42,6 +47,12 @@ class Muon(torch.optim.AdamW):
         for weights, _ in self._stacks:
             for weight in weights:
                 weight.grad = None
+
+
+def _matrix_shape(layer: nn.Conv2d | nn.Linear) -> tuple[int, int]:
+    """Outputs by inputs. In a stack of networks, a weight holds several such matrices."""
+    outputs, *inputs = layer.weight.shape[-4 if isinstance(layer, nn.Conv2d) else -2 :]
+    return outputs, math.prod(inputs)
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

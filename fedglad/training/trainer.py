@@ -101,7 +101,7 @@ class Trainer:
         self.examples = cached_for(network, examples, compute)
         self.criterion, self.loss, self.sparsity = criterion, loss, recipe.sparsity
         self.parameters: list[Tensor] = list(network.parameters())
-        self.optimizer = _optimizer(network, recipe)
+        self.optimizer = make_optimizer(network, recipe)
         augmentation = recipe.augmentation if self.examples is examples else "none"
         self.augmentation = Augmentation.parse(augmentation, flip=recipe.flip)
         self.stopwatch = stopwatch or Stopwatch()
@@ -161,6 +161,23 @@ class Trainer:
         return loss + self.penalty(self.network, logits, targets) if self.penalty else loss
 
 
+class MovingAverage:
+    """Of a network's weights. With a decay of 0, it is the weights themselves."""
+
+    def __init__(self, network: nn.Module, decay: float) -> None:
+        self._weights, self._decay = [parameter.detach() for parameter in network.parameters()], decay
+        self._means = [weight.clone() for weight in self._weights] if decay else self._weights
+
+    def update(self, step: int) -> None:
+        if self._decay:  # early steps weigh more, or a short training would end near its random start
+            torch._foreach_lerp_(self._means, self._weights, 1 - min(self._decay, (step + 1) / (step + 10)))
+
+    def copy_to(self, network: nn.Module, member: int | None = None) -> None:
+        """Of a stack's weights, `network` gets those of one `member`."""
+        for parameter, mean in zip(network.parameters(), self._means, strict=True):
+            parameter.detach().copy_(mean if member is None else mean[member])
+
+
 def train(
     network: Network,
     examples: Examples,
@@ -178,8 +195,7 @@ def train(
     With `privacy`, its lots replace the recipe's epochs and batches, and nothing is drawn from `seed`.
     """
     trainer = Trainer(network, examples, recipe, compute, penalty=penalty, privacy=privacy)
-    parameters, draws = trainer.parameters, seed.at("draws").generator()
-    average = [parameter.detach().clone() for parameter in parameters if recipe.averaging]
+    average, draws = MovingAverage(network, recipe.averaging), seed.at("draws").generator()
     if privacy:
         steps, batches = privacy.mechanism.count, privacy.lots(len(examples))
     else:
@@ -188,14 +204,10 @@ def train(
 
     for step, rows in enumerate(itertools.islice(batches, steps)):
         trainer.step(rows, recipe.rate(step, steps), draws, recipe.kept(step, steps))
-        if average:
-            # Early steps weigh more, or a short training would end near its random start.
-            decay = min(recipe.averaging, (step + 1) / (step + 10))
-            torch._foreach_lerp_(average, [parameter.detach() for parameter in parameters], 1 - decay)
+        average.update(step)
         tick()
 
-    for parameter, averaged in zip(parameters, average, strict=False):
-        parameter.detach().copy_(averaged)
+    average.copy_to(network)
     network.eval()
     trainer.check_finite(rate_flag)
 
@@ -207,7 +219,7 @@ def shuffled_batches(count: int, batch_size: int, seed: Seed) -> Iterator[Tensor
         yield from torch.randperm(count, generator=order).tensor_split(math.ceil(count / batch_size))
 
 
-def _optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     parameters, betas = network.parameters(), (recipe.momentum, recipe.beta2)
     if recipe.optimizer == "muon":
         return Muon(network, recipe.lr, betas, recipe.weight_decay)

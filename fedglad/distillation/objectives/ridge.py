@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedglad.core.seeds import Seed
-from fedglad.distillation.client_data import Head
+from fedglad.distillation.client_data import Heads
 from fedglad.distillation.objectives.base import Objective, Problem
 from fedglad.distillation.split_backward import Target
 from fedglad.models.network import Network
@@ -70,10 +70,8 @@ class Ridge(Objective):
             networks = [self.problem.networks.draw(one.at("network"), position) for one in seeds]
             draws = [augmentation.draw(len(pictures), one.at("augmentation").generator()) for one in seeds]
             with torch.no_grad():
-                heads = [
-                    Head(network, self.head(self.embed(network, draw.apply(pictures))), self.classes)
-                    for network, draw in zip(networks, draws, strict=True)
-                ]
+                features = map(self.embed, networks, (draw.apply(pictures) for draw in draws))
+                heads = Heads(networks, torch.stack([self.head(own) for own in features]), self.classes)
             statistics = self.clients.head_statistics(heads, self.problem.settings.fitting.batch_real, seed)
             self._measured.extend(map(HeadStatistics, [self] * count, networks, draws, statistics))
         return self._measured.popleft()

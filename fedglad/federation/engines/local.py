@@ -5,6 +5,7 @@ from functools import partial
 
 from fedglad.core.meter import Meter
 from fedglad.core.records import Record
+from fedglad.distillation.source import Source
 from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import ClientHalf, ErrorLog, redacted
 from fedglad.federation.engines.base import Answer, Engine
@@ -37,6 +38,13 @@ class LocalEngine(Engine):
         key = request.record().digest() if request.exchange.kept else ""
         sizes = [self.context.client_sizes[client] for client in clients]
         meters, answers = dict(zip(clients, meter.split(sizes), strict=True)), dict[int, Answer]()
+        if (
+            self.context.compute.stacks
+            and self.processes == 1
+            and not self.context.settings.transport.deadline
+        ):
+            plain = {k: source for k in clients if isinstance(source := self.sources[k], Source)}
+            self.half.method.expect(request, plain)
         while waiting := [client for client in clients if client not in answers]:
             tasks = [partial(self._answer, request, key, client, meters[client]) for client in waiting]
             costs = [self.context.client_sizes[client] for client in waiting]

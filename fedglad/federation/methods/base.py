@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fedglad.config.distill import DistillSettings
 from fedglad.core.meter import Meter
@@ -16,6 +17,7 @@ from fedglad.core.records import Forms, Record, Tensors
 from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import ClientData
 from fedglad.distillation.private_source import training_demands
+from fedglad.distillation.source import Source
 from fedglad.federation.context import Context
 from fedglad.federation.messages import Exchange, Request, Upload
 from fedglad.federation.state import ServerState
@@ -24,6 +26,7 @@ from fedglad.models.names import ModelSpec
 from fedglad.models.network import Network
 from fedglad.privacy.accounting import Demand
 from fedglad.training.examples import Examples, ImageSet
+from fedglad.training.stacked import Stacker, Training
 from fedglad.training.trainer import Penalty, train
 
 LAST_STEP = "last step"
@@ -77,6 +80,7 @@ class Method(ABC):
     def __init__(self, context: Context) -> None:
         self.context = context
         self.settings = context.settings
+        self._stacker = Stacker({}, context.compute)
 
     @classmethod
     def check(cls, settings: DistillSettings) -> None:
@@ -147,12 +151,38 @@ class Method(ABC):
         return {}
 
     def train_locally(self, turn: Turn, meter: Meter, penalty: Penalty | None = None) -> Network:
-        context, network = self.context, self.context.network(turn.request.content.parts["weights"])
-        recipe, seed = context.local_recipe(turn.request.round), turn.seed.at("train")
-        if recipe.epochs:
-            with _expecting(network, turn.data, self.settings.training.prior_shift):
+        request, seed = turn.request, turn.seed.at("train")
+        if not penalty and (network := self._stacker.take((id(request), id(turn.data), seed), meter)):
+            return network
+        network = self.context.network(request.content.parts["weights"])
+        if (recipe := self.context.local_recipe(request.round)).epochs:
+            shift = self._logit_shift(turn.data).to(self.context.compute.device)
+            with network.classifier.register_forward_hook(lambda layer, inputs, logits: logits + shift):
                 turn.data.train(network, recipe, seed, penalty, meter)
         return network
+
+    def expect(self, request: Request, sources: Mapping[int, Source]) -> None:
+        """Hear that these clients take their turns here, in order, so that they can train as stacks."""
+        context, recipe = self.context, self.context.local_recipe(request.round)
+        trainings = dict[Hashable, Training]()
+        for client, data in sources.items() if recipe.epochs and "weights" in request.content.parts else ():
+            seed = context.client_seed(request.round, client).at("train")
+            build = partial(context.network, request.content.parts["weights"])
+            training = Training(
+                "global", build, data.examples, recipe, seed, partial(self._logit_shift, data)
+            )
+            trainings[id(request), id(data), seed] = training
+        self._stacker = Stacker(trainings, context.compute)
+
+    def _logit_shift(self, data: ClientData) -> Tensor:
+        """The log of a client's class counts (logit adjustment; Menon et al., 2021).
+
+        The network then has no reason to learn which classes are rare here, or to forget absent ones.
+        """
+        if not (strength := self.settings.training.prior_shift):
+            return torch.zeros(self.context.classes)
+        shift = strength * torch.tensor(data.class_counts()).log1p()
+        return shift - shift.max()
 
     def with_weights(self, state: ServerState, weights: Tensors) -> ServerState:
         return replace(state, models=state.models | {self.context.model.label: weights})
@@ -180,15 +210,3 @@ class Method(ABC):
         recipe, seed = self.context.server_recipe(this.number), this.seed.at("refine")
         train(network, images, recipe, seed, compute, rate_flag="--lr-server", penalty=penalty, meter=meter)
         return self.with_weights(state, network.state_dict())
-
-
-def _expecting(network: Network, data: ClientData, strength: float) -> AbstractContextManager[object]:
-    """Add the log of a client's class counts to the network's logits (logit adjustment; Menon et al., 2021).
-
-    The network then has no reason to learn which classes are rare here, or to forget those that are absent.
-    """
-    if not strength:
-        return nullcontext()
-    shift = strength * torch.tensor(data.class_counts()).log1p()
-    shift = (shift - shift.max()).to(network.classifier.weight.device)
-    return network.classifier.register_forward_hook(lambda layer, inputs, logits: logits + shift)

@@ -4,7 +4,6 @@ Each client distils a few images once, from which the set starts. After that cli
 """
 
 import math
-from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -18,7 +17,7 @@ from fedglad.core.meter import UNWATCHED, Meter
 from fedglad.core.records import Forms, Record, Tensors
 from fedglad.core.seeds import Seed
 from fedglad.distillation import allocation
-from fedglad.distillation.client_data import SMALLEST_CLUSTER, ClassCounts, Head
+from fedglad.distillation.client_data import SMALLEST_CLUSTER, ClassCounts, Heads
 from fedglad.distillation.distiller import Fit, random_latents, start_latents
 from fedglad.distillation.objectives.ridge import HEADS_AT_ONCE
 from fedglad.distillation.source import Source
@@ -52,7 +51,7 @@ CALIBRATION_STEPS, CALIBRATION_RATE = 32, 0.01
 class SharedSet:
     def __init__(self, method: DistillingMethod) -> None:
         self.method, self.context, self.settings = method, method.context, method.settings
-        self._last_heads: tuple[Request, list[Head]] | None = None
+        self._last_heads: tuple[Request, Heads] | None = None
 
     @property
     def pool_size(self) -> int:
@@ -127,29 +126,25 @@ class SharedSet:
             return Record({"counts": {"classes": hits}})
         limit = round(content.values["limit"] * len(turn.data) / sum(self.context.client_sizes))
         heads, seed = self._heads(turn.request), turn.seed.at(turn.request.turn)
-        return Record(
-            {"statistics": _packed(torch.stack(self._fitted(turn).head_statistics(heads, limit, seed)))}
-        )
+        return Record({"statistics": _packed(self._fitted(turn).head_statistics(heads, limit, seed))})
 
     def upload_forms(self, request: Request) -> dict[str, Forms]:
         classes = self.context.classes
         if request.exchange == MEASURE:
-            heads = list(request.content.parts["heads"].values())
-            count, (rows, columns) = len(heads), heads[0].shape
+            count, rows, columns = request.content.parts["heads"]["weights"].shape
             levels, exact = (count, rows - 1, columns + 2), (count, 2, columns + 2)
             return {"statistics": {"levels": (torch.int8, levels), "exact": (torch.float32, exact)}}
         return {
             "counts": {"classes": (torch.float32, (classes,) if request.exchange == COUNT else (2, classes))}
         }
 
-    def _heads(self, request: Request) -> list[Head]:
+    def _heads(self, request: Request) -> Heads:
         """The clients in one process share them: a network takes longer to build than to measure with."""
         if (last := self._last_heads) is None or last[0] is not request:
             parts, classes = request.content.parts, torch.tensor(request.content.values["classes"])
-            heads = [
-                Head(self._network(parts[f"network {k}"]), x, classes) for k, x in parts["heads"].items()
-            ]
-            last = self._last_heads = request, heads
+            weights = parts["heads"]["weights"]
+            networks = [self._network(parts[f"network {k}"]) for k in range(len(weights))]
+            last = self._last_heads = request, Heads(networks, weights, classes)
         return last[1]
 
     def _network(self, weights: Tensors) -> Network:
@@ -236,7 +231,7 @@ class SharedSet:
         ).to(head)
         optimizer = torch.optim.Adam([head])
         for step in range(steps):
-            heads = [Head(network, head + prior, classes)]
+            heads = Heads([network], (head + prior)[None], classes)
             (statistics,) = clients.head_statistics(heads, 2 * self.settings.fitting.batch_real, this.seed)
             head.grad = statistics[:, :-2]
             optimizer.param_groups[0]["lr"] = CALIBRATION_RATE * min((step + 1) / 8, 1 - step / steps)
@@ -288,13 +283,13 @@ class _Clients:
     def hits(self, network: Network) -> Tensor:
         return self._counts(VALIDATE, Record({"weights": network.state_dict()}))
 
-    def head_statistics(self, heads: Sequence[Head], limit: int, seed: Seed) -> list[Tensor]:
-        parts = {f"network {k}": head.network.state_dict() for k, head in enumerate(heads)}
-        parts["heads"] = {str(k): head.weight for k, head in enumerate(heads)}
-        uploads = self._ask(MEASURE, Record(parts, {"classes": heads[0].classes.tolist(), "limit": limit}))
+    def head_statistics(self, heads: Heads, limit: int, seed: Seed) -> Tensor:
+        parts = {f"network {k}": network.state_dict() for k, network in enumerate(heads.networks)}
+        parts["heads"] = {"weights": heads.weights}
+        uploads = self._ask(MEASURE, Record(parts, {"classes": heads.classes.tolist(), "limit": limit}))
         sent = (_unpacked(upload.content.parts["statistics"]) for upload in uploads)
         weighted = (share * one for share, one in zip(shares(uploads), sent, strict=True))
-        return list(sum(weighted, start=next(weighted)))
+        return sum(weighted, start=next(weighted))
 
     def _counts(self, exchange: Exchange, content: Record) -> Tensor:
         return torch.stack(

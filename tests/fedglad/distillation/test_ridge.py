@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from fedglad.core.seeds import Seed
-from fedglad.distillation.client_data import Head
+from fedglad.distillation.client_data import Heads
 from fedglad.distillation.distiller import Fit, start_latents
 from fedglad.distillation.features.trained import POOL
 from fedglad.distillation.latents import LatentOptimizer
@@ -76,11 +76,11 @@ def test_a_fit_from_noise_lowers_the_loss_under_a_network_it_never_met(space):
 
 def test_a_handful_of_examples_give_no_gradient():
     plan = toy.plan(space="p")
-    head = Head(network := plan.context.fresh_network(Seed(0)), torch.zeros(129, 3), torch.arange(3))
+    heads = Heads([network := plan.context.fresh_network(Seed(0))], torch.zeros(1, 129, 3), torch.arange(3))
     assert network.classifier.in_features == 128
     for rows, answers in ((torch.arange(4).repeat(9), False), (torch.arange(5), True)):
         (gradient,) = Source(plan.training_data.subset(rows), 3, plan.context.compute).head_statistics(
-            [head], 1, Seed(0)
+            heads, 1, Seed(0)
         )
         assert bool(gradient.any()) == answers
     assert gradient[-1].tolist() == pytest.approx([-2 / 3, 1 / 3, 1 / 3, 1, 1])
