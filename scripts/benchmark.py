@@ -252,7 +252,7 @@ ONLY_BY_NAME = ("textbook", "photos")
 
 def checked_out(commit: str, folder: Path) -> Path:
     archive = subprocess.run(
-        ["git", "archive", commit, "fedglad", "stylegan_xl"], cwd=ROOT, capture_output=True
+        ["git", "archive", commit, "fedglad*", "stylegan_xl"], cwd=ROOT, capture_output=True
     )
     if archive.returncode:
         raise click.BadParameter(archive.stderr.decode().strip(), param_hint="--against")

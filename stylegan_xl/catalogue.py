@@ -1,7 +1,5 @@
 """The generators that have names."""
 
-import hashlib
-from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
@@ -67,11 +65,3 @@ def fresh_layout(source: object) -> str | None:
 def takes_classes(source: str) -> bool:
     """False for a fresh generator whose layout is unconditional, whatever the data."""
     return LAYOUTS.get(fresh_layout(source) or "", {}).get("classes") != 0
-
-
-def generator_digest(source: str | None) -> str:
-    """That of its file, or else its name."""
-    if source is None or not (Path(source).is_absolute() and Path(source).is_file()):
-        return source or ""
-    with Path(source).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,5 +1,7 @@
 """The errors that this package raises on purpose. Each message names the cause and the remedy."""
 
+from fedglad_kernels.selection import KernelError
+
 
 class StyleGanError(Exception):
     """Base of every error below."""
@@ -13,7 +15,7 @@ class ConfigurationError(StyleGanError, ValueError):
     """An architecture, cut or class id is not valid."""
 
 
-class BackendError(StyleGanError, RuntimeError):
+class BackendError(StyleGanError, KernelError):
     """A back end cannot run on this machine."""
 
 

@@ -10,13 +10,13 @@ import torch
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
+from fedglad_kernels.storage import staged
 from stylegan_xl.description import Architecture, first_fault
 from stylegan_xl.errors import CheckpointError
 from stylegan_xl.generator import Generator
 from stylegan_xl.official import read_official
 from stylegan_xl.pickle_trace import Malformed
 from stylegan_xl.provenance import Provenance
-from stylegan_xl.storage import staged
 
 FORMAT_VERSION = 1
 HEADER_KEY = "stylegan_xl"

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from fedglad_kernels.storage import cache_root, staged
 from stylegan_xl.catalogue import OFFICIAL_NAMES, fresh_layout
 from stylegan_xl.errors import CheckpointError, DownloadError
 from stylegan_xl.files import read
 from stylegan_xl.fresh import create
 from stylegan_xl.generator import Generator
 from stylegan_xl.provenance import Provenance
-from stylegan_xl.storage import cache_root, staged
 
 Source = str | os.PathLike[str]
 

@@ -30,7 +30,7 @@ def stopping_gently() -> Iterator[None]:
 
 
 class Console(logging.Handler):
-    """A listener that writes to standard error. While open, it shows the generator package's notices too."""
+    """A listener that writes to standard error. While open, it shows the kernels' notices too."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,11 +38,11 @@ class Console(logging.Handler):
         self._drawing = threading.Lock()
 
     def __enter__(self) -> Self:
-        logging.getLogger("stylegan_xl").addHandler(self)
+        logging.getLogger("fedglad_kernels").addHandler(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        logging.getLogger("stylegan_xl").removeHandler(self)
+        logging.getLogger("fedglad_kernels").removeHandler(self)
         for bar in self._bars.values():
             bar.close()
 

@@ -12,9 +12,10 @@ import stylegan_xl
 from fedglad.cli.console import Console
 from fedglad.cli.train import task_command
 from fedglad.core.download import DownloadBar
-from fedglad.core.errors import InputError
+from fedglad.core.errors import InputError, as_input_error
 from fedglad.core.files import check_destination
 from fedglad.events import Progress
+from stylegan_xl.errors import StyleGanError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -77,7 +78,7 @@ def _with_source(command: Callable[..., None]) -> Callable[..., None]:
         callback=_parse_overrides,
         help="Shape an untrained generator: seed, resolution, img_channels, classes, channels, layers, ...",
     )
-    return click.argument("source")(overrides(command))
+    return click.argument("source")(overrides(as_input_error(StyleGanError)(command)))
 
 
 def _open(source: str, overrides: dict[str, Any], console: Console) -> "Generator":

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fedglad.core.errors import InputError, RunError
-from stylegan_xl.errors import StyleGanError
+from fedglad_kernels.selection import KernelError
 
 COMMANDS = (
     "audit",
@@ -40,7 +40,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except RunError as error:
             raise click.ClickException(str(error)) from error
-        except (InputError, StyleGanError) as error:
+        except (InputError, KernelError) as error:
             raise _BadInput(str(error)) from error
         except BrokenPipeError:
             raise

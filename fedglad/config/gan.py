@@ -5,10 +5,9 @@ from typing import Self
 from pydantic import field_validator, model_validator
 
 from fedglad.config.base import flag_name, option, section
+from fedglad.config.generators import generator_name, is_untrained
 from fedglad.config.sparsity import DiscriminatorSparsitySettings, SparsitySettings
-from fedglad.config.synthesis import generator_name
 from fedglad.config.train import GenerativeSettings, TrainingDataSettings
-from stylegan_xl.catalogue import fresh_layout
 
 HEAD_LAYERS = 4
 PIXEL_WEIGHT = 50.0
@@ -96,7 +95,7 @@ class GanSettings(GenerativeSettings):
         """A trained generator has its own meaning for z, which the pull would undo."""
         if self.pixel_weight is not None:
             return self.pixel_weight
-        return PIXEL_WEIGHT if fresh_layout(self.generator) else 0.0
+        return PIXEL_WEIGHT if is_untrained(self.generator) else 0.0
 
     def strategy(self, images: int, epochs: int) -> str:
         """Augmentation slows learning, so by default it is for data that could be learnt by heart."""
@@ -109,7 +108,7 @@ class GanSettings(GenerativeSettings):
 
     @model_validator(mode="after")
     def _check_generator(self) -> Self:
-        untrained = fresh_layout(self.generator) is not None
+        untrained = is_untrained(self.generator)
         if self.shaping and not untrained:
             raise ValueError(
                 f"{flag_name(min(self.shaping))} shapes an untrained generator. "

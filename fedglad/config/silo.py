@@ -15,13 +15,13 @@ from fedglad.config.compute import ComputeSettings
 from fedglad.config.conditions import PRIVATE, absent
 from fedglad.config.data import DataSettings, Fit
 from fedglad.config.defaults import Defaults
+from fedglad.config.generators import RELEASED
 from fedglad.config.network import backbone_names
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON, PrivateRunSettings
 from fedglad.config.resolution import Settings
 from fedglad.config.synthesis import PriorSettings
 from fedglad.core.errors import InputError
 from fedglad.core.files import as_path
-from stylegan_xl.catalogue import OFFICIAL_NAMES
 
 MOST_EXAMPLES = 10**9
 PLAIN_STEM = "site"
@@ -70,7 +70,7 @@ class SiteComputeSettings(Section):
     @field_validator("generator")
     @classmethod
     def _find_generator(cls, source: str | None) -> str | None:
-        if source is None or source.lower() in OFFICIAL_NAMES:
+        if source is None or source.lower() in RELEASED:
             return source and source.lower()
         if not (path := as_path(source).absolute()).is_file():
             raise ValueError(f"--generator {source} is neither a file nor an official name.")

@@ -14,20 +14,12 @@ from fedglad.config.conditions import (
     read_by,
 )
 from fedglad.config.names import DEFAULT_OBJECTIVE, FEATURES, OBJECTIVES, SPACES
-from fedglad.core.files import as_path
-from stylegan_xl.catalogue import OFFICIAL_NAMES, fresh_layout
 
 SIZES = ("ipc", "budget", "storage")
 GENERATOR_CHOICES = ("generator", "special_gan", "rand_gan_con", "rand_gan_un")
 
 _OBJECTIVES, _FEATURES = ", ".join(OBJECTIVES.entries), ", ".join(FEATURES.entries)
 _MTT = (read_by("objective", "mtt"),)
-
-
-def generator_name(source: str) -> str:
-    """As a run records it: a name in lower case, or a file's whole path."""
-    named = fresh_layout(source) is not None or source.lower() in OFFICIAL_NAMES
-    return source.lower() if named else str(as_path(source).absolute())
 
 
 class SynthesisSettings(Section):

@@ -1,7 +1,8 @@
 """The errors that fedglad raises on purpose. Each message names the cause and the remedy."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class FedgladError(Exception):
@@ -14,6 +15,15 @@ class InputError(FedgladError, ValueError):
 
 class RunError(FedgladError, RuntimeError):
     """A run that had started could not finish. The command exits with status 1."""
+
+
+@contextmanager
+def as_input_error(kind: type[Exception]) -> Iterator[None]:
+    """Raise what another package refuses as our own InputError, which callers know."""
+    try:
+        yield
+    except kind as error:
+        raise InputError(str(error)) from error
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

@@ -13,9 +13,10 @@ from safetensors.torch import load, save
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from fedglad.core.devices import has_bfloat16
 from fedglad.core.files import atomic_path
 from fedglad.data.cache import entry_name, note_use, private_folder
-from fedglad.models.backbones import Backbone, has_bfloat16
+from fedglad.models.backbones import Backbone
 
 BATCH = 32
 HELD_BYTES = 256 << 20

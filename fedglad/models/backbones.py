@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fedglad.core.devices import has_bfloat16
 from fedglad.core.errors import InputError
 from fedglad.models.backbone_files import CONFIG, PREPROCESSOR, WEIGHTS, find, read_config
 from fedglad.models.backbone_folding import folded, placed
@@ -175,18 +176,6 @@ def _load(name: str, *changed_ns: int) -> Backbone:
             f"Cannot make an image encoder of {name} ({type(error).__name__}: {cause}). "
             "Check that its files belong to one model, which takes RGB images."
         ) from error
-
-
-@functools.cache
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether the device computes in it natively. Emulation is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return (
-        device.type == "cpu"
-        and torch.backends.mkldnn.is_available()
-        and torch.cpu._is_avx512_bf16_supported()
-    )
 
 
 @functools.cache

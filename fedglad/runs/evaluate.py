@@ -11,6 +11,7 @@ from fedglad.config import evaluate as names
 from fedglad.config.data import SIDES
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
+from fedglad.config.names import SPACES
 from fedglad.core.compute import Compute, versions
 from fedglad.core.errors import InputError
 from fedglad.core.files import check_destination, write_json
@@ -31,7 +32,6 @@ from fedglad.events import Listener, Notice, ignore
 from fedglad.privacy.data import is_scored_on_own_data
 from fedglad.runs import backbones, hardware
 from fedglad.runs.distill.estimate import evaluation_seconds
-from fedglad.runs.distill.generators import make_space
 from fedglad.runs.distill.model_check import check_models
 from fedglad.runs.estimate import Estimate, tell_estimate
 from fedglad.runs.folder import RunFolder
@@ -192,7 +192,7 @@ def _comparison(
     settings = settings.but(device=str(device), jobs=compute.jobs)
     renderer = None
     if settings.evaluation.initial_control:
-        space = make_space(settings, dataset, image_format, compute, listener)
+        space = SPACES.load(settings.prior.space).build(settings, dataset, image_format, compute, listener)
         chunk = 1 if settings.prior.sg_batch == "auto" else settings.prior.sg_batch
         renderer = Renderer(space, device, chunk, stored.images.tiles)
     evaluator = Evaluator.of(settings, compute, dataset, normalisation)

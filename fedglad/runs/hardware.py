@@ -14,8 +14,6 @@ from fedglad.config.distill import DistillSettings
 from fedglad.config.names import OBJECTIVES
 from fedglad.core.compute import is_out_of_memory
 from fedglad.core.errors import InputError, RunError
-from stylegan_xl import Architecture
-from stylegan_xl.ops import backend_name
 
 GB = 1e9
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -56,15 +54,6 @@ def _keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in bfloat16 itself. Elsewhere it is emulated, slowly."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    if device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        return bool(torch.cpu._is_avx512_bf16_supported())
-    return device.type == "mps" or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-
-
 def memory_budget(settings: DistillSettings, device: torch.device) -> float:
     """In bytes. It follows the machine's size and not its load, so that a command repeats exactly."""
     if settings.compute.memory is not None:
@@ -86,14 +75,6 @@ def peak_bytes(device: torch.device) -> float:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
-def bytes_per_image(architecture: Architecture, layer: int, device: torch.device) -> float:
-    """The peak memory of one image's forward and backward pass from a cut, a little on the high side."""
-    maps = [4 * spec.out_channels * max(spec.in_size, spec.out_size) ** 2 for spec in architecture.layers]
-    maps = maps[max(layer - 1, 0) :]
-    per_map = 10 if backend_name(device) == "torch" else 2  # plain PyTorch keeps the upsampled maps
-    return per_map * (sum(maps) + 2 * max(maps))
 
 
 def choose_jobs(settings: DistillSettings, device: torch.device, image_bytes: float) -> int:

@@ -9,6 +9,7 @@ from fedglad.config.base import flag_name
 from fedglad.config.data import READING
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
+from fedglad.config.generators import generator_digest
 from fedglad.config.resolution import Settings
 from fedglad.config.train import LENGTHS
 from fedglad.core.errors import InputError
@@ -16,7 +17,6 @@ from fedglad.data.dataset import Dataset, Split
 from fedglad.events import Listener, Notice
 from fedglad.runs import backbones
 from fedglad.runs.folder import RunFolder
-from stylegan_xl.catalogue import generator_digest
 
 ROUNDING = {"device", "jobs", "memory", "sg_batch", "max_physical_batch_size"}
 """These change a result by rounding at most."""

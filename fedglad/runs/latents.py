@@ -7,15 +7,13 @@ from typing import Any
 
 import torch
 
-import stylegan_xl
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
 from fedglad.config.names import OBJECTIVES, SPACES
-from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
 from fedglad.core.records import forms
 from fedglad.distillation.spaces.base import ImageFormat, Latents
-from fedglad.distillation.spaces.generator import GeneratorSpace, generator_errors
+from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.federation.checkpoints import stored_state
 from fedglad.federation.state import SERVER, Origin
 from fedglad.runs.folder import RunFolder
@@ -39,7 +37,7 @@ class RunLatents:
         tensors, output = self.space.exported(self.latents)
         tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
         save_tensors(latents, "safetensors", tensors)
-        stylegan_xl.save(self.space.generator, generator)
+        self.space.save_decoder(generator)
         return {
             "file": latents.name,
             "generator": generator.name,
@@ -75,23 +73,19 @@ def read_latents(stored: StoredSet) -> RunLatents:
             f"{stored.path} has images from {len(rounds)} rounds. {remedy}, or leave --latents out."
         )
     parts = [_latents_of(folder, origin) for origin in stored.origins]
-    own = SetStore(stored.path).generator
-    with generator_errors():
-        generator = stylegan_xl.load(own if own.is_file() else str(settings["generator"]))
+    statistics, (_, channels, side, _) = stored.manifest["normalisation"], stored.images.images.shape
+    normalisation, own = Normalisation(statistics["mean"], statistics["std"]), SetStore(stored.path).generator
+    image_format = ImageFormat((channels, side, side), normalisation, stored.manifest["clamped"])
+    source = str(own.absolute() if own.is_file() else settings["generator"])
+    space = GeneratorSpace.reopen(source, settings["layer"], image_format)
     if settings["learn_g_after"]:
         learned = _kept(folder, stored.origins[-1].round, None, "generator")
     else:
         learned = stored_state(folder.checkpoints, stored.origins[-1].round, None).parts.get("generator", {})
-    if learned and forms(learned) != forms(generator.state_dict()):
+    if learned and forms(learned) != forms(space.decoder.state_dict()):
         raise _other_generator(stored)
-    generator.load_state_dict(learned or generator.state_dict())
-    statistics, (_, channels, side, _) = stored.manifest["normalisation"], stored.images.images.shape
-    normalisation = Normalisation(statistics["mean"], statistics["std"])
-    image_format = ImageFormat((channels, side, side), normalisation, stored.manifest["clamped"])
-    ids = torch.zeros(1).long() if generator.c_dim else None  # only for `example`
-    space = GeneratorSpace(image_format, Compute(torch.device("cpu")), generator, settings["layer"], ids)
-    with generator_errors():
-        shapes = {name: tensor.shape[1:] for name, tensor in space.example().items()}
+    space = space.with_decoder(learned, trainable=False)
+    shapes = {name: tensor.shape[1:] for name, tensor in space.example().items()}
     if any({name: tensor.shape[1:] for name, tensor in part.items()} != shapes for part in parts):
         raise _other_generator(stored)
     found = RunLatents({name: torch.cat([part[name] for part in parts]) for name in parts[0]}, space)

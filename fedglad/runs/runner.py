@@ -22,7 +22,6 @@ from fedglad.privacy.data import SCORES_WITHHELD, is_scored_on_own_data
 from fedglad.runs import identity
 from fedglad.runs.folder import FORMAT, RunFolder
 from fedglad.runs.report.tensorboard import TensorBoardLog
-from stylegan_xl.ops import backend_name
 
 Summary = dict[str, Any]
 RunSettings = TypeVar("RunSettings", bound=DistillSettings | TrainSettings)
@@ -77,13 +76,13 @@ class Runner(ABC, Generic[RunSettings]):
             self.board(shareable)
         self.listener(event)
 
-    def facts(self) -> Summary:
+    def facts(self, backend: str) -> Summary:
         """How the run was computed, with which every summary begins."""
         compute = self.settings.compute
         return {
             "format": FORMAT,
             "versions": versions(),
-            "backend": backend_name(torch.device(compute.device)),
+            "backend": backend,
             "device": compute.device,
             "precision": compute.precision,
             "threads": torch.get_num_threads(),

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from fedglad.config.distill import DistillSettings
+from fedglad.config.generators import generator_digest
 from fedglad.core.errors import InputError, RunError
 from fedglad.core.files import read_json, write_json
 from fedglad.data.loading import load_test_data
@@ -31,7 +32,6 @@ from fedglad.silos.keys import ServerKeys
 from fedglad.silos.processes import require_flower
 from fedglad.silos.protocol import SHARED_SETTINGS, Pretraining, Size, Terms, printable
 from fedglad.silos.proxy import find_nginx
-from stylegan_xl.catalogue import generator_digest
 
 INVITATION_SECONDS = 3600.0
 ROSTER = "silos.json"

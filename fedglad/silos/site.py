@@ -10,6 +10,7 @@ import torch
 from fedglad.config.base import named_code
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
+from fedglad.config.generators import generator_digest, is_untrained
 from fedglad.config.silo import RUN_SETTINGS, SiloSettings
 from fedglad.core.meter import UNWATCHED
 from fedglad.core.records import Record
@@ -30,7 +31,6 @@ from fedglad.runs.distill.plan import Plan, check_settings, plan_for
 from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Pretraining, Reply, Terms, printable
 from fedglad.silos.scoring import score_models
 from fedglad.silos.state import SiteState, read_data
-from stylegan_xl.catalogue import fresh_layout, generator_digest
 
 MOST_KEPT_EXCHANGES = 100
 """In a round. Each leaves a file on the silo's disk."""
@@ -132,7 +132,7 @@ class Site:
 
     def _generator(self, wanted: str) -> str:
         """The server can name a layout to build, but no file to read or to fetch."""
-        if fresh_layout(wanted):
+        if is_untrained(wanted):
             return wanted
         if (own := self.settings.compute.generator) is None or generator_digest(own) != wanted:
             raise Refusal("a trained generator that its operator has not given with --generator")

@@ -9,7 +9,7 @@ from pathlib import Path
 from fedglad.core import trust
 
 _INSTALLED = {"site-packages", "dist-packages"}
-_OURS = {"fedglad", "stylegan_xl"}
+_OURS = {"fedglad", "fedglad_kernels", "stylegan_xl"}
 
 
 def source_digest(name: str) -> str:

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from fedglad_kernels.selection import VARIABLE, KernelError, forced_backend
 from stylegan_xl.errors import BackendError, ConfigurationError
 from stylegan_xl.ops import fused, gpu, native, portable
 from stylegan_xl.ops.fused import Factors, Kernel
 from stylegan_xl.ops.resampling import Resampling
-from stylegan_xl.ops.selection import VARIABLE, forced_backend
 
 
 def backend_name(device: torch.device | str) -> str:
@@ -36,12 +36,15 @@ def filtered_lrelu(
 
 
 def _kernel_for(device: torch.device, dtype: torch.dtype) -> tuple[str, Kernel | None]:
-    name = forced_backend() or {"cpu": "native", "cuda": "triton"}.get(device.type, "torch")
-    if name == "native":
+    try:
+        name = forced_backend() or {"cpu": "native", "cuda": "triton"}.get(device.type, "torch")
+        if name != "native":
+            return name, gpu.load(device, dtype) if name == "triton" else None
         if device.type != "cpu":
-            raise BackendError(f"{VARIABLE}=native runs on the CPU, not on {device}. Unset it.")
+            raise KernelError(f"{VARIABLE}=native runs on the CPU, not on {device}. Unset it.")
         return name, native.load(dtype)
-    return name, gpu.load(device, dtype) if name == "triton" else None
+    except KernelError as error:
+        raise BackendError(str(error)) from None
 
 
 def _check(x: Tensor, resampling: Resampling, factors: Factors) -> None:

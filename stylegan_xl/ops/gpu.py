@@ -7,11 +7,11 @@ import os
 import torch
 from torch import Tensor
 
+from fedglad_kernels.selection import load_or_fall_back
 from stylegan_xl.errors import BackendError
 from stylegan_xl.ops import portable
 from stylegan_xl.ops.fused import Factors, Kernel
 from stylegan_xl.ops.resampling import Resampling
-from stylegan_xl.ops.selection import load_or_fall_back
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 2e-2}
 

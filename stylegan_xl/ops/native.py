@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from fedglad_kernels.build import native_library
 from stylegan_xl.ops.banded import Terms, separable_taps
-from stylegan_xl.ops.build import native_library
 from stylegan_xl.ops.fused import Factors
 from stylegan_xl.ops.resampling import Resampling
 

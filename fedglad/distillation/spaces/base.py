@@ -1,7 +1,9 @@
 """What a space must offer. It alone knows its tensors' names, rates and sizes."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
@@ -10,11 +12,17 @@ from torch import Tensor, nn
 from fedglad.config.distill import DistillSettings
 from fedglad.core.compute import Compute
 from fedglad.core.seeds import Seed
+from fedglad.data.dataset import Dataset
+from fedglad.events import Listener
+from fedglad.models.kernel.binding import backend_name
 from fedglad.models.network import Shape
 from fedglad.training.examples import Normalisation
 
 Latents = dict[str, Tensor]
 """Parameters by name, each with one row for each image."""
+
+PIXEL_COPIES = 64
+"""An image's working memory is taken as this many copies of it."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,10 @@ class ImageFormat:
     normalisation: Normalisation
     clamp: bool
     """Whether to keep them between black and white."""
+
+    @property
+    def working_bytes(self) -> float:
+        return 4.0 * PIXEL_COPIES * math.prod(self.shape)
 
     def finish(self, images: Tensor, pull: float = 0.0) -> Tensor:
         """Where parameters are shared among pixels, `pull` keeps them from hiding far beyond the range."""
@@ -42,6 +54,19 @@ class Space(ABC):
 
     image_format: ImageFormat
     compute: Compute
+
+    @classmethod
+    def build(
+        cls,
+        settings: DistillSettings,
+        dataset: Dataset,
+        image_format: ImageFormat,
+        compute: Compute,
+        listener: Listener,
+        fetch: bool = True,
+    ) -> Self:
+        """The space of a run. Unless it may `fetch` its decoder, one of the same shape can stand in."""
+        return cls(image_format, compute)
 
     @abstractmethod
     def start(self, labels: Tensor, seeds: list[Seed]) -> Latents:
@@ -84,6 +109,32 @@ class Space(ABC):
         """What it takes to keep a set. A decoder counts if it was `learned`, and so exists nowhere else."""
         shared = self.decoder.state_dict().values() if learned and self.decoder else ()
         return images * sum(x.nbytes for x in self.example().values()) + sum(x.nbytes for x in shared)
+
+    def working_bytes(self) -> float:
+        """The peak memory of one image's forward and backward pass, a little on the high side."""
+        return self.image_format.working_bytes
+
+    def backend(self) -> str:
+        """The kind of kernels that compute a run in this space. The first call may compile them."""
+        return backend_name(self.compute.device)
+
+    def choices(self) -> dict[str, Any]:
+        """The settings that `build` decided, as a run records them."""
+        return {}
+
+    @property
+    def stands_in(self) -> bool:
+        """Whether its decoder is yet to be fetched."""
+        return False
+
+    def describe_decoder(self, learned: bool) -> str:
+        return "none"
+
+    def check_overlap(self, dataset: Dataset, settings: DistillSettings, listener: Listener) -> None:
+        """Warn of a decoder that was trained on this data. A private run refuses it."""
+
+    def keep_decoder(self, path: Path) -> None:
+        """Save it, if it was built from the seed and so exists nowhere else."""
 
 
 def noise(shape: tuple[int, ...], seeds: list[Seed], device: torch.device) -> Tensor:

@@ -2,24 +2,31 @@
 
 import copy
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+import stylegan_xl
 from fedglad.config.distill import DistillSettings
+from fedglad.config.generators import is_untrained
+from fedglad.config.synthesis import GENERATOR_CHOICES
+from fedglad.core.compute import Compute
 from fedglad.core.devices import send
-from fedglad.core.errors import InputError
+from fedglad.core.errors import as_input_error
 from fedglad.core.seeds import Seed
+from fedglad.data.dataset import Dataset
+from fedglad.distillation.spaces import generator_source as sources
 from fedglad.distillation.spaces import pixels
-from fedglad.distillation.spaces.base import Latents, Space, noise
+from fedglad.distillation.spaces.base import ImageFormat, Latents, Space, noise
+from fedglad.events import Listener
 from stylegan_xl import Generator
 from stylegan_xl.errors import StyleGanError
+from stylegan_xl.ops import backend_name
 
 AVERAGED_DRAWS = 1000
 MAX_START_FEATURE = 10.0
@@ -43,6 +50,39 @@ class GeneratorSpace(Space):
     """The generator's class for each label; None if it is unconditional."""
     average_w: bool = False
     random_f: bool = False
+    source: str = ""
+    """The generator's name or path."""
+    stands_in: bool = False
+
+    @classmethod
+    @as_input_error(StyleGanError)
+    def build(
+        cls,
+        settings: DistillSettings,
+        dataset: Dataset,
+        image_format: ImageFormat,
+        compute: Compute,
+        listener: Listener,
+        fetch: bool = True,
+    ) -> Self:
+        prior, source = settings.prior, sources.choose_source(settings, dataset)
+        seed, stand_in = (
+            Seed(settings.compute.seed).at("generator"),
+            sources.has_stand_in(source) and not fetch,
+        )
+        generator = sources.load_generator(source, dataset, seed, listener, stand_in).to(compute.device)
+        layer = sources.choose_cut(prior.layer, source, generator.architecture)
+        ids = sources.class_ids(generator, source, dataset)
+        return cls(image_format, compute, generator, layer, ids, prior.avg_w, prior.rand_f, source, stand_in)
+
+    @classmethod
+    @as_input_error(StyleGanError)
+    def reopen(cls, source: str, layer: int, image_format: ImageFormat) -> Self:
+        """That of a stored run, to render its latents on the CPU."""
+        generator = stylegan_xl.load(source)
+        layer = sources.choose_cut(layer, source, generator.architecture)
+        ids = torch.zeros(1).long() if generator.c_dim else None  # only for `example`
+        return cls(image_format, Compute(torch.device("cpu")), generator, layer, ids, source=source)
 
     @torch.no_grad()
     def start(self, labels: Tensor, seeds: list[Seed]) -> Latents:
@@ -85,6 +125,35 @@ class GeneratorSpace(Space):
         if weights:
             own.load_state_dict(weights)
         return replace(self, generator=own)
+
+    def working_bytes(self) -> float:
+        layers = self.generator.architecture.layers[max(self.layer - 1, 0) :]
+        maps = [4 * spec.out_channels * max(spec.in_size, spec.out_size) ** 2 for spec in layers]
+        per_map = 10 if self.backend() == "torch" else 2  # plain PyTorch keeps the upsampled maps
+        return per_map * (sum(maps) + 2 * max(maps))
+
+    def backend(self) -> str:
+        return backend_name(self.compute.device)
+
+    def choices(self) -> dict[str, Any]:
+        """--generator takes the place of whichever setting chose it."""
+        others = {name: DistillSettings.fields()[name].default for name in GENERATOR_CHOICES}
+        return others | {"generator": self.source, "layer": self.layer}
+
+    def describe_decoder(self, learned: bool) -> str:
+        origin = "random weights" if is_untrained(self.source) else "trained"
+        cut = "w only" if self.layer < 0 else f"cut at layer {self.layer}"
+        return f"{self.source} ({origin}{', learned with the set' * learned}), {cut}"
+
+    def check_overlap(self, dataset: Dataset, settings: DistillSettings, listener: Listener) -> None:
+        sources.check_overlap(self.generator.provenance, dataset, settings, listener)
+
+    def keep_decoder(self, path: Path) -> None:
+        if is_untrained(self.source) and not path.exists():
+            self.save_decoder(path)
+
+    def save_decoder(self, path: Path) -> None:
+        stylegan_xl.save(self.generator, path)
 
     def exported(self, latents: Latents) -> tuple[Latents, str]:
         """The latents as the generator `G` takes them, and the call that renders them."""
@@ -144,15 +213,6 @@ class GeneratorSpace(Space):
         draws = noise((AVERAGED_DRAWS, z_dim), seeds, device)
         ids = [None] * len(draws) if classes is None else classes[:, None].expand(-1, AVERAGED_DRAWS)
         return torch.stack([self.generator.mapping(z, c).mean(0) for z, c in zip(draws, ids, strict=True)])
-
-
-@contextmanager
-def generator_errors() -> Iterator[None]:
-    """Raise what the generator's package refuses as our own InputError, which callers know."""
-    try:
-        yield
-    except StyleGanError as error:
-        raise InputError(str(error)) from error
 
 
 def _unfolded(f: Tensor, matrix: Tensor) -> Tensor:

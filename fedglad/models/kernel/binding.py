@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from stylegan_xl.ops.build import native_library
+from fedglad_kernels.build import native_library
 
 Pool = Literal["none", "average", "max"]
 
@@ -46,6 +46,11 @@ class _Call(ctypes.Structure):
 
 def load_kernel() -> ctypes.CDLL | None:
     return native_library(_SOURCE)
+
+
+def backend_name(device: torch.device) -> str:
+    """What computes the blocks on `device`. The first call may compile the kernel."""
+    return "native" if device.type == "cpu" and load_kernel() else "torch"
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,6 @@ from fedglad.runs.distill.estimate import estimate
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.estimate import tell_estimate
 from fedglad.runs.folder import RunFolder
-from stylegan_xl.catalogue import fresh_layout
-from stylegan_xl.ops import backend_name
 
 
 def announce(plan: Plan, listener: Listener) -> None:
@@ -20,7 +18,7 @@ def announce(plan: Plan, listener: Listener) -> None:
     tell_estimate(lambda: estimate(plan), listener)
     if out and RunFolder(out).config.is_file():
         listener(Notice("That is for the whole run, including what is done."))
-    if plan.stand_in and plan.context.compute.device.type == "cpu":
+    if (renderer := plan.context.renderer) and renderer.space.stands_in and renderer.device.type == "cpu":
         listener(Notice("The quick alternative on a CPU is --generator compact, or --preset cpu-cifar10."))
 
 
@@ -39,17 +37,13 @@ def introduction(plan: Plan) -> str:
         "Data": data,
         "Method": f"{settings.federation.method} with {context.model.label}; {federation}",
     }
-    if plan.method.distils:
-        origin = "random weights" if fresh_layout(settings.prior.generator) else "trained"
-        cut = "w only" if settings.prior.layer == -1 else f"cut at layer {settings.prior.layer}"
-        origin += ", learned with the set" * settings.prior.learns_generator
-        generates = context.renderer and context.renderer.space.uses_generator
-        lines["Generator"] = f"{settings.prior.generator} ({origin}), {cut}" if generates else "none"
+    if context.renderer:
+        lines["Generator"] = context.renderer.space.describe_decoder(settings.prior.learns_generator)
         lines["Tested on"] = ", ".join(spec.label for spec in plan.evaluator.pool) or "none"
         if settings.evaluation.eval_mode == "narrow":
             lines["Tested on"] += "\nThese are narrowed; --eval-mode M has the published sizes."
     device = context.compute.device
-    lines["Device"] = f"{device}, {backend_name(device)} back end, {context.compute.precision}"
+    lines["Device"] = f"{device}, {plan.backend()} back end, {context.compute.precision}"
     if settings.privacy.epsilon is not None and (outlook := plan.method.outlook()):
         lines["Outlook"] = outlook
     return "\n".join(f"{name:<11}" + text.replace("\n", "\n" + " " * 11) for name, text in lines.items())

@@ -1,6 +1,5 @@
 """Everything that is read, chosen and checked before a run writes anything."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,15 +9,14 @@ import torch
 from fedglad.config.distill import DistillSettings
 from fedglad.config.names import METHODS, OBJECTIVES, SPACES
 from fedglad.config.sparsity import TOO_NARROW
-from fedglad.config.synthesis import GENERATOR_CHOICES
 from fedglad.core.compute import Compute
+from fedglad.core.devices import has_bfloat16
 from fedglad.core.errors import InputError
 from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import class_counts, partition
 from fedglad.data.readers.python import PythonData
 from fedglad.distillation.spaces.base import ImageFormat
-from fedglad.distillation.spaces.generator import GeneratorSpace
 from fedglad.distillation.split_backward import Renderer
 from fedglad.evaluation.evaluator import Evaluator
 from fedglad.evaluation.metrics import check_figure
@@ -28,20 +26,15 @@ from fedglad.federation.context import Context
 from fedglad.federation.journal import Journal
 from fedglad.federation.methods.base import Method
 from fedglad.models.build import build_model
+from fedglad.models.kernel.binding import backend_name
 from fedglad.models.sparse import pays
 from fedglad.privacy.data import check_whole, check_window
 from fedglad.runs import hardware
-from fedglad.runs.distill import generators
-from fedglad.runs.distill.generators import make_space
 from fedglad.runs.distill.model_check import check_models
-from fedglad.runs.distill.overlap import check_overlap
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.identity import with_first_schedule
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Normalisation, RealExamples
-
-PIXEL_COPIES = 64
-"""Without a generator, an image's working memory is taken as this many copies of it."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +45,6 @@ class Plan:
     training_data: RealExamples
     """This and `clients` are empty on a server whose clients are silos."""
     evaluator: Evaluator
-    stand_in: bool
-    """Whether random weights stand in for a released generator that is yet to be fetched."""
 
     @property
     def context(self) -> Context:
@@ -70,6 +61,11 @@ class Plan:
             return np.zeros((0, self.context.classes), int)
         return class_counts(self.dataset.train.labels, self.clients, self.dataset.classes)
 
+    def backend(self) -> str:
+        """The kind of kernels that compute the run. The first call may compile them."""
+        renderer = self.context.renderer
+        return renderer.space.backend() if renderer else backend_name(self.context.compute.device)
+
     def source(self, client: int, journal: Journal | None = None) -> private.Holding:
         own = self.training_data.subset(torch.from_numpy(self.clients[client]))
         return private.client_source(self.context, own, client, journal)
@@ -79,13 +75,10 @@ class Plan:
 
     def with_real_generator(self, listener: Listener) -> "Plan":
         context, renderer = self.context, self.context.renderer
-        if not self.stand_in or renderer is None:
+        if renderer is None or not (space := renderer.space).stands_in:
             return self
-        space = make_space(
-            self.settings, self.dataset, renderer.space.image_format, context.compute, listener
-        )
-        context = replace(context, renderer=replace(renderer, space=space))
-        return replace(self.with_context(context), stand_in=False)
+        space = space.build(self.settings, self.dataset, space.image_format, context.compute, listener)
+        return self.with_context(replace(context, renderer=replace(renderer, space=space)))
 
     def with_sizes(self, sizes: list[int]) -> "Plan":
         """For clients whose sizes were not known when the plan was made."""
@@ -126,8 +119,8 @@ def check_settings(settings: DistillSettings, listener: Listener) -> None:
         cause = f"--distil-every counts back from round {settings.federation.planned_rounds}"
         listener(Notice(f"No round will make images: {cause}. Raise --rounds, or lower --schedule-rounds."))
     device = hardware.choose_device(settings.compute.device)
-    if settings.compute.precision == "bf16" and not hardware.has_bfloat16(device):
-        listener(Notice(f"This {device.type} has no bfloat16 arithmetic, so --precision bf16 will be slow."))
+    if settings.compute.precision == "bf16" and not has_bfloat16(device):
+        listener(Notice(f"--precision bf16 may be slow: this {device.type} is not known to compute in it."))
 
 
 def plan_for(
@@ -148,18 +141,14 @@ def plan_for(
     _warn_if_too_narrow(settings, image_format, len(dataset.classes), listener)
     check_figure(settings.evaluation.best_by, dataset.classes)
 
-    compute, space, stand_in = Compute(device, settings.compute.precision), None, False
-    image_bytes = 4.0 * PIXEL_COPIES * math.prod(image_format.shape)
+    compute, space = Compute(device, settings.compute.precision), None
     if method_class.distils:
-        if SPACES.load(settings.prior.space).uses_generator:
-            settings = _naming_generator(settings, dataset)
-            stand_in = generators.has_stand_in(str(settings.prior.generator))
-        space = make_space(settings, dataset, image_format, compute, listener, stand_in)
-    if isinstance(space, GeneratorSpace):
-        check_overlap(space.generator.provenance, dataset, settings, listener)
-        image_bytes = hardware.bytes_per_image(space.generator.architecture, space.layer, device)
-        settings = settings.but(layer=space.layer)
+        kind = SPACES.load(settings.prior.space)
+        space = kind.build(settings, dataset, image_format, compute, listener, fetch=False)
+        settings = settings.but(**space.choices())
+        space.check_overlap(dataset, settings, listener)
 
+    image_bytes = space.working_bytes() if space else image_format.working_bytes
     jobs = hardware.choose_jobs(settings, device, image_bytes)
     chunk = hardware.choose_chunk(settings, device, image_bytes, jobs)
     settings = settings.but(device=str(device), jobs=jobs, sg_batch=chunk)
@@ -182,13 +171,7 @@ def plan_for(
     method = method_class(context, **settings.federation.method_options)
     _ = method.most_images  # --storage may hold none
     training = evaluator.training or RealExamples.of(dataset.train, normalisation)
-    return Plan(method, dataset, clients, training, evaluator, stand_in)
-
-
-def _naming_generator(settings: DistillSettings, dataset: Dataset) -> DistillSettings:
-    """With --generator in place of whichever setting chose it."""
-    others = {name: DistillSettings.fields()[name].default for name in GENERATOR_CHOICES}
-    return settings.but(**others | {"generator": generators.choose_source(settings, dataset)})
+    return Plan(method, dataset, clients, training, evaluator)
 
 
 def _warn_if_too_narrow(

@@ -36,7 +36,6 @@ from fedglad.runs.report.page import report_run
 from fedglad.runs.result import Result
 from fedglad.runs.runner import Runner, Summary
 from fedglad.training.examples import Examples
-from stylegan_xl.ops import backend_name
 
 REAL_EXAMPLES_PER_IMAGE_STEP = 2
 """For the progress bar: a step on one image takes about as long as a round's work on this many examples."""
@@ -118,8 +117,6 @@ class Distillation(Runner[DistillSettings]):
         if self.withholds_scores:  # private held-out data may choose nothing, so the last round is the best
             settings = plan.settings.but(eval_it=0, best_by=None)
             plan, validation = plan.with_context(replace(plan.context, settings=settings)), None
-        if plan.context.renderer and plan.context.renderer.space.uses_generator:
-            backend_name(plan.context.compute.device)  # in a client's turn, compiling would look like a hang
         with self._start_engine(self) as engine:
             selection = SetSelection(
                 plan, self.folder, self.emit, partial(self._trial, engine), engine.processes
@@ -242,7 +239,7 @@ class Distillation(Runner[DistillSettings]):
             "privacy": self.ledgers.summary(),
             "data": self.plan.dataset.described(),
         }
-        return self.facts() | own | ({} if self.private else {"seconds": self._seconds})
+        return self.facts(self.plan.backend()) | own | ({} if self.private else {"seconds": self._seconds})
 
     def _figures(self, scores: dict[str, Any]) -> dict[str, Any]:
         """The summary's scores of the server's models."""

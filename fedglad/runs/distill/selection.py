@@ -16,7 +16,6 @@ from fedglad.events import Listener, Notice
 from fedglad.federation.loop import Outcome
 from fedglad.federation.methods.distilling import DistillingMethod
 from fedglad.federation.state import Origin
-from fedglad.runs.distill.generators import keep_if_fresh
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.folder import BEST, FORMAT, RunFolder, round_tag
 from fedglad.runs.grids import save_class_grid
@@ -63,7 +62,7 @@ class SetSelection:
             labelled = with_soft_labels(kept.images, teacher, self._options.batch_test, context.compute)
             kept = replace(kept, images=labelled, teacher=outcome.state.weights)
         if context.renderer:
-            keep_if_fresh(context.renderer.space, self.settings.prior.generator, self.store.generator)
+            context.renderer.space.keep_decoder(self.store.generator)
         self.store.save(kept)
         self._draw(kept.images, round_tag(kept.round))
         if self._is_due(kept.round) and not self._was_evaluated(kept):

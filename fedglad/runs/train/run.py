@@ -181,7 +181,7 @@ class Training(Runner[TrainSettings]):
         }
 
     def _summary(self) -> Summary:
-        return self.facts() | {
+        return self.facts(self.task.backend()) | {
             "kind": KIND,
             "task": self.settings.task,
             "model": self.task.label,

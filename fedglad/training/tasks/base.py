@@ -13,6 +13,7 @@ from fedglad.config.train import GenerativeSettings
 from fedglad.core.records import Record
 from fedglad.core.seeds import Seed
 from fedglad.events import Listener, Notice
+from fedglad.models.kernel.binding import backend_name
 from fedglad.models.sparse import pays
 from fedglad.training.stopwatch import Stopwatch
 from fedglad.training.tasks.plan import TaskSettings, TrainingPlan
@@ -62,6 +63,10 @@ class Task(ABC, Generic[TaskSettings]):
     @abstractmethod
     def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:
         """Write `file`, and return the task's own keys of the summary. `figures` are the last measured."""
+
+    def backend(self) -> str:
+        """The kind of kernels that compute it."""
+        return backend_name(self.plan.compute.device)
 
     def enter(self, folder: Path) -> None:
         """Called once the folder is claimed, before anything else is written there."""

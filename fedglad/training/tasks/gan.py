@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 import stylegan_xl
 from fedglad.config.gan import GanSettings
+from fedglad.config.generators import generator_digest
 from fedglad.core.devices import send
 from fedglad.core.errors import InputError
 from fedglad.core.records import Record
@@ -27,7 +28,7 @@ from fedglad.training.tasks.plan import TrainingPlan
 from fedglad.training.tasks.state import RunningMeans, optimizer_state, restore_optimizer
 from fedglad.training.trainer import Recipe, Trainer
 from stylegan_xl import Generator
-from stylegan_xl.catalogue import generator_digest
+from stylegan_xl.ops import backend_name
 from stylegan_xl.statistics import input_magnitudes, update_w_avg
 
 NARROW_RATE, NARROW_CHANNELS = 0.02, 32
@@ -99,6 +100,9 @@ class GanTraining(GenerativeTask[GanSettings]):
         self._z = self._generated = torch.empty(0)
         self._folder: Path | None = None
         self._stepped = False
+
+    def backend(self) -> str:
+        return backend_name(self.plan.compute.device)
 
     def step(self, step: int) -> None:
         plan, settings = self.plan, self.settings

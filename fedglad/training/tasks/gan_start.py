@@ -6,12 +6,13 @@ import stylegan_xl
 from fedglad.config.data import SIDES
 from fedglad.config.gan import GanSettings
 from fedglad.core.download import DownloadBar
-from fedglad.core.errors import InputError
+from fedglad.core.errors import InputError, as_input_error
 from fedglad.core.seeds import Seed
 from fedglad.events import Listener, Notice
 from fedglad.training.tasks.plan import TrainingPlan
 from stylegan_xl import Generator
 from stylegan_xl.catalogue import fresh_layout, takes_classes
+from stylegan_xl.errors import StyleGanError
 from stylegan_xl.provenance import Provenance
 from stylegan_xl.remodel import namesakes, remodel
 
@@ -19,6 +20,7 @@ COMPACT_MAPPING_RATE = 0.15
 """At the published 0.01, the mapping hardly moves in a training that a CPU can afford."""
 
 
+@as_input_error(StyleGanError)
 def starting_generator(plan: TrainingPlan[GanSettings], listener: Listener) -> Generator:
     """The weights that are to learn require gradients."""
     settings, source, classes = plan.settings, plan.settings.generator, conditions(plan)

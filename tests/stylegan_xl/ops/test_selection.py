@@ -1,8 +1,9 @@
 import pytest
 import torch
 
+from fedglad_kernels import selection
 from stylegan_xl.errors import BackendError
-from stylegan_xl.ops import backend_name, gpu, selection
+from stylegan_xl.ops import backend_name, gpu
 from stylegan_xl.ops.native import SOURCE, NativeKernel, native_library
 from tests.stylegan_xl.ops.cases import assert_close, needs_compiler, random_case
 
@@ -32,7 +33,7 @@ def test_without_a_compiler_pytorch_does_the_job_with_one_notice(no_compiler, ca
     assert backend_name("cpu") == "torch"
     assert_close(case.solve(), case.expected(), 5e-5)
     (notice,) = caplog.records
-    assert notice.name == "stylegan_xl"
+    assert notice.name == "fedglad_kernels"
     assert "Install g++" in notice.message
 
 

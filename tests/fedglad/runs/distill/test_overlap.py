@@ -8,14 +8,15 @@ import pytest
 from PIL import Image
 
 import stylegan_xl
+from fedglad.config import generators
 from fedglad.config.data import DataSettings
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
 from fedglad.data.loading import load_training_data
+from fedglad.distillation.spaces.generator_source import check_overlap, choose_source, class_ids
 from fedglad.events import Notice, ignore
-from fedglad.runs.distill.generators import choose_source, class_ids
-from fedglad.runs.distill.overlap import check_overlap
 from fedglad.runs.distill.plan import make_plan
+from stylegan_xl import catalogue
 from stylegan_xl.provenance import Provenance
 from tests.fedglad import toy
 
@@ -113,6 +114,12 @@ def test_an_official_generator_is_known_by_its_family():
     check_overlap(Provenance(official="cifar10"), imagenet, settings, ignore)
     with pytest.raises(InputError, match="was trained on the clients' images"):
         check_overlap(Provenance(official="imagenet64"), imagenet, settings, ignore)
+
+
+def test_the_settings_know_the_names_that_the_generators_package_does():
+    assert generators.RELEASED == catalogue.OFFICIAL_NAMES
+    for name in (*catalogue.LAYOUTS, *generators.UNTRAINED, "Lean", "RANDOM:cifar10", "random", "lean.pkl"):
+        assert generators.is_untrained(name) == (catalogue.fresh_layout(name) is not None)
 
 
 def test_classes_are_matched_by_name_and_the_others_take_what_is_left():

@@ -11,7 +11,7 @@ from fedglad.federation.workload import Probe
 from fedglad.runs.distill import estimate as estimating
 from fedglad.runs.distill.estimate import estimate
 from fedglad.training.private import PrivateGradient
-from stylegan_xl.ops import selection
+from fedglad_kernels import selection
 from tests.fedglad import toy
 
 

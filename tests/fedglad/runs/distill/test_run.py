@@ -112,7 +112,7 @@ def test_running_out_of_memory_names_the_option(tmp_path, monkeypatch):
 
 def test_the_automatic_chunk_fits_the_budget():
     cpu, settings = torch.device("cpu"), toy.plan(space="p", objective="dm", ipc=50).settings
-    per_image = hardware.bytes_per_image(stylegan_xl.architecture("cifar10"), 5, cpu)
+    per_image = toy.plan(generator="cifar10").context.renderer.space.working_bytes()
     for gigabytes in (2.0, 8.0):
         auto = settings.but(sg_batch="auto", memory=gigabytes)
         assert (

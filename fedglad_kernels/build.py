@@ -19,9 +19,8 @@ from pathlib import Path
 
 import ninja
 
-from stylegan_xl.errors import BackendError
-from stylegan_xl.ops.selection import load_or_fall_back
-from stylegan_xl.storage import cache_root, staged
+from fedglad_kernels.selection import KernelError, load_or_fall_back
+from fedglad_kernels.storage import cache_root, staged
 
 _FLAGS = ("-std=c++17", "-O2", "-fPIC", "-pthread", "-ffp-contract=fast", "-fno-math-errno")
 _LOCAL_INCLUDE = re.compile(rb'^#include "([\w.-]+)"', re.MULTILINE)
@@ -45,14 +44,14 @@ def load_library(source: Path) -> ctypes.CDLL:
                 _outcomes[key] = _attempt(source)
     outcome = _outcomes[key]
     if isinstance(outcome, str):
-        raise BackendError(outcome)
+        raise KernelError(outcome)
     return outcome
 
 
 def _attempt(source: Path) -> ctypes.CDLL | str:
     try:
         return _load_or_build(source)
-    except BackendError as error:
+    except KernelError as error:
         return str(error)
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         return f"{source.name} could not be built and loaded ({error}). Check CXX and TMPDIR."
@@ -71,7 +70,7 @@ def _load_or_build(source: Path) -> ctypes.CDLL:
             if cached.stem.endswith(_checksum(cached.read_bytes())):
                 return ctypes.CDLL(str(cached))
 
-    with tempfile.TemporaryDirectory(prefix="stylegan-xl-") as folder:
+    with tempfile.TemporaryDirectory(prefix="fedglad-kernel-") as folder:
         built = _build(Path(folder), source.name, files, command)
         cached = cache / f"{prefix}-{_checksum(built.read_bytes())}.so"
         try:
@@ -89,7 +88,7 @@ def _compile_command() -> list[str]:
         if path := shutil.which(program):
             this_cpu = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
             return [str(Path(path).absolute()), *arguments, *_FLAGS, this_cpu]
-    raise BackendError("No C++ compiler was found. Install g++ or clang++, or name one in CXX.")
+    raise KernelError("No C++ compiler was found. Install g++ or clang++, or name one in CXX.")
 
 
 def _with_headers(source: Path) -> dict[str, bytes]:
@@ -122,7 +121,7 @@ def _run(command: list[str]) -> str:
     if result.returncode:
         lines = (result.stdout + result.stderr).splitlines()
         cause = next((line for line in lines if "error" in line), f"exit status {result.returncode}")
-        raise BackendError(f"The C++ compiler failed ({cause}). Name a working g++ or clang++ in CXX.")
+        raise KernelError(f"The C++ compiler failed ({cause}). Name a working g++ or clang++ in CXX.")
     return result.stdout
 
 

@@ -5,21 +5,24 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
-from stylegan_xl.errors import BackendError
-
 VARIABLE = "STYLEGAN_XL_BACKEND"
 BACKENDS = ("torch", "native", "triton")
 
 Loaded = TypeVar("Loaded")
 
-_first_failures: dict[str, BackendError] = {}
+
+class KernelError(RuntimeError):
+    """A back end cannot run on this machine."""
+
+
+_first_failures: dict[str, KernelError] = {}
 
 
 def forced_backend() -> str | None:
     """The back end that the environment asks for, if any."""
     name = os.environ.get(VARIABLE, "").strip().lower()
     if name and name not in BACKENDS:
-        raise BackendError(f"{VARIABLE}={name} is not a back end. Use {', '.join(BACKENDS)}, or unset it.")
+        raise KernelError(f"{VARIABLE}={name} is not a back end. Use {', '.join(BACKENDS)}, or unset it.")
     return name or None
 
 
@@ -30,11 +33,11 @@ def load_or_fall_back(backend: str, load: Callable[[], Loaded]) -> Loaded | None
         return None
     try:
         return load()
-    except BackendError as error:
+    except KernelError as error:
         if forced == backend:
-            raise BackendError(f"{VARIABLE}={backend} cannot run. {error}") from None
+            raise KernelError(f"{VARIABLE}={backend} cannot run. {error}") from None
         if _first_failures.setdefault(backend, error) is error:
-            logging.getLogger("stylegan_xl").warning(
+            logging.getLogger(__package__).warning(
                 "Using plain PyTorch, which is slower than the %s kernels. %s", backend, error
             )
         return None

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stylegan_xl.errors import BackendError
-from stylegan_xl.ops import build
+from fedglad_kernels import build
+from fedglad_kernels.selection import KernelError
 from tests.stylegan_xl.ops.cases import needs_compiler
 
 pytestmark = needs_compiler
@@ -70,7 +70,7 @@ def test_builders_may_race(source):
 def test_a_kill_while_filling_the_cache_leaves_nothing_in_the_way(source):
     script = """
 import os, pathlib, shutil, sys
-from stylegan_xl.ops.build import load_library
+from fedglad_kernels.build import load_library
 
 def die_halfway(built, target):
     target.write_bytes(built.read_bytes()[:2000])
@@ -95,5 +95,5 @@ def test_ninja_need_not_be_on_the_path(source, tmp_path, monkeypatch):
 
 def test_a_compile_error_is_named(source):
     source.write_text("#error out of tune\n")
-    with pytest.raises(BackendError, match="out of tune"):
+    with pytest.raises(KernelError, match="out of tune"):
         build.load_library(source)

@@ -1,6 +1,6 @@
-"""A run's space: which generator it uses, where that is cut, and how labels map to its classes."""
+"""Which generator a run uses, where it is cut, how labels map to its classes, and what it has seen."""
 
-from pathlib import Path
+from string import digits
 from typing import Any
 
 import torch
@@ -8,18 +8,15 @@ from torch import Tensor
 
 import stylegan_xl
 from fedglad.config.distill import DistillSettings
-from fedglad.config.names import OBJECTIVES, SPACES
-from fedglad.config.synthesis import generator_name
-from fedglad.core.compute import Compute
+from fedglad.config.generators import generator_name
+from fedglad.config.names import OBJECTIVES
 from fedglad.core.download import DownloadBar
 from fedglad.core.errors import InputError
 from fedglad.core.seeds import Seed
 from fedglad.data.dataset import Dataset
-from fedglad.distillation.spaces.base import ImageFormat, Space
-from fedglad.distillation.spaces.generator import GeneratorSpace, generator_errors
-from fedglad.events import Listener
+from fedglad.events import Listener, Notice
 from stylegan_xl import Architecture, Generator
-from stylegan_xl.catalogue import LAYOUTS, OFFICIAL_NAMES, fresh_layout, takes_classes
+from stylegan_xl.catalogue import LAYOUTS, OFFICIAL_NAMES, takes_classes
 from stylegan_xl.provenance import Provenance
 from stylegan_xl.remodel import namesakes
 
@@ -39,27 +36,6 @@ def choose_source(settings: DistillSettings, dataset: Dataset) -> str:
     return generator_name(prior.generator or ("lean" if shared else usual))
 
 
-def make_space(
-    settings: DistillSettings,
-    dataset: Dataset,
-    image_format: ImageFormat,
-    compute: Compute,
-    listener: Listener,
-    stand_in: bool = False,
-) -> Space:
-    prior = settings.prior
-    if not (kind := SPACES.load(prior.space)).uses_generator:
-        return kind(image_format, compute)
-    source, seed = str(prior.generator), Seed(settings.compute.seed).at("generator")
-    generator = load_generator(source, dataset, seed, listener, stand_in).to(compute.device)
-    layer, ids = (
-        choose_cut(prior.layer, source, generator.architecture),
-        class_ids(generator, source, dataset),
-    )
-    return kind(image_format, compute, generator, layer, ids, prior.avg_w, prior.rand_f)
-
-
-@generator_errors()
 def load_generator(
     source: str, dataset: Dataset, seed: Seed, listener: Listener, stand_in: bool
 ) -> Generator:
@@ -78,12 +54,6 @@ def load_generator(
     return stylegan_xl.resolve(
         source, seed=seed.integer(), progress=DownloadBar(source, listener), **overrides
     )
-
-
-def keep_if_fresh(space: Space, source: str | None, path: Path) -> None:
-    """Save a generator that was built from the seed, and so exists nowhere else."""
-    if isinstance(space, GeneratorSpace) and fresh_layout(source) and not path.exists():
-        stylegan_xl.save(space.generator, path)
 
 
 def has_stand_in(source: str) -> bool:
@@ -121,3 +91,40 @@ def class_ids(generator: Generator, source: str, dataset: Dataset) -> Tensor | N
     named = namesakes(generator, dataset.classes)
     left = iter(sorted(set(range(generator.c_dim)).difference(named)))
     return torch.tensor([next(left) if index is None else index for index in named])
+
+
+def check_overlap(
+    record: Provenance, dataset: Dataset, settings: DistillSettings, listener: Listener
+) -> None:
+    """A generator leaks the images that it has seen, whatever noise is added later.
+
+    So a private run refuses overlap, and also a record that cannot rule it out. Others warn of it.
+    """
+    source, seen = settings.prior.generator, _seen(record, dataset, listener)
+    if settings.privacy.epsilon is None:
+        if seen:
+            listener(
+                Notice(
+                    f"The generator {source} was trained on {seen}. The synthetic images may show them, "
+                    "and accuracy is not that of a public prior."
+                )
+            )
+    elif seen:
+        raise InputError(
+            f"--epsilon cannot give its guarantee: the generator {source} was trained on {seen}. "
+            "Use one that was trained on other images, or --generator compact, which is random."
+        )
+    elif (record.unknown or record.official or record.sampled) and not settings.privacy.generator_is_public:
+        raise InputError(
+            f"--epsilon cannot give its guarantee if the generator {source} was trained on the clients' "
+            "images, and its file does not list all that it has seen. Add --generator-is-public if it was "
+            "not, or use --generator compact, which is random."
+        )
+
+
+def _seen(record: Provenance, dataset: Dataset, listener: Listener) -> str | None:
+    if record.official and record.official.rstrip(digits) == dataset.official_family:
+        return "the clients' images"
+    if record.fingerprints and (count := record.count_seen(dataset.originals.fingerprints(listener))):
+        return f"{'at least ' * record.sampled}{count:,} of the clients' {len(dataset.train):,} images"
+    return None

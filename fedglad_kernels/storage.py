@@ -1,4 +1,4 @@
-"""Where this package keeps what it downloads and compiles."""
+"""The cache of what is compiled or downloaded, and how a file enters it whole."""
 
 import os
 from collections.abc import Iterator

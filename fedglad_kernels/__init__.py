@@ -1,0 +1,1 @@
+"""Building, caching and choosing native kernels, for fedglad's networks and for stylegan_xl alike."""
