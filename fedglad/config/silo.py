@@ -104,13 +104,15 @@ class SiteSettings(Settings):
         True, "With --no-privacy there is no guarantee: what is sent can reveal the images."
     )
     delta: float = option(1e-5, "The δ of that budget.", gt=0, lt=1)
-    examples: int | None = option(
-        None,
-        "The size to state in public: a round number within a factor of 2 of the true one.",
-        ge=1,
-        le=MOST_EXAMPLES,
-    )
     classes: tuple[str, ...] = option((), "The classes that the data might hold, stated in public.")
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _split_names(cls, given: Any) -> list[str]:
+        """Commas part a lone text, "cat, dog". Among several, a name may hold some: "tench, Tinca tinca"."""
+        names = given if isinstance(given, list | tuple) else [given]
+        names = str(names[0]).split(",") if len(names) == 1 else names
+        return list(dict.fromkeys(filter(None, (str(name).strip(", ") for name in names))))
 
     @property
     def state_folder(self) -> Path:
@@ -147,6 +149,12 @@ class SiloSettings(SiteSettings):
 
     keys: Path | None = option(
         None, "This site's folder from `fedglad silo keys`.", heading="Site", metavar="DIR"
+    )
+    examples: int | None = option(
+        None,
+        "The size to state in public: a round number within a factor of 2 of the true one.",
+        ge=1,
+        le=MOST_EXAMPLES,
     )
     compute: SiteComputeSettings = section()
     generator_is_public: bool = _like(PrivateRunSettings, "generator_is_public")

@@ -14,7 +14,7 @@ from fedglad.core.records import DamagedRecord, Record, Tensors
 from fedglad.data.classes import MAX_CLASSES
 from fedglad.privacy.accounting import epsilon_of
 from fedglad.privacy.mechanism import Mechanism
-from fedglad.silos.protocol import Pretraining
+from fedglad.silos.protocol import BackboneId
 
 FORMAT = 1
 KIND: Literal["fedglad contribution"] = "fedglad contribution"
@@ -47,8 +47,10 @@ class Header(BaseModel):
     classes: list[str] = Field(min_length=1, max_length=MAX_CLASSES)
     withheld: list[NonNegativeInt]
     side: int
-    backbones: list[Pretraining] = Field(min_length=1, max_length=100)
+    backbones: list[BackboneId] = Field(min_length=1, max_length=100)
     privacy: Guarantee | None
+    origin: str | None = None
+    """Shared by all files from one dataset, whatever they are called. It does not depend on the images."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -17,20 +17,19 @@ from fedglad.distillation.client_data import SMALLEST_CLUSTER, ClientData
 from fedglad.distillation.private_source import PrivateSource
 from fedglad.distillation.source import Source
 from fedglad.events import Listener, Notice
-from fedglad.federation.journal import Journal, TurnReleases
+from fedglad.federation.journal import TurnReleases
 from fedglad.federation.methods.sums import sum_demands, sum_record, withheld_text
 from fedglad.models.backbones import load_backbone
 from fedglad.models.names import SCATTERING, ModelSpec
 from fedglad.privacy.accounting import calibrate
-from fedglad.privacy.ledger import BudgetExhausted, Ceiling
+from fedglad.privacy.ledger import Ceiling
 from fedglad.privacy.outlook import outlook
 from fedglad.privacy.secret import Secret
 from fedglad.runs import hardware
 from fedglad.runs.identity import split_digest
 from fedglad.runs.result import Result
 from fedglad.silos.contribution import CHANNELS, LONGEST_NAME, Contribution, Guarantee, Header, is_site_name
-from fedglad.silos.processes import OWNER_ONLY
-from fedglad.silos.protocol import Pretraining
+from fedglad.silos.protocol import BackboneId
 from fedglad.silos.state import SiteState, read_data
 from fedglad.training.examples import Normalisation, RealExamples
 
@@ -46,40 +45,50 @@ def write_contribution(
     dataset = read_data(settings, guarantee is not None, listener, data)
     train = Split(dataset.train.images.expand(-1, CHANNELS, -1, -1), dataset.train.labels)
     examples = RealExamples.of(train, Normalisation([0.0] * CHANNELS, [1.0] * CHANNELS, compute.device))
-    classes, size = len(dataset.classes), settings.examples or len(train)
+    classes, state = len(dataset.classes), SiteState(settings, listener)
     source: ClientData = Source(examples, classes, compute)
     header = Header(
         site=site,
+        origin=_origin(settings, state, site),
         classes=list(dataset.classes),
         withheld=[] if guarantee else _withheld(source, dataset, listener),
         side=train.images.shape[2],
-        backbones=[Pretraining(label=ModelSpec(one.name).label, digest=one.digest) for one in backbones],
+        backbones=[BackboneId(label=ModelSpec(one.name).label, digest=one.digest) for one in backbones],
         privacy=guarantee,
     )
     summary = header.model_dump(mode="json")
+    # The same data, asked the same, is one run, whose stored releases are replayed at no further cost.
+    run = _digest(split_digest(train), header.classes, [one.digest for one in backbones], summary["privacy"])
     if guarantee:
+        _check_budget(state, run, guarantee.epsilon)
         summary["outlook"] = outlook(
-            guarantee.mechanisms, guarantee.delta, backbones[0].width, classes, [size]
+            guarantee.mechanisms, guarantee.delta, backbones[0].width, classes, [len(train)]
         )
         listener(Notice(f"From this site alone, {summary['outlook']}\nFour such sites halve the noise."))
     if dry_run:
         return Result(summary, out, header.classes)
 
-    # The same data, asked the same, is one run, whose stored releases are replayed at no further cost.
-    asked = [split_digest(train), header.classes, [one.digest for one in backbones], summary["privacy"]]
-    run = hashlib.sha256(repr(asked).encode()).hexdigest()[:32]
-    settings.state_folder.mkdir(OWNER_ONLY, parents=True, exist_ok=True)
-    state = SiteState(settings, listener)
+    state.open()
     with claimed(
         state.folder_of(run, guarantee is not None), "It writes the same contribution: wait for it."
     ):
         if guarantee:
-            releases = TurnReleases(_journal(state, run, guarantee), run)
+            releases = TurnReleases(state.journal(state.ledger.declare(run, guarantee.mechanisms)), run)
             shape, unused = (CHANNELS, header.side, header.side), PrivateRunSettings()
-            source = PrivateSource(examples, size, shape, classes, compute, unused, releases, Secret())
+            source = PrivateSource(examples, len(train), shape, classes, compute, unused, releases, Secret())
         upload = sum_record([source.sums(backbone) for backbone in backbones], header.withheld)
     Contribution(out, header, upload.parts["sums"]).write()
     return Result(summary, out, header.classes, files=[out])
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(list(values)).encode()).hexdigest()[:32]
+
+
+def _origin(settings: ContributeSettings, state: SiteState, site: str) -> str:
+    """A ledger guards one dataset. Without privacy, one state folder may serve the data of several paths."""
+    path = settings.data.data_path
+    return _digest(state.token, None if settings.privacy else str(path.resolve()) if path else site)
 
 
 def _destination(out: Path | None) -> Path:
@@ -124,15 +133,20 @@ def _withheld(source: ClientData, dataset: Dataset, listener: Listener) -> list[
     return source.withheld()
 
 
-def _journal(state: SiteState, run: str, guarantee: Guarantee) -> Journal:
+def _check_budget(state: SiteState, run: str, epsilon: float) -> None:
     ledger = state.ledger
-    try:
-        return state.journal(ledger.declare(run, guarantee.mechanisms))
-    except BudgetExhausted:
-        assert ledger.ceiling
-        left = ledger.ceiling.room([one for spent in ledger.history().values() for one in spent.values()])
+    history = ledger.history() if ledger.path.exists() else {}
+    if run in history:
+        if any(one.count for one in history[run].values()) and not state.folder_of(run, True).exists():
+            raise InputError(
+                f"This contribution was paid for, and its stored copy is gone from {state.folder}. Send the "
+                "file that was written then or, to pay for a new one, give another --spend."
+            )
+        return
+    assert ledger.ceiling
+    if epsilon > (left := ledger.ceiling.room([one for spent in history.values() for one in spent.values()])):
         raise InputError(
             f"By the ledger in {state.folder}, earlier runs or files leave ε = {left:g} of the ceiling, and "
-            f"this one needs {guarantee.epsilon:g}. Only the same data and settings can be written again for "
-            "free. Give a --spend that is left or, for another dataset, its own --state."
-        ) from None
+            f"this one needs {epsilon:g}. Only the same data and settings can be written again for free. "
+            "Give a --spend that is left or, for another dataset, its own --state."
+        )

@@ -30,7 +30,7 @@ from fedglad.silos.engine import RECONNECT_SECONDS, FlowerEngine, read_reply
 from fedglad.silos.hub import Hub, open_hub
 from fedglad.silos.keys import ServerKeys
 from fedglad.silos.processes import require_flower
-from fedglad.silos.protocol import SHARED_SETTINGS, Pretraining, Size, Terms, printable
+from fedglad.silos.protocol import SHARED_SETTINGS, BackboneId, Size, Terms, printable
 from fedglad.silos.proxy import find_nginx
 
 INVITATION_SECONDS = 3600.0
@@ -93,7 +93,7 @@ def terms_of(plan: Plan, run: str) -> Terms:
         settings=plan.settings.flat(include=set(SHARED_SETTINGS)),
         generator=generator_digest(plan.settings.prior.generator) if generates else "compact",
         backbones=[
-            Pretraining(label=ModelSpec(name).label, digest=load_backbone(name).digest)
+            BackboneId(label=ModelSpec(name).label, digest=load_backbone(name).digest)
             for name in plan.settings.network.backbone
         ],
         data=dataset.name,

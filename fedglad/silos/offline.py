@@ -1,5 +1,6 @@
 """The server of a run whose sites have sent files. The files answer the one round that it has."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from fedglad.data.dataset import Dataset, Site, Split
 from fedglad.data.loading import load_test_data
 from fedglad.data.originals import Originals
 from fedglad.data.readers.python import PythonData
-from fedglad.data.source import Source, in_order
+from fedglad.data.source import Source, in_order, some
 from fedglad.distillation.sums import sum_forms
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.engines.base import Answer, Engine
@@ -37,7 +38,7 @@ from fedglad.runs.distill.plan import Plan, check_settings, plan_for
 from fedglad.runs.distill.run import Distillation
 from fedglad.runs.result import Result
 from fedglad.silos.contribution import CHANNELS, Contribution, damaged
-from fedglad.silos.protocol import Pretraining, printable
+from fedglad.silos.protocol import BackboneId, printable
 
 PUBLISHERS = ("timm", "facebook")
 """A file's word is enough to fetch their models. Any other must be on this machine, or be named."""
@@ -121,10 +122,12 @@ def _read(paths: Sequence[Path], max_upload: float) -> list[Contribution]:
                     f"{file.path} was made with {said}, and {first.path} with {other}, so their sums do not "
                     "add up. Have the sites use the same, or leave one out."
                 )
-    if repeat := _repeat(files, [file.header.site.casefold() for file in files]):
+    names = [file.header.site.casefold() for file in files]
+    origins = [file.header.origin or file.header.site for file in files]
+    if repeat := _repeat(files, names) or _repeat(files, origins):
         raise InputError(
-            f"{repeat} are from the same site, which would count twice. Give only one or, if they are two "
-            "sites, have one write its file again with another --name."
+            f"{repeat} are from the same site, which would count twice. Give only the newer or, if they are "
+            "two sites, have one write its file again with its own --name and --state."
         )
     return sorted(files, key=lambda file: file.header.site)
 
@@ -139,7 +142,7 @@ def _terms(file: Contribution) -> list[tuple[object, str]]:
     ]
 
 
-def _described(backbone: Pretraining) -> str:
+def _described(backbone: BackboneId) -> str:
     return printable(f"the backbone {backbone.label} (SHA-256 {backbone.digest[:12]}…)")
 
 
@@ -181,7 +184,7 @@ def _check_promise(files: list[Contribution], epsilon: float, delta: float) -> N
             )
 
 
-def _expected(wanted: Pretraining, path: Path) -> str:
+def _expected(wanted: BackboneId, path: Path) -> str:
     """A file can name no folder to read, and no stranger's model to fetch."""
     name = wanted.label
     if HUB_ID.fullmatch(name) and not Path(name).exists():
@@ -200,7 +203,7 @@ def _expected(wanted: Pretraining, path: Path) -> str:
 def _check_backbones(files: list[Contribution], backbones: list[Backbone]) -> None:
     digests, wanted = _terms(files[0])[1]
     if digests != [one.digest for one in backbones]:
-        own = " and ".join(_described(Pretraining(label=one.name, digest=one.digest)) for one in backbones)
+        own = " and ".join(_described(BackboneId(label=one.name, digest=one.digest)) for one in backbones)
         raise InputError(f"{files[0].path} was made with {wanted}, not {own}. Name the same with --backbone.")
     for file in files:
         header = file.header
@@ -238,6 +241,10 @@ def _dataset(
             f"The files hold {len(classes):,} classes in all, and a run needs from 2 to {MAX_CLASSES:,}. "
             "Check that every site's file is given."
         )
+    holders = Counter(name for names in named for name in set(names))
+    for file, names in zip(files, named[1:], strict=True):
+        if len(files) > 1 and (alone := [repr(name) for name in names if holders[name] == 1]):
+            listener(Notice(f"Only site {file.header.site} has {some(alone)}. Classes match by name."))
     index = {name: place for place, name in enumerate(classes)}
     own, *places = ([index[name] for name in names] for names in named)
 

@@ -29,7 +29,7 @@ class _Message(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
 
 
-class Pretraining(_Message):
+class BackboneId(_Message):
     """A silo finds the backbone among its own by the digest. The label is only for messages."""
 
     label: str
@@ -43,7 +43,7 @@ class Terms(_Message):
     settings: dict[str, Any]
     generator: str
     """Its name, or its file's digest."""
-    backbones: list[Pretraining] = []
+    backbones: list[BackboneId] = []
     data: str
     classes: list[str] = Field(min_length=2, max_length=100_000)
     side: int

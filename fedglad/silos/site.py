@@ -14,9 +14,10 @@ from fedglad.config.generators import generator_digest, is_untrained
 from fedglad.config.silo import RUN_SETTINGS, SiloSettings
 from fedglad.core.meter import UNWATCHED
 from fedglad.core.records import Record
+from fedglad.data.classes import common_spellings
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.loading import load_own_test_data
-from fedglad.events import Listener, Notice
+from fedglad.events import Listener, Notice, ignore
 from fedglad.federation import private
 from fedglad.federation.clients import ClientHalf, redacted
 from fedglad.federation.journal import Journal
@@ -28,7 +29,7 @@ from fedglad.privacy.ledger import Account, BudgetExhausted
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs import hardware
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
-from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, Pretraining, Reply, Terms, printable
+from fedglad.silos.protocol import SHARED_SETTINGS, VERSION, BackboneId, Reply, Terms, printable
 from fedglad.silos.scoring import score_models
 from fedglad.silos.state import SiteState, read_data
 
@@ -57,11 +58,12 @@ class Site:
         self.settings, self.listener, self.plugins = settings, listener, plugins
         hardware.choose_device(settings.compute.device)
         self._backbones = {load_backbone(name).digest: name for name in settings.compute.backbone}
-        self.dataset = read_data(settings, not settings.undeclared, listener)
+        self.dataset = read_data(settings, not settings.undeclared, listener, stated_size=settings.examples)
         reading = DataSettings.resolve(settings.data.flat(), {"res": self.dataset.train.images.shape[2]})
         self.test_data = load_own_test_data(reading, settings.classes)
         self.size = settings.examples or len(self.dataset.train)
         self.state = SiteState(settings, listener)
+        self.state.open()
         self._session: _Session | None = None
 
     def answer(self, message: bytes) -> bytes:
@@ -138,7 +140,7 @@ class Site:
             raise Refusal("a trained generator that its operator has not given with --generator")
         return own
 
-    def _backbone(self, wanted: Pretraining) -> str:
+    def _backbone(self, wanted: BackboneId) -> str:
         if wanted.digest not in self._backbones:
             own = "its own have other weights" if self._backbones else "its operator has given no --backbone"
             raise Refusal(f"the backbone {printable(wanted.label)} with SHA-256 {wanted.digest[:12]}…: {own}")
@@ -169,14 +171,12 @@ class Site:
         return Split(images.expand(-1, len(terms.mean), -1, -1), labels)
 
     def _places_in(self, own: Sequence[str], classes: list[str]) -> list[int]:
-        """Letter case counts only where it tells classes apart."""
-        by_case = any(len({name.casefold() for name in names}) < len(names) for names in (own, classes))
-        spell = str if by_case else str.casefold
-        places = {spell(name): place for place, name in enumerate(classes)}
-        if strangers := [name for name in own if spell(name) not in places]:
-            self.listener(Notice(f"The server's test data lacks the class {strangers[0]!r}."))
+        spelling = common_spellings([classes, own], ignore)
+        places = {spelling[name]: place for place, name in enumerate(classes)}
+        if unknown := [name for name in own if spelling[name] not in places]:
+            self.listener(Notice(f"The server's test data lacks the class {unknown[0]!r}."))
             raise Refusal("a list of classes that lacks some of its own")
-        return [places[spell(name)] for name in own]
+        return [places[spelling[name]] for name in own]
 
     def _declare(self, terms: Terms, plan: Plan) -> Account | None:
         """The silo sets the noise itself."""

@@ -1,5 +1,6 @@
 """What a site keeps from run to run: its data, its ledger, the ceiling on it, and its stored replies."""
 
+import secrets
 from pathlib import Path
 
 from fedglad.config.data import DataSettings
@@ -14,6 +15,7 @@ from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.journal import Journal
 from fedglad.privacy.data import check_delta_for, check_whole, check_window
 from fedglad.privacy.ledger import Account, Ceiling, Ledger
+from fedglad.silos.processes import OWNER_ONLY
 
 FORMAT = 1
 _OPENING = "opening"
@@ -22,21 +24,30 @@ SIZE_FACTOR = 2
 
 
 class SiteState:
+    """It refuses settings that its folder rules out, and writes nothing until `open`."""
+
     def __init__(self, settings: SiteSettings, listener: Listener) -> None:
         self.folder, self._listener = settings.state_folder, listener
         ceiling = None if settings.epsilon is None else Ceiling.at(settings.epsilon, settings.delta)
-        self.ledger, policy = Ledger(self.folder / "ledger.json", ceiling), self.folder / "policy.json"
-        if policy.exists():
+        self.ledger, self._policy = Ledger(self.folder / "ledger.json", ceiling), self.folder / "policy.json"
+        stored = read_json(self._policy, FORMAT) if self._policy.exists() else {}
+        if stored:
             self.ledger.account(_OPENING)
-            if ceiling is None and (epsilon := read_json(policy, FORMAT).get("epsilon")):
-                raise InputError(
-                    f"{self.folder} has a ceiling, which cannot be lifted. Give --epsilon {epsilon} again, "
-                    "or, for other data, another --state."
-                )
-        self.ledger.declare(_OPENING, {})
-        write_json(policy, {"format": FORMAT, "epsilon": settings.epsilon})
+        if (epsilon := stored.get("epsilon")) not in (None, settings.epsilon):
+            raise InputError(
+                f"{self.folder} has a ceiling, which cannot {'change' if ceiling else 'be lifted'}. "
+                f"Give --epsilon {epsilon} again, or, for other data, another --state."
+            )
+        self.token = str(stored.get("token") or secrets.token_hex(16))
+        """Tells this folder from every other, and says nothing of the data."""
         if ceiling and any(self.folder.glob("runs/*-plain")):
             listener(Notice("This site has sent data without privacy. The ceiling cannot cover that."))
+
+    def open(self) -> None:
+        self.folder.mkdir(OWNER_ONLY, parents=True, exist_ok=True)
+        self.ledger.declare(_OPENING, {})
+        epsilon = self.ledger.ceiling and self.ledger.ceiling.epsilon
+        write_json(self._policy, {"format": FORMAT, "epsilon": epsilon, "token": self.token})
 
     def checkpoints(self, run: str, private: bool) -> Checkpoints:
         """A private run never starts from what a plain one kept, whatever the server calls it."""
@@ -54,7 +65,11 @@ class SiteState:
 
 
 def read_data(
-    settings: SiteSettings, private: bool, listener: Listener, data: PythonData | None = None
+    settings: SiteSettings,
+    private: bool,
+    listener: Listener,
+    data: PythonData | None = None,
+    stated_size: int | None = None,
 ) -> Dataset:
     if settings.data.data_path is None and data is None:
         raise InputError("A site needs its data. Give --data-path PATH.")
@@ -64,11 +79,11 @@ def read_data(
         check_whole(dataset)
         check_window(dataset, settings.data.window)
     size = len(dataset.train)
-    if settings.examples and not size / SIZE_FACTOR <= settings.examples <= size * SIZE_FACTOR:
+    if stated_size and not size / SIZE_FACTOR <= stated_size <= size * SIZE_FACTOR:
         raise InputError(
-            f"--examples {settings.examples:,} is far from this site's {size:,} images, and would give it "
+            f"--examples {stated_size:,} is far from this site's {size:,} images, and would give it "
             f"the wrong weight in every average. State a round number within a factor of {SIZE_FACTOR}."
         )
     if settings.epsilon is not None and not (settings.state_folder / "ledger.json").exists():
-        check_delta_for(settings.examples or size, settings.delta)  # a ceiling that is stored cannot change
+        check_delta_for(stated_size or size, settings.delta)  # a ceiling that is stored cannot change
     return dataset

@@ -88,9 +88,11 @@ def test_a_contribution_gives_the_same_head_and_is_written_again_for_nothing():
     spent = Ledger(Path("contributor/ledger.json")).history()
     command("contribute", *make.SITE.split(), "--state", "contributor", "--out", "lost/site.safetensors")
     assert Ledger(Path("contributor/ledger.json")).history() == spent
-    assert (
-        Record.load(Path("lost/site.safetensors")).digest() == Record.load(Path("site.safetensors")).digest()
+    anywhere = Record(values={"origin": None})  # it follows the data's path
+    again, first = (
+        Record.load(Path(name)) | anywhere for name in ("lost/site.safetensors", "site.safetensors")
     )
+    assert again.digest() == first.digest()
 
 
 @only("0.1.0")

@@ -1,6 +1,7 @@
 """Sites that send files."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -92,7 +93,7 @@ def test_classes_align_by_name_and_small_ones_are_withheld():
     assert "withholds 'shoe'" in str(said)
     assert not Contribution.read(first.folder).sums["0/sums"][first.classes.index("shoe")].any()
     run = fedglad.distill(contributions=[first, second], out="run", listener=(said := []).append, **BRIEF)
-    assert "site a withholds 'shoe'" in str(said)
+    assert "site a withholds 'shoe'" in str(said) and "Only site b has 'boot'." in str(said)
     guesses = [run.classes[k] for k in run.model(images[[0, 40, 119]] / 255).argmax(1)]
     assert (guesses, len(run.classes)) == (["Trouser", "pull", "boot"], 4)
 
@@ -123,7 +124,7 @@ def test_a_private_file_says_nothing_of_which_classes_or_colours_a_site_has():
         labels=[0, 0, 0],
     )
     first, second = (Record.load(contribute(site, **PRIVATE, name="x")) for site in ("north", "other"))
-    assert first.values == second.values
+    assert first.values | {"origin": None} == second.values | {"origin": None}
     assert [x.shape for x in first.parts["sums"].values()] == [x.shape for x in second.parts["sums"].values()]
 
 
@@ -138,10 +139,26 @@ def test_writing_again_costs_nothing_and_other_data_is_refused(tmp_path, monkeyp
     ledger = json.loads((tmp_path / "north-state/ledger.json").read_text())
     assert 2.6 < Ledger(tmp_path / "north-state/ledger.json").epsilon(1e-5) < 3
     assert contribute("north", **private | {"classes": ["0", "1", "2"]}).read_bytes() == first
-    for options, message in ((private, "leave ε = 0.* its own --state"), ({}, "cannot be lifted")):
-        with pytest.raises(InputError, match=message):
-            contribute("south", **options, state="north-state")
+    refusals = {"leave ε = 0.* own --state": private, "be lifted": {}, "change": private | {"epsilon": 4}}
+    for message, options in refusals.items():
+        for dry_run in (True, False):
+            with pytest.raises(InputError, match=message):
+                contribute("south", **options, state="north-state", dry_run=dry_run)
+    shutil.rmtree("north-state/runs")
+    with pytest.raises(InputError, match="stored copy is gone"):
+        contribute("north", **private)
     assert json.loads((tmp_path / "north-state/ledger.json").read_text()) == ledger
+
+
+@pytest.mark.parametrize("options", [{}, PRIVATE | {"spend": 100}])
+def test_a_sites_old_file_is_refused_beside_its_new_one_whatever_they_are_called(options, tmp_path):
+    old = contribute("north", "may", **options)
+    shutil.copy("south.npz", "north.npz")
+    new = contribute("north", "june", **options)
+    with pytest.raises(InputError, match=r"may.safetensors and .*june.safetensors are from the same site"):
+        fedglad.distill(contributions=[old, new], dry_run=True)
+    if options:
+        assert 1.2 * options["spend"] < Ledger(tmp_path / "north-state/ledger.json").epsilon(1e-5) < 200
 
 
 @pytest.mark.parametrize(
@@ -173,7 +190,7 @@ def test_mismatched_damaged_and_repeated_files_are_refused_by_name(tmp_path):
     altered(south, "larger", side=64)
     altered(south, "fewer", classes=["1"])
     altered(south, "same-site", site="North")
-    altered(north, "copy", site="east")
+    altered(north, "copy", site="east", origin="other")
     claim = Contribution.read(tmp_path / "private.safetensors").header.privacy.model_copy(
         update={"epsilon": 1}
     )
