@@ -101,7 +101,9 @@ def leaf_types(annotation: Any) -> list[Any]:
 class Section(BaseModel):
     """Settings that belong together. Validators raise InputError or ValueError with a whole message."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()
+    )
 
     heading: ClassVar[str] = "Options"
     rivals: ClassVar[Rivals] = ()

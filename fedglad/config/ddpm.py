@@ -1,9 +1,9 @@
 """The settings of `--task ddpm`, and of `fedglad sample`."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from pydantic import field_validator, model_validator
+from pydantic import model_validator
 
 from fedglad.config.base import option, section
 from fedglad.config.compute import DeviceSettings
@@ -90,11 +90,6 @@ class SampleSettings(Settings, DeviceSettings):
     out: Path = option(
         Path("samples.png"), "A .png grid, or the images and labels as .npz, .pt or .safetensors."
     )
-
-    @field_validator("classes", mode="before")
-    @classmethod
-    def _as_text(cls, classes: Any) -> Any:
-        return list(map(str, classes)) if isinstance(classes, list) else classes
 
 
 def check_sampling_steps(steps: int, timesteps: int) -> None:

@@ -249,8 +249,8 @@ class Settings(Section):
     @classmethod
     def _spelt(cls, name: str, value: Any) -> Any:
         """As conditions expect it: a name as it is registered, and None if it is unset."""
-        if (registry := Flag.of(cls.fields()[name]).names) and isinstance(value, str):
-            return registry.canonical(value)
+        if (registry := Flag.of(cls.fields()[name]).names) and type(value) in (str, int, float):
+            return registry.canonical(str(value))
         return None if cls._unsets(name, value) else value
 
 

@@ -1,6 +1,7 @@
 """Which of a table's columns give the label, the split, the group and the client."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -8,7 +9,7 @@ from decimal import Decimal
 import numpy as np
 
 from fedglad.config.data import NO_COLUMN, SourceSettings
-from fedglad.core.errors import InputError, suggestion
+from fedglad.core.errors import InputError, printable, suggestion
 from fedglad.data.names import role_of, splits_among, words
 from fedglad.data.source import Part, Role, some
 from fedglad.data.tables import NUMBER
@@ -22,7 +23,8 @@ _SPLITS = {"split", "partition", "usage"}
 _PERHAPS_SPLITS = {"set", "subset", "dataset", "phase", "stage", "fold", "mode", "use"}
 _FLAGS = {"1": True, "true": True, "0": False, "-1": False, "false": False}
 _MISSING = {"", "nan", "na", "n/a", "null", "?"}
-_WHOLE = re.compile(r"-?\d+(\.0+|,0{1,2}|\.\d+[eE]\+\d\d)")
+_MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # a spreadsheet's errors
+_WHOLE = re.compile(r"-?\d+(\.0+|,0{1,2}|([.,]\d+)?[eE][+-]\d\d)")
 
 OTHER_ROLE = -1
 
@@ -53,7 +55,7 @@ class Columns:
         if len(candidates) == 1 and not (
             len(flagged) > 2 and candidates[0] in flagged and self._is_one_hot(flagged)
         ):
-            return Labels(candidates[0], self._class_names(candidates[0]))
+            return Labels(candidates[0], self.names(candidates[0]))
         if len(flagged) > 1 and self._is_one_hot(flagged):
             return Labels("one-hot columns", [flagged[place] for place in self.rows(flagged).argmax(axis=1)])
         if len(flagged) > 1 and not candidates and (self.settings.label_column or flagged == self._free()):
@@ -76,14 +78,15 @@ class Columns:
             return []  # captions or numbers, of which each image has its own
         return free if len(free) == 1 else []
 
-    def _class_names(self, column: str) -> list[str]:
-        labels, spellings = self.values(column), dict[str, str]()
-        for label in dict.fromkeys(labels):
-            if len(label) > 1 and (other := spellings.setdefault(label.casefold(), label)) != label:
+    def names(self, column: str) -> list[str]:
+        """The values of a column of classes, groups or clients. A slip of spelling would make one more."""
+        names, spellings = self.values(column), dict[str, str]()
+        for name in dict.fromkeys(names):
+            if (other := spellings.setdefault(_as_read(name), name)) != name:
                 raise InputError(
-                    f"{self.where} has the labels {other!r} and {label!r}. Spell each class one way."
+                    f"In {self.where}, the column {column} has {other!r} and {name!r}. Spell each one way."
                 )
-        return labels
+        return names
 
     def _flag_columns(self) -> list[str]:
         if (given := self.settings.label_column) is not None:
@@ -145,7 +148,7 @@ class Columns:
             return np.select(list(asked.values()), list(asked), rest)
         values = self.cells[names[0]]
         meanings = splits_among(sorted(set(values)), f"the column {names[0]} of {self.where}")
-        if not meanings:
+        if Role.TRAIN not in meanings.values() and meanings.keys() != set(values):
             raise InputError(
                 f"In {self.where}, the column {names[0]} holds {some(sorted(set(values)), 4)}, and it is not "
                 "clear which is training data. Write train, val and test there, or rename the column."
@@ -155,7 +158,7 @@ class Columns:
     def divide(self, part: Part, listener: Listener) -> list[Part]:
         """A part whose images are these rows, with their groups and clients, in a part for each split."""
         group, client = self.group_column(), self.client_column()
-        groups, clients = (np.array(self.values(x), object) if x else None for x in (group, client))
+        groups, clients = (np.array(self.names(x), object) if x else None for x in (group, client))
         part = replace(part, groups=groups, clients=clients)
         if (roles := self.roles()) is None:
             return [part]
@@ -179,8 +182,10 @@ class Columns:
         else:
             problem = f"Cannot tell which column of {self.where} holds the classes."
             for name in names:
-                strange = [cell for cell in self.values(name) if cell.lower() not in _FLAGS]
-                if 0 < 10 * len(strange) < len(self.cells[name]):
+                strange = [cell for cell in self.cells[name] if _tidy(cell).lower() not in _FLAGS]
+                if not any(self.cells[name]):
+                    problem += f" {name} is empty."
+                elif 0 < 10 * len(strange) < len(self.cells[name]):
                     problem += f" {name} would be a column of 0 and 1, but holds {strange[0][:40]!r}."
         return InputError(f"{problem} Give --label-column one of: {some(names, 20)}.")
 
@@ -219,6 +224,12 @@ def _bare(name: str) -> str:
     if any(map(str.isdigit, name)):
         return _plain(name)
     return "".join(word for word in words(name) if word not in ("id", "idx", "name", "no", "number", "code"))
+
+
+def _as_read(name: str) -> str:
+    """Without what a reader would overlook. The case of a lone letter counts, as in handwriting."""
+    shown = " ".join(printable(unicodedata.normalize("NFKC", name), " ").split()).rstrip(".,;") or name
+    return shown.casefold() if len(shown) > 1 else shown
 
 
 def _tidy(cell: str) -> str:

@@ -1,6 +1,7 @@
 """What people mean by the names of folders, files and columns."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 from posixpath import basename
@@ -36,7 +37,7 @@ _PICTURE_MARK = re.compile(rf"[\W_](?:{'|'.join(_PICTURES)})$|^(?:{'|'.join(_PIC
 @lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
     """In lower case and without numbers: "TrainingSet_2" and "trainingset" give training and set."""
-    found = " ".join(_WORD.findall(name)).lower()
+    found = " ".join(_WORD.findall(unicodedata.normalize("NFKC", name))).lower()
     return tuple(_JOINED.sub(r"\1 \2", re.sub(r"\b(hold|held) out\b", r"\1out", found)).split())
 
 

@@ -27,7 +27,7 @@ def with_groups_file(source: Source, settings: SourceSettings) -> Source:
     columns, rows = Columns(table.where, table.columns, settings, table.headed), table.rows_of(names)
 
     def of_each_part(column: str) -> Iterator[np.ndarray]:
-        values = columns.values(column)
+        values = columns.names(column)
         found = [{values[row] for row in own} for own in rows]
         if twice := next((name for name, own in zip(names, found, strict=True) if len(own) > 1), None):
             raise InputError(

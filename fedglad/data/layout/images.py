@@ -120,7 +120,7 @@ class _Reading:
             try:
                 if (table := read_table(self.tree, name, keys)) is not None:
                     yield name, table
-                elif suffix in ("csv", "tsv"):
+                elif suffix in ("csv", "tsv", "jsonl"):
                     problem = f"No column of {self.tree.where(name)} names the images."
                     self.faults.append(InputError(f"{problem} Give one their file names, or move it away."))
             except InputError as error:
@@ -272,7 +272,7 @@ class _Reading:
         for field_name, column in (("group", columns.group_column()), ("client", columns.client_column())):
             if column is not None:
                 gives.append(f"{field_name}s from {column}")
-                for image, value in zip(images, columns.values(column), strict=True):
+                for image, value in zip(images, columns.names(column), strict=True):
                     setattr(image, field_name, value)
         stated = columns.roles()
         roles = [listing.role] * len(images) if stated is None else stated.tolist()

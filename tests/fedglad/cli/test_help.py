@@ -13,6 +13,15 @@ from fedglad.config.train import TASKS
 from scripts import reference
 
 MOST_UNDER_ONE_HEADING = 30
+MOST_OWN_FLAGS = 90
+GLADS_AND_FEDDGS = {
+    *("dataset", "data_path", "res", "model", "width", "depth", "ipc", "logdir", "force_save"),
+    *("space", "layer", "sg_batch", "avg_w", "rand_f", "pix_init", "learn_g", "learn_g_after"),
+    *("special_gan", "rand_gan_con", "rand_gan_un", "iterations", "batch_real", "dis_metric"),
+    *("syn_steps", "batch_syn", "lr_teacher", "lr_lr", "lr_img", "lr_w", "lr_g", "lr_net"),
+    *("eval_mode", "num_eval", "eval_it", "wait_eval", "epoch_eval_train", "batch_train", "batch_test"),
+    *("dsa_strategy", "server_epochs", "nworkers", "beta", "bias", "rounds", "frac", "local_epochs", "reg"),
+}
 
 
 def commands(command=main, name="fedglad"):
@@ -55,6 +64,12 @@ def test_distills_help_is_short_and_the_rest_is_one_flag_away():
     assert short.count("\n    fedglad distill --") == 3
     assert ESSENTIALS.keys() - {"preset"} <= DistillSettings.fields().keys()
     assert [name for name in DistillSettings.fields() if flag_name(name) not in whole] == []
+
+
+def test_distill_has_few_flags_of_its_own():
+    flags = {option.name for option in COMMANDS["fedglad distill"].params} - {"help_all"}
+    assert flags >= GLADS_AND_FEDDGS
+    assert len(flags - GLADS_AND_FEDDGS) <= MOST_OWN_FLAGS
 
 
 def test_the_reference_is_current():

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from fedglad.config.distill import DistillSettings
 from fedglad.config.presets import PRESETS
+from fedglad.config.silo import ContributeSettings
 from fedglad.core.errors import InputError
 
 
@@ -33,6 +34,15 @@ def test_a_config_as_editors_save_it(encoding, line_end, saved):
     assert (found.iterations, found.sg_batch, found.beta) == (7, "auto", 1.0)
 
 
+@pytest.mark.parametrize("typed", ["[1, 20]", '"1, 20"', '["1,", " 20", "20"]'])
+def test_a_list_of_classes_as_people_type_it(typed, saved):
+    assert ContributeSettings.load({}, config=saved(f"classes = {typed}")).classes == ("1", "20")
+
+
+def test_a_name_that_is_a_number_needs_no_quotes(saved):
+    assert resolved(saved("label_column = 2")).label_column == "2"
+
+
 def test_a_windows_path_in_single_quotes_is_kept(saved):
     assert resolved(saved(r"logdir = 'C:\temp\new'")).logdir == Path(r"C:\temp\new")
 
@@ -49,6 +59,7 @@ def test_a_file_can_name_its_preset_and_the_caller_overrides_it(saved):
         ("nworker = 3", "Did you mean nworkers"),
         ("rounds = 1\nmethod = fedavg\n", "not valid TOML.*line 2.*'method = fedavg'"),
         ("method = “fedavg”", "straight quotes"),
+        ("method = 3", "no method called '3'"),
         ("clamp = True", "lower case"),
         ("rounds\u00a0= 1", r"rounds\\xa0= 1"),
         ("beta = [0.1, 0.5]", "--beta cannot be"),

@@ -53,6 +53,7 @@ RECORDS = [{"file_name": f"images/p{n:03}.png", "label": TRUTH[n], "size": [1, 2
         {"list.txt": table("", "images/{id}.png {c}")},
         {"truth.csv": one_hot("1.0", "0.0")},
         {"truth.csv": one_hot("1.000e+00", "0.000e+00")},
+        {"truth.csv": one_hot("1E+00", "0E-01")},
         {"truth.csv": one_hot("TRUE", "FALSE", ",seen")},
         {"truth.csv": one_hot("1.0", "0.0").replace(b",", b";").replace(b".", b",")},
         {"metadata.jsonl": "\n".join(map(json.dumps, RECORDS)).encode()},
@@ -116,6 +117,14 @@ def test_images_that_no_table_labels_are_named_and_left_out(tmp_path):
     dataset, notices = load(write(tmp_path, files))
     assert everything(dataset) == TRUTH
     assert all(name in notices for name in ("p012.png", "p013.png", "p099", "p050.png"))
+
+
+def test_a_spreadsheets_error_is_no_class_and_signs_tell_classes_apart(tmp_path):
+    names = {"a": "A+", "b": "A-", "c": "A"}
+    rows = "".join(f"p{n:03},{names[TRUTH[n]] if n else '#DIV/0!'}\n" for n in NUMBERS)
+    dataset, notices = load(write(tmp_path, IMAGES | {"a.csv": f"id,label\n{rows}".encode()}))
+    assert everything(dataset) == {n: names[TRUTH[n]] for n in NUMBERS[1:]}
+    assert "p000.png" in notices
 
 
 def test_a_table_of_another_role_does_not_join_the_training_data(tmp_path):
@@ -206,7 +215,8 @@ def test_columns_of_flags_are_attributes_unless_they_are_one_hot(tmp_path):
         ({"train.csv": PLAIN, "test.csv": PLAIN}, {}, "different splits"),
         ({"a.csv": table("id,label,split", "{id},{c},{n}")}, {}, "Write train, val and test there"),
         ({"a.jsonl": b"{}\r\n{"}, {}, "a.jsonl as a table: line 2"),
-        ({"a.csv": table("id,label", "{id},cat").replace(b"cat", b"Cat", 1)}, {}, "Spell each class one way"),
+        ({"a.csv": table("id,y,split", "{id},{c},fit").replace(b"fit", b"test", 3)}, {}, "fit, test"),
+        ({"a.jsonl": b""}, {}, "No column of .*a.jsonl"),
         ({"a.csv": table("id,label", "{id},")}, {}, "column label of .* is empty"),
         ({"a.csv": table("id,x,y", "{id},{n},{n}")}, {}, "--label-column one of: x, y"),
         ({"a.csv": one_hot("1", "0").replace(b",0", b",#N/A", 1)}, {}, "but holds '#N/A'"),
@@ -217,6 +227,14 @@ def test_columns_of_flags_are_attributes_unless_they_are_one_hot(tmp_path):
 def test_a_doubtful_table_is_refused_with_its_cause(tmp_path, files, options, message):
     with pytest.raises(InputError, match=message):
         load(write(tmp_path, IMAGES | files), **options)
+
+
+@pytest.mark.parametrize("column", ["label", "patient", "client"])
+@pytest.mark.parametrize("slip", ["Cat", "cat.", "cat\0", "\uff43at", "cat\u200b"])
+def test_a_slip_of_spelling_makes_no_new_class_group_or_client(tmp_path, column, slip):
+    rows = table(f"id,{column},verdict", "{id},cat,{c}").replace(b"cat", slip.encode(), 1)
+    with pytest.raises(InputError, match=rf"column {column} has .* and 'cat'\. Spell each one way"):
+        load(write(tmp_path, IMAGES | {"a.csv": rows}))
 
 
 def test_tables_that_give_no_labels_leave_class_folders_alone(tmp_path):
