@@ -12,7 +12,7 @@ from fedglad.cli.options import GroupedCommand, command_flags
 from fedglad.config.silo import SiloSettings
 
 if TYPE_CHECKING:
-    from fedglad.silos.site import Site
+    from fedglad.silos.silo import Silo
 
 
 class _GroupedGroup(GroupedCommand, click.Group):
@@ -68,7 +68,7 @@ def keys(names: tuple[str, ...], address: str, out: Path) -> None:
     )
 
 
-def _introduction(site: "Site") -> str:
+def _introduction(site: "Silo") -> str:
     settings, data = site.settings, site.dataset
     privacy = "--no-privacy: the server decides, and what it gets can reveal examples"
     if settings.epsilon is not None:

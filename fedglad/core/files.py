@@ -1,6 +1,5 @@
 """Writing files atomically, reading small ones with limits, and telling our own outputs from other files."""
 
-import codecs
 import csv
 import io
 import json
@@ -124,16 +123,10 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(content) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes >> 20} MiB. Is it the right file?")
-    return decode_text(content, path)
-
-
-def decode_text(content: bytes, path: Path | str) -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:

@@ -19,10 +19,11 @@ from typing import IO
 
 import numpy as np
 from filelock import FileLock
+from pydantic import TypeAdapter
 
 from fedglad.core.errors import InputError
 from fedglad.core.files import atomic_path, cache_folder, read_json, write_json
-from fedglad.data.form import Form
+from fedglad.data.conversion import Conversion
 from fedglad.data.source import Role
 
 FORMAT = 2
@@ -41,12 +42,12 @@ _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.1
 
 @dataclass(frozen=True)
 class Index:
-    forms: list[Form]
+    conversions: list[Conversion]
     counts: list[int]
     """Images in each split."""
     unreadable: dict[int, str]
     """Why each image that was left out could not be read."""
-    oddity: str | None = None
+    inconsistency: str | None = None
 
 
 Writer = Callable[[dict[Role, Path]], Index]
@@ -114,7 +115,7 @@ def cached(name: str | None, write: Writer) -> tuple[Index, list[np.ndarray]]:
     with FileLock(root / f"{name}.lock"):
         try:
             opened = _open(root / name)
-        except (InputError, OSError, LookupError, TypeError, ValueError):  # absent, unfinished or damaged
+        except (OSError, LookupError, ValueError):  # absent, unfinished or damaged
             opened = _build(root / name, write)
         note_use(root / name)
     return opened
@@ -133,15 +134,8 @@ def _build(folder: Path, write: Writer) -> tuple[Index, list[np.ndarray]]:
 
 
 def _open(folder: Path) -> tuple[Index, list[np.ndarray]]:
-    stored = read_json(folder / "index.json", FORMAT)
-    forms = [Form(**form) for form in stored["forms"]]
-    index = Index(
-        forms,
-        stored["counts"],
-        {int(at): why for at, why in dict(stored["unreadable"]).items()},
-        stored["oddity"],
-    )
-    shape = (forms[0].channels, forms[0].side, forms[0].side)
+    index = TypeAdapter(Index).validate_python(read_json(folder / "index.json", FORMAT))
+    shape = (index.conversions[0].channels, index.conversions[0].side, index.conversions[0].side)
     return index, [
         map_bytes(path).reshape(index.counts[role], *shape) for role, path in _files(folder).items()
     ]

@@ -64,9 +64,9 @@ def match_classes(
     classes = tuple(dict.fromkeys(named[0]) if agreed else in_order(set(spellings.values())))
     if declared:
         known = [spellings[name] for name in declared]
-        if strangers := sorted(set(classes) - set(known)):
+        if unknown := sorted(set(classes) - set(known)):
             raise InputError(
-                f"The data has classes that were not expected: {some(list(map(repr, strangers)))}. "
+                f"The data has classes that were not expected: {some(list(map(repr, unknown)))}. "
                 f"Classes match by name, so name them from: {some(list(map(repr, declared)))}."
             )
         classes = tuple(known)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from fedglad.data.originals import Originals
+from fedglad.data.stored_images import StoredImages
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Dataset:
     """Whether a mirrored image keeps its class."""
     preprocessing: str
     """What was done to the stored images, in words."""
-    originals: Originals
+    originals: StoredImages
     """Those of `train`."""
     official_generator: str | None = None
     official_family: str | None = None

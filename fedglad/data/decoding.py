@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -14,9 +13,9 @@ import numpy as np
 from fedglad.config.data import DataSettings
 from fedglad.core.errors import InputError
 from fedglad.data.cache import IN_MEMORY_BYTES, Index, cached, entry_name
-from fedglad.data.form import Form, Survey
-from fedglad.data.levels import Levels, check_levels
-from fedglad.data.source import ArrayImages, Part, Role, Source, UnreadableImage
+from fedglad.data.conversion import Conversion, ImageStats
+from fedglad.data.ranges import ValueRange, check_ranges
+from fedglad.data.source import ArrayImages, Role, Source, UnreadableImage
 from fedglad.events import Listener, Notice, Progress
 
 PREVIEW_IMAGES = 64
@@ -25,7 +24,7 @@ PROGRESS_INTERVAL = 100
 
 @dataclass(frozen=True)
 class Decoded:
-    forms: Sequence[Form]
+    conversions: Sequence[Conversion]
     """Of each part. They differ at most in what is black and white."""
     roles: np.ndarray
     """The split of each image, through all parts in order."""
@@ -54,7 +53,7 @@ class Decoded:
             with _writing(paths, size) as files:
                 for role in Role:
                     files[role].writelines(image.data for image in images(role))
-            return Index(list(self.forms), [len(moved.places(role)) for role in Role], {})
+            return Index(list(self.conversions), [len(moved.places(role)) for role in Role], {})
 
         size, shape = sum(split.nbytes for split in self.splits), self.splits[0].shape[1:]
         if size <= IN_MEMORY_BYTES:
@@ -62,29 +61,16 @@ class Decoded:
         return replace(moved, splits=cached(self.entry and entry_name(self.entry, roles.tobytes()), write)[1])
 
 
-@dataclass(frozen=True)
 class Decoder:
-    source: Source
-    settings: DataSettings
-    listener: Listener
-
-    @property
-    def parts(self) -> Sequence[Part]:
-        return self.source.parts
-
-    @cached_property
-    def roles(self) -> np.ndarray:
-        return self.source.roles
-
-    @property
-    def side(self) -> int | None:
-        return self.settings.res or self.source.side
+    def __init__(self, source: Source, settings: DataSettings, listener: Listener) -> None:
+        self.source, self.settings, self.listener = source, settings, listener
+        self.parts, self.roles, self.side = source.parts, source.roles, settings.res or source.side
 
     def decode(self, private: bool) -> Decoded:
         return self._from_memory() or self._through_cache(private)
 
-    def _survey(self) -> Survey:
-        return Survey([Levels(part.title) for part in self.parts])
+    def _new_stats(self) -> ImageStats:
+        return ImageStats([ValueRange(part.title) for part in self.parts])
 
     def _from_memory(self) -> Decoded | None:
         """Arrays of bytes that need no resizing are converted whole, which is quicker than any cache."""
@@ -93,74 +79,68 @@ class Decoder:
             return None
         if sum(array.nbytes for array in arrays) > IN_MEMORY_BYTES:
             return None
-        survey = self._survey()
+        stats = self._new_stats()
         for number, array in enumerate(arrays):
-            survey.see(number, array)
-        forms = survey.choose(self.side, self.settings)
-        if any(form.sizing is not None or form.rescales for form in forms):
+            stats.update(number, array)
+        conversions = stats.choose(self.side, self.settings)
+        if any(one.sizing is not None or one.rescales for one in conversions):
             return None
-        images = np.concatenate([forms[0].apply(array) for array in arrays])
-        return Decoded(forms, self.roles, np.ones(len(images), bool), [images[self.roles == x] for x in Role])
+        images = np.concatenate([conversions[0].apply(array) for array in arrays])
+        splits = [images[self.roles == role] for role in Role]
+        return Decoded(conversions, self.roles, np.ones(len(images), bool), splits)
 
     def _through_cache(self, private: bool) -> Decoded:
         fingerprints = [part.images.fingerprint() for part in self.parts]
         options = (self.side, self.settings.max_res, self.settings.fit, self.settings.window)
-        name = None if None in fingerprints else entry_name(fingerprints, self.roles.tobytes(), options)
+        name = None if None in fingerprints else entry_name(fingerprints, self.roles.tobytes(), *options)
         index, splits = cached(name, self._write)
-        if private and index.oddity:
+        if private and index.inconsistency:
             raise InputError(
-                f"{self.source.name} has {index.oddity}. One image could then change all the others, "
+                f"{self.source.name} has {index.inconsistency}. One image could then change all the others, "
                 "which is not private. Store them alike."
             )
         readable = np.ones(len(self.roles), bool)
         if index.unreadable:
-            readable[list(index.unreadable)] = False
-            lines = "".join(f"\n  {self._name(place)}: {why}" for place, why in index.unreadable.items())
+            readable[list(index.unreadable)], names = False, self.source.names()
+            lines = "".join(f"\n  {names[place]}: {why}" for place, why in index.unreadable.items())
             self.listener(Notice(f"Left out {len(index.unreadable):,} of {len(readable):,} images:{lines}"))
-        return Decoded(index.forms, self.roles, readable, splits, name)
+        return Decoded(index.conversions, self.roles, readable, splits, name)
 
     def _write(self, paths: dict[Role, Path]) -> Index:
-        """Guess the form from a few images, and decode again only if the rest prove the guess wrong."""
-        survey = self._survey()
+        """Guess the conversion from a few images, and decode again only if the rest prove the guess wrong."""
+        stats = self._new_stats()
         for number, part in enumerate(self.parts):
             count = PREVIEW_IMAGES * len(part.labels) // len(self.roles) + 2
             for index in np.unique(np.linspace(0, len(part.labels) - 1, count).astype(int)).tolist():
                 with suppress(UnreadableImage):
-                    survey.see(number, part.images.read(index))
-        guess, survey = self._write_as(survey.choose(self.side, self.settings), paths)
-        if not survey.sizes:
+                    stats.update(number, part.images.read(index))
+        guess, stats = self._write_as(stats.choose(self.side, self.settings), paths)
+        if not stats.sizes:
             raise InputError(
-                f"None of the {len(self.roles):,} images can be read. The first is {self._name(0)}: "
+                f"None of the {len(self.roles):,} images can be read. The first is {self.source.names()[0]}: "
                 f"{guess.unreadable[0]}. Check that the data was copied whole."
             )
-        check_levels(survey.levels, self.settings.window)
-        forms = survey.choose(self.side, self.settings)
-        return guess if forms == guess.forms else self._write_as(forms, paths)[0]
+        check_ranges(stats.ranges, self.settings.window)
+        conversions = stats.choose(self.side, self.settings)
+        return guess if conversions == guess.conversions else self._write_as(conversions, paths)[0]
 
-    def _write_as(self, forms: list[Form], paths: dict[Role, Path]) -> tuple[Index, Survey]:
-        total = len(self.roles)
-        survey, counts, unreadable = self._survey(), [0] * len(Role), {}
+    def _write_as(self, conversions: list[Conversion], paths: dict[Role, Path]) -> tuple[Index, ImageStats]:
+        total, first = len(self.roles), conversions[0]
+        stats, counts, unreadable = self._new_stats(), [0] * len(Role), {}
         everything = ((n, x, index) for n, x in enumerate(self.parts) for index in range(len(x.labels)))
-        with _writing(paths, total * forms[0].channels * forms[0].side ** 2) as files:
+        with _writing(paths, total * first.channels * first.side**2) as files:
             for place, (number, part, index) in enumerate(everything):
                 if place % PROGRESS_INTERVAL == 0:
                     self.listener(Progress("Reading images", place, total, "image"))
                 try:
-                    survey.see(number, pixels := part.images.read(index))
+                    stats.update(number, pixels := part.images.read(index))
                 except UnreadableImage as error:
                     unreadable[place] = str(error)
                     continue
-                files[part.role].write(forms[number].apply(pixels).data)
+                files[part.role].write(conversions[number].apply(pixels).data)
                 counts[part.role] += 1
         self.listener(Progress("Reading images", total, total, "image"))
-        return Index(forms, counts, unreadable, survey.oddity(forms[0], self.settings)), survey
-
-    def _name(self, place: int) -> str:
-        for part in self.parts:
-            if place < len(part.labels):
-                break
-            place -= len(part.labels)
-        return part.images.name(place)
+        return Index(conversions, counts, unreadable, stats.inconsistency(first, self.settings)), stats
 
 
 @contextmanager

@@ -12,18 +12,18 @@ from fedglad.config.datasets import DATASETS
 from fedglad.core.errors import InputError
 from fedglad.data.attributes import Needs, as_classes, check_needs, is_multi_label, join_attributes
 from fedglad.data.classes import check_coverage, labelled_only, match_classes
+from fedglad.data.conversion import describe_conversions
 from fedglad.data.dataset import Dataset, Split
 from fedglad.data.decoding import Decoded, Decoder
 from fedglad.data.duplicates import duplicate_ids
-from fedglad.data.form import describe_forms
 from fedglad.data.layout.decision import read_own
 from fedglad.data.layout.groups import number_clients, number_groups, with_groups_file
 from fedglad.data.named.sample import sample
-from fedglad.data.originals import Originals
 from fedglad.data.readers.python import PythonData, read_python_data
 from fedglad.data.sites import divide
-from fedglad.data.source import Part, Role, Source, held_out
+from fedglad.data.source import Role, Source, held_out
 from fedglad.data.splitting import complete_splits, report_overlap, report_set_aside, with_copies
+from fedglad.data.stored_images import StoredImages
 from fedglad.data.summary import describe
 from fedglad.events import Listener, Notice, ignore
 
@@ -83,16 +83,13 @@ def load_training_data(
     With `classes`, labels are places in that list, of which the data may hold any part.
     """
     source = _find_source(settings, listener, data, classes)
-    parts = [part for part in source.parts if part.role == Role.TRAIN]
-    return _load_one_side(replace(source, parts=parts), Role.TRAIN, classes, settings, listener, private)
+    return _load_one_side(source.only(Role.TRAIN), Role.TRAIN, classes, settings, listener, private)
 
 
 def load_own_test_data(settings: DataSettings, classes: Sequence[str] = ()) -> Dataset | None:
     """A silo's test split, if it has one. `train` is empty."""
-    source = labelled_only(_find_source(settings, ignore, None, classes), ignore)
-    if not (parts := [part for part in source.parts if part.role == Role.TEST]):
-        return None
-    return _load_one_side(replace(source, parts=parts), Role.TEST, classes, settings, ignore, False)
+    source = labelled_only(_find_source(settings, ignore, None, classes), ignore).only(Role.TEST)
+    return _load_one_side(source, Role.TEST, classes, settings) if source.parts else None
 
 
 def load_test_data(
@@ -105,9 +102,8 @@ def load_test_data(
     if settings.data_path is not None:
         settings = settings.but(client_dirs=())
     source = _find_source(settings, listener, datasets, classes)
-    return _load_one_side(
-        replace(source, parts=held_out(source.parts)), Role.TEST, classes, settings, listener, False
-    )
+    source = replace(source, parts=held_out(source.parts))
+    return _load_one_side(source, Role.TEST, classes, settings, listener)
 
 
 def _load_one_side(
@@ -115,18 +111,16 @@ def _load_one_side(
     needed: Role,
     declared: Sequence[str],
     settings: DataSettings,
-    listener: Listener,
-    private: bool,
+    listener: Listener = ignore,
+    private: bool = False,
 ) -> Dataset:
     source = labelled_only(source, listener)
     if (source.roles == needed).any():
         classes, labels = _labels(source, settings, "classes", listener, declared)
         listener(Notice(describe(source, classes, labels, (), private)))
-        decoded = Decoder(source, settings, listener).decode(private)
+        decoded, set_aside = Decoder(source, settings, listener).decode(private), np.zeros(len(labels), bool)
         if len(decoded.splits[needed]):
-            return _assemble(
-                source, classes, labels, decoded, np.zeros(len(labels), bool), settings, listener
-            )
+            return _assemble(source, classes, labels, decoded, set_aside, settings, listener)
     kind = "training" if needed == Role.TRAIN else "test"
     raise InputError(f"{source.name} has no readable {kind} images. Give the path that holds them.")
 
@@ -176,8 +170,8 @@ def _assemble(
     settings: DataSettings,
     listener: Listener,
 ) -> Dataset:
-    form, preprocessing = decoded.forms[0], describe_forms(decoded.forms)
-    if source.side is None and (form.sizing or any(one.rescales for one in decoded.forms)):
+    conversion, preprocessing = decoded.conversions[0], describe_conversions(decoded.conversions)
+    if source.side is None and (conversion.sizing or any(one.rescales for one in decoded.conversions)):
         listener(Notice(f"{preprocessing} --res, --fit and --window change this."))
     places = [decoded.places(role) for role in Role]
     train, validation, test = (
@@ -194,22 +188,16 @@ def _assemble(
         train=train,
         validation=validation if len(validation) else None,
         test=test,
-        mean=_per_channel(source.mean, form.channels),
-        std=_per_channel(source.std, form.channels),
+        mean=_per_channel(source.mean, conversion.channels),
+        std=_per_channel(source.std, conversion.channels),
         flip=source.flip if settings.flip is None else settings.flip,
         preprocessing=preprocessing,
-        originals=_originals(source.parts, places[Role.TRAIN]),
+        originals=StoredImages(source.parts, places[Role.TRAIN]),
         official_family=source.official_generator and source.official_generator.rstrip(digits),
-        official_generator=source.official_generator if form.side == source.side else None,
+        official_generator=source.official_generator if conversion.side == source.side else None,
         generator_classes=source.generator_classes,
         left_out=int((~decoded.readable).sum()),
     )
-
-
-def _originals(parts: Sequence[Part], places: np.ndarray) -> Originals:
-    starts = np.cumsum([0, *(len(part.labels) for part in parts[:-1])])
-    pieces = np.split(places, np.searchsorted(places, starts[1:]))
-    return Originals([(x.images, own - start) for x, own, start in zip(parts, pieces, starts, strict=True)])
 
 
 def _per_channel(values: tuple[float, ...], channels: int) -> tuple[float, ...]:

@@ -48,16 +48,16 @@ def role_of(name: str) -> Role | None:
 
 def is_split(name: str) -> bool:
     """Whether a name says a split and nothing else, unlike "test tube"."""
-    return role_of(name) is not None and _distinction(name)[0] == 0
+    return role_of(name) is not None and _extra_words(name)[0] == 0
 
 
 def splits_among(names: Iterable[str], where: object) -> dict[str, Role]:
-    """The names that are splits. Of rivals, such as train and train_extra, only the plainest is one."""
+    """The names that are splits. Of several, such as train and train_extra, only the plainest is one."""
     chosen: dict[str, Role] = {}
     names = list(names)
     for role in Role:
-        rivals = sorted((name for name in names if role_of(name) == role), key=_distinction)
-        plainest = [name for name in rivals if _distinction(name) == _distinction(rivals[0])]
+        candidates = sorted((name for name in names if role_of(name) == role), key=_extra_words)
+        plainest = [name for name in candidates if _extra_words(name) == _extra_words(candidates[0])]
         if not are_numbered(plainest):
             raise InputError(
                 f"In {where}, each of {some(plainest, 4)} could be the {role.name.lower()} split. "
@@ -67,7 +67,7 @@ def splits_among(names: Iterable[str], where: object) -> dict[str, Role]:
     return {name: chosen[name] for name in names if name in chosen}
 
 
-def _distinction(name: str) -> tuple[int, bool]:
+def _extra_words(name: str) -> tuple[int, bool]:
     others = [word for word in _kind(name) if word not in _STORES | _PIECES]
     return len(others) - 1, not _SECOND_CHOICES.isdisjoint(others)
 
@@ -116,8 +116,8 @@ def without_shard(name: str) -> str:
     return re.sub(r"-\d+-of-\d+.*", "", name)
 
 
-def subject_of(path: str) -> tuple[str, bool]:
+def image_id(path: str) -> tuple[str, bool]:
     """What a file shows, and whether as a companion: 7.png and 7_img.png give 7, and so does 7_mask.png."""
     stem = basename(path).rpartition(".")[0].lower()
-    subject, marks = _COMPANION_MARK.subn("", stem)
-    return _PICTURE_MARK.sub("", subject), marks > 0
+    stem, marks = _COMPANION_MARK.subn("", stem)
+    return _PICTURE_MARK.sub("", stem), marks > 0

@@ -136,6 +136,9 @@ class Source:
     def names(self) -> list[str]:
         return [name for part in self.parts for name in part.names()]
 
+    def only(self, role: Role) -> Self:
+        return replace(self, parts=[part for part in self.parts if part.role == role])
+
     @property
     def roles(self) -> np.ndarray:
         """Of each image, through all parts in order."""

@@ -107,7 +107,7 @@ class FlowerEngine(Engine):
 def read_reply(message: bytes | LeftOut, max_upload: float) -> tuple[Reply, Record | None]:
     if isinstance(message, LeftOut):
         raise message
-    if len(message) > max_upload * MB + MAX_HEADER_BYTES:  # the inspector weighs the content exactly
+    if len(message) > max_upload * MB + MAX_HEADER_BYTES:  # the round loop weighs the content exactly
         check_size(len(message), max_upload)
     try:
         record = Record.decode(message)

@@ -22,7 +22,7 @@ from fedglad.silos.processes import (
     is_listening,
     own_program,
 )
-from fedglad.silos.site import Site
+from fedglad.silos.silo import Silo
 
 RETRY_SECONDS = 5
 STALE_SECONDS = 150
@@ -30,7 +30,7 @@ STALE_SECONDS = 150
 
 
 def serve(
-    settings: SiloSettings, listener: Listener, plugins: Sequence[str], announce: Callable[[Site], None]
+    settings: SiloSettings, listener: Listener, plugins: Sequence[str], announce: Callable[[Silo], None]
 ) -> None:
     """Answer the server until interrupted."""
     settings.check_choice()
@@ -38,7 +38,7 @@ def serve(
     with claimed(
         settings.state_folder, "For a second silo on this machine, give another --state.", OWNER_ONLY
     ):
-        announce(site := Site(settings, listener, plugins))
+        announce(site := Silo(settings, listener, plugins))
         site.state.work.mkdir(exist_ok=True)
         with wire.socket_path() as path, wire.listen(path) as listening:
             listener(Notice(f"Waiting for the server at {keys.server}."))
@@ -53,7 +53,7 @@ def serve(
                 time.sleep(RETRY_SECONDS)
 
 
-def _stay_connected(site: Site, keys: SiteKeys, path: Path, listening: socket.socket) -> str | None:
+def _stay_connected(site: Silo, keys: SiteKeys, path: Path, listening: socket.socket) -> str | None:
     """Until the SuperNode exits, as it does on meeting a new server. Returns why it never joined."""
     port, work = free_port(), site.state.work
     with Child("supernode", _supernode(keys, port), work) as node:

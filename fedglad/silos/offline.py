@@ -21,9 +21,9 @@ from fedglad.core.records import Record, forms
 from fedglad.data.classes import MAX_CLASSES, check_coverage, common_spellings
 from fedglad.data.dataset import Dataset, Site, Split
 from fedglad.data.loading import load_test_data
-from fedglad.data.originals import Originals
 from fedglad.data.readers.python import PythonData
 from fedglad.data.source import Source, in_order, some
+from fedglad.data.stored_images import StoredImages
 from fedglad.distillation.sums import sum_forms
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.engines.base import Answer, Engine
@@ -62,7 +62,7 @@ class FileEngine(Engine):
         return {site: {"held_out": False} for site in self.sites}
 
 
-class Combination(Distillation):
+class OfflineDistillation(Distillation):
     def __init__(
         self, plan: Plan, files: list[Contribution], uploads: list[Record], listener: Listener
     ) -> None:
@@ -81,7 +81,7 @@ class Combination(Distillation):
 def run_on_files(settings: DistillSettings, listener: Listener, data: PythonData | None) -> Result:
     plan, files, uploads = _prepare(settings, listener, data)
     announce(plan, listener)
-    return Combination(plan.with_real_generator(listener), files, uploads, listener).run()
+    return OfflineDistillation(plan.with_real_generator(listener), files, uploads, listener).run()
 
 
 def plan_on_files(settings: DistillSettings, listener: Listener, data: PythonData | None) -> Plan:
@@ -98,12 +98,12 @@ def _prepare(
             raise InputError(f"With --contributions, each file is a site. Leave {flag_name(name)} out.")
     check_settings(settings, ignore)
     files = _read(settings.transport.contributions, settings.transport.max_upload)
-    check_settings(settings := _following(settings, files), listener)
+    check_settings(settings := _settings_from(settings, files), listener)
     backbones = [load_backbone(name) for name in settings.network.backbone or [SCATTERING]]
     _check_backbones(files, backbones)
     dataset, places = _dataset(settings, files, listener, data)
     uploads = [_aligned(file, own, dataset, backbones) for file, own in zip(files, places, strict=True)]
-    if repeat := _repeat(files, [Record(upload.parts).digest() for upload in uploads]):
+    if repeat := _duplicates(files, [Record(upload.parts).digest() for upload in uploads]):
         raise InputError(f"{repeat} hold the same sums, which would count twice. Give only one.")
     sizes = [max(round(float(file.sums["0/examples"])), 1) for file in files]
     return plan_for(settings, dataset, [], sizes, listener), files, uploads
@@ -124,7 +124,7 @@ def _read(paths: Sequence[Path], max_upload: float) -> list[Contribution]:
                 )
     names = [file.header.site.casefold() for file in files]
     origins = [file.header.origin or file.header.site for file in files]
-    if repeat := _repeat(files, names) or _repeat(files, origins):
+    if repeat := _duplicates(files, names) or _duplicates(files, origins):
         raise InputError(
             f"{repeat} are from the same site, which would count twice. Give only the newer or, if they are "
             "two sites, have one write its file again with its own --name and --state."
@@ -146,7 +146,7 @@ def _described(backbone: BackboneId) -> str:
     return printable(f"the backbone {backbone.label} (SHA-256 {backbone.digest[:12]}…)")
 
 
-def _repeat(files: list[Contribution], keys: list[str]) -> str:
+def _duplicates(files: list[Contribution], keys: list[str]) -> str:
     """The first two files that have one key."""
     seen: dict[str, Contribution] = {}
     for file, key in zip(files, keys, strict=True):
@@ -155,18 +155,18 @@ def _repeat(files: list[Contribution], keys: list[str]) -> str:
     return ""
 
 
-def _following(settings: DistillSettings, files: list[Contribution]) -> DistillSettings:
+def _settings_from(settings: DistillSettings, files: list[Contribution]) -> DistillSettings:
     """The settings again, with what the files decide, and the defaults that follow from that."""
     first, asked = files[0], settings.privacy
     if settings.data.res != first.header.side and not settings.origin("res").startswith(DEFAULT):
         raise InputError(f"{first.path} was made with --res {first.header.side}. Leave --res out.")
     if asked.epsilon is not None:
-        _check_promise(files, asked.epsilon, asked.delta if settings.origin("delta") == GIVEN else 1)
+        _check_guarantees(files, asked.epsilon, asked.delta if settings.origin("delta") == GIVEN else 1)
     decided: dict[str, Any] = {"res": first.header.side, "nworkers": len(files)}
     if guarantees := [file.header.privacy for file in files if file.header.privacy]:
         decided |= {name: max(getattr(one, name) for one in guarantees) for name in ("epsilon", "delta")}
     if not settings.network.backbone and [one.label for one in first.header.backbones] != [SCATTERING]:
-        decided["backbone"] = [_expected(one, first.path) for one in first.header.backbones]
+        decided["backbone"] = [_trusted_name(one, first.path) for one in first.header.backbones]
     layers: dict[str, Layer] = {}
     for name in settings.fields():
         if not (origin := settings.origin(name)).startswith(DEFAULT):
@@ -175,7 +175,7 @@ def _following(settings: DistillSettings, files: list[Contribution]) -> DistillS
     return DistillSettings.resolve(*layers.values(), Layer("the contributions", decided), plugins=allowed)
 
 
-def _check_promise(files: list[Contribution], epsilon: float, delta: float) -> None:
+def _check_guarantees(files: list[Contribution], epsilon: float, delta: float) -> None:
     for file in files:
         if not (has := file.header.privacy) or has.epsilon > epsilon or has.delta > delta:
             promise = f"ε = {has.epsilon:g} at δ = {has.delta:g}" if has else "no privacy"
@@ -184,7 +184,7 @@ def _check_promise(files: list[Contribution], epsilon: float, delta: float) -> N
             )
 
 
-def _expected(wanted: BackboneId, path: Path) -> str:
+def _trusted_name(wanted: BackboneId, path: Path) -> str:
     """A file can name no folder to read, and no stranger's model to fetch."""
     name = wanted.label
     if HUB_ID.fullmatch(name) and not Path(name).exists():
@@ -269,7 +269,7 @@ def _no_data(settings: DistillSettings, channels: int, side: int) -> Dataset:
     levels = Source.mean * channels, Source.std * channels
     prepared = f"Images of {side}×{side}, as each site prepared them."
     return Dataset(
-        "contributions", (), empty, None, empty, *levels, bool(settings.data.flip), prepared, Originals([])
+        "contributions", (), empty, None, empty, *levels, bool(settings.data.flip), prepared, StoredImages()
     )
 
 

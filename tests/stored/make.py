@@ -26,7 +26,7 @@ from fedglad.federation.methods.fedavg import TRAIN
 from fedglad.runs.distill.plan import make_plan
 from fedglad.silos.coordinator import terms_of
 from fedglad.silos.engine import read_reply
-from fedglad.silos.site import Site
+from fedglad.silos.silo import Silo
 from tests.fedglad import toy
 from tests.fedglad.finished import command
 from tests.fedglad.pretrained import tiny_backbone
@@ -90,7 +90,7 @@ def diffuse():
 
 def ask_silo(request):
     """The upload of the silo in this folder, as client 0 of one fixed run, and the ε that it has spent."""
-    site = Site(SiloSettings.resolve(SILO), ignore)
+    site = Silo(SiloSettings.resolve(SILO), ignore)
     terms = terms_of(make_plan(DistillSettings.resolve(request.values["settings"]), ignore), "0" * 32)
     message = terms.record() | request.section("request").under("request")
     reply, upload = read_reply(site.answer(message.encode()), max_upload=1)

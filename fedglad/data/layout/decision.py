@@ -15,7 +15,7 @@ from fedglad.data.layout.folders import branching_names
 from fedglad.data.layout.images import ADVICE, read_images
 from fedglad.data.names import is_image
 from fedglad.data.readers.arrays import is_array_file, read_arrays
-from fedglad.data.readers.celeba import celeba_source, is_celeba, root_of
+from fedglad.data.readers.celeba import is_celeba, read_celeba, root_of
 from fedglad.data.readers.cifar import is_cifar, read_cifar
 from fedglad.data.readers.idx import is_idx, read_idx
 from fedglad.data.readers.leaf import is_leaf, read_leaf
@@ -42,7 +42,7 @@ def read_tree(
     tree: Tree, settings: SourceSettings, listener: Listener, known_classes: Collection[str] = ()
 ) -> Source:
     if is_celeba(tree):
-        return celeba_source(tree, listener)
+        return read_celeba(tree, listener)
     images = sum(map(is_image, tree.stamps))
     source = _read_packed(tree, settings, listener) if images <= _PICTURES_IN_DOCUMENTATION else None
     if source is not None and (settings.label_file or settings.layout not in (None, LEGACY)):

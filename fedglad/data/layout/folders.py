@@ -54,8 +54,8 @@ class _Folder:
         for folder in self.folders.values():
             yield from folder.walk()
 
-    def subjects(self) -> set[str]:
-        return {names.subject_of(file)[0] for folder in self.walk() for file in folder.files}
+    def image_ids(self) -> set[str]:
+        return {names.image_id(file)[0] for folder in self.walk() for file in folder.files}
 
 
 def place_images(
@@ -68,10 +68,12 @@ def place_images(
     """
     root = _nest(images)
     if layout == LEGACY:
-        places = dict(_as_first_released(root, known))
+        places = dict(_legacy_places(root, known))
     else:
         pattern = tuple(layout.split("/")) if layout else ()
-        places = dict(_Reader(where, pattern, {*known, *_branches(root)}, classless).visit(root, Place()))
+        places = dict(
+            _FolderReader(where, pattern, {*known, *_branches(root)}, classless).visit(root, Place())
+        )
     return {image: places[image] for image in images if image in places}
 
 
@@ -98,7 +100,7 @@ def _nest(images: Iterable[str]) -> _Folder:
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _FolderReader:
     where: Path
     pattern: tuple[str, ...]
     known: Collection[str]
@@ -238,22 +240,18 @@ def _unwrapped(folder: _Folder) -> _Folder:
 def _mirrors(folder: _Folder, siblings: dict[str, _Folder]) -> bool:
     if any(not _NEGATIONS.isdisjoint(names.words(name)) for name in siblings):  # mask and no_mask
         return False
-    own = folder.subjects()
-    others = set().union(*(other.subjects() for other in siblings.values() if other is not folder))
+    own = folder.image_ids()
+    others = set().union(*(other.image_ids() for other in siblings.values() if other is not folder))
     return 2 * len(own & others) > len(own)
 
 
 def _without_companions(files: list[str]) -> list[str]:
-    subjects = list(map(names.subject_of, files))
-    shown = {subject for subject, companion in subjects if not companion}
-    return [
-        file
-        for file, (subject, companion) in zip(files, subjects, strict=True)
-        if not (companion and subject in shown)
-    ]
+    ids = {file: names.image_id(file) for file in files}
+    examples = {stem for stem, companion in ids.values() if not companion}
+    return [file for file, (stem, companion) in ids.items() if not (companion and stem in examples)]
 
 
-def _as_first_released(root: _Folder, known: Collection[str]) -> Iterator[tuple[str, Place]]:
+def _legacy_places(root: _Folder, known: Collection[str]) -> Iterator[tuple[str, Place]]:
     """The top folders are classes, or splits that hold classes. Every image below a class counts."""
     while len(root.folders) == 1:
         (only,) = root.folders.values()

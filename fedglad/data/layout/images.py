@@ -64,11 +64,11 @@ class _Listing:
 def read_images(
     tree: Tree, settings: SourceSettings, listener: Listener, known_classes: Collection[str] = ()
 ) -> Source:
-    return _Reading(tree, settings, listener).source(known_classes)
+    return _ImageReader(tree, settings, listener).source(known_classes)
 
 
 @dataclass
-class _Reading:
+class _ImageReader:
     tree: Tree
     settings: SourceSettings
     listener: Listener
@@ -297,14 +297,10 @@ class _Reading:
 
     def _name_the_unused(self, kept: list[_Image]) -> None:
         taken = {image.name for image in kept}.union(self.used)
-        unused = sorted((name for name in self.tree.stamps if name not in taken), key=is_image)
-        for kind, files in (
-            ("images", list(filter(is_image, unused))),
-            ("files", [x for x in unused if not is_image(x)]),
-        ):
-            if files:
-                why = "as neither examples nor in a split" if kind == "images" else "as not images or labels"
-                self.listener(Notice(f"Not used in {self.tree.path}, {why}: {_summary(files)}."))
+        unused = [name for name in self.tree.stamps if name not in taken]
+        for images, why in ((True, "neither examples nor in a split"), (False, "not images or labels")):
+            if files := [name for name in unused if is_image(name) == images]:
+                self.listener(Notice(f"Not used in {self.tree.path}, as {why}: {_summary(files)}."))
 
     def _parts(self, images: list[_Image]) -> Iterator[Part]:
         stores: dict[tuple[str, Role, bool], list[_Image]] = defaultdict(list)
@@ -319,8 +315,8 @@ class _Reading:
                 part = Part(role, files, self.attributes, rows.reshape(len(members), -1))
             else:
                 part = Part.of_names(role, files, [str(image.label) for image in members])
-            groups, clients = ([getattr(x, kind) for x in members] for kind in ("group", "client"))
-            yield replace(part, groups=_if_any(groups), clients=_if_any(clients))
+            groups, clients = np.array([(image.group, image.client) for image in members], object).T
+            yield replace(part, groups=groups, clients=clients)
 
     def _attribute_row(self, image: _Image) -> bytes:
         """A split in which each image happens to have one attribute was read as classes."""
@@ -355,10 +351,6 @@ def _exclude_unlisted(listing: _Listing) -> None:
     for image in listing.candidates:
         if image.role is None:
             image.role = OTHER_ROLE
-
-
-def _if_any(values: list[str]) -> np.ndarray | None:
-    return np.array(values, object) if any(values) else None
 
 
 def _summary(files: list[str]) -> str:

@@ -36,11 +36,7 @@ def celeba(settings: DataSettings, listener: Listener) -> Source:
     tree = open_tree(inner[0] if inner and _has_attributes(inner[0]) else path)
     if not is_celeba(tree):
         raise InputError(f"{settings.data_path} has no {ATTRIBUTES}.txt. {_LAYOUT}")
-    return celeba_source(tree, listener)
-
-
-def celeba_source(tree: Tree, listener: Listener) -> Source:
-    return Source(NAME, _read(tree, listener), SIDE, flip=True)
+    return read_celeba(tree, listener)
 
 
 def is_celeba(tree: Tree) -> bool:
@@ -63,7 +59,7 @@ def _has_attributes(folder: Path) -> bool:
     return any((place / f"{ATTRIBUTES}.{suffix}").is_file() for place in places for suffix in ("txt", "csv"))
 
 
-def _read(tree: Tree, listener: Listener) -> list[Part]:
+def read_celeba(tree: Tree, listener: Listener) -> Source:
     store, files, listed, rows = _find_images(tree, str(_find_list(tree, ATTRIBUTES)))
     if not listed.headed:
         raise InputError(
@@ -87,11 +83,12 @@ def _read(tree: Tree, listener: Listener) -> list[Part]:
     names, attributes = [present[row] for row in order], tuple(listed.columns)
     labels = Columns(listed.where, listed.columns, SourceSettings()).rows(attributes)[order]
     roles = _roles(tree, names, len(listed.files), listener)
-    return [
+    parts = [
         Part(role, ImageFiles(store, list(compress(names, roles == role))), attributes, labels[roles == role])
         for role in Role
         if (roles == role).any()
     ]
+    return Source(NAME, parts, SIDE, flip=True)
 
 
 def _find_list(tree: Tree, stem: str) -> str | None:

@@ -27,7 +27,7 @@ pytest.importorskip("flwr", reason="needs the flower extra")
 from fedglad.silos import coordinator
 from fedglad.silos.keys import Address, ServerKeys, make_keys
 from fedglad.silos.protocol import Reply
-from fedglad.silos.site import Site
+from fedglad.silos.silo import Silo
 
 DECLARED = {"examples": 60, "classes": ["0", "1", "2"], "res": 32}
 PRIVATE = {"method": "fedavg", "epsilon": 2, "lot_size": 60}
@@ -45,7 +45,7 @@ class Federation:
         for name in ("north", "south"):
             own = {"data_path": self.folder / f"{name}.npz", "state": self.folder / name, "device": "cpu"}
             own["privacy"] = "epsilon" in options
-            self.sites[name] = Site(SiloSettings.resolve(own, options), self.listen)
+            self.sites[name] = Silo(SiloSettings.resolve(own, options), self.listen)
         return self
 
     def listen(self, event):

@@ -20,7 +20,7 @@ _NEARLY_ALL = 0.9
 
 
 @dataclass
-class Levels:
+class ValueRange:
     """What has been seen of one part's values."""
 
     title: str
@@ -31,7 +31,7 @@ class Levels:
     two_tone: bool = False
     """Whether an image of bytes has 0 and 1, and nothing else."""
 
-    def see(self, pixels: np.ndarray) -> None:
+    def update(self, pixels: np.ndarray) -> None:
         low, high = float(pixels.min()), float(pixels.max())
         if not math.isfinite(high - low):
             raise UnreadableImage("it holds NaN or infinite values")
@@ -51,8 +51,7 @@ class Levels:
         return not self.deep and self.two_tone and self.highest_byte == 1
 
     @property
-    def reach(self) -> float:
-        """The largest magnitude."""
+    def magnitude(self) -> float:
         return max(*self.highs, -self.low) if self.deep else self.highest_byte
 
     def __str__(self) -> str:
@@ -60,7 +59,7 @@ class Levels:
         return f"{self.title} has values from {low:.4g} to {high:.6g}"
 
 
-def choose_windows(parts: Sequence[Levels], stated: Window | None) -> list[Window]:
+def choose_windows(parts: Sequence[ValueRange], stated: Window | None) -> list[Window]:
     """Each part's black and white. Parts on one scale share them, so that brightness stays comparable."""
     deep = [part for part in parts if part.deep]
     if stated is not None:
@@ -72,9 +71,9 @@ def choose_windows(parts: Sequence[Levels], stated: Window | None) -> list[Windo
     return [windows[_is_small(x)] if x.deep else (0, 1) if x.binary else BYTES for x in parts]
 
 
-def check_levels(parts: Sequence[Levels], stated: Window | None) -> None:
+def check_ranges(parts: Sequence[ValueRange], stated: Window | None) -> None:
     """Refuse values that `choose_windows` would leave on different scales."""
-    deep = [part for part in parts if part.deep and part.reach > 0]
+    deep = [part for part in parts if part.deep and part.magnitude > 0]
     for part in deep:
         _check_alone(part, stated)
     if stated is not None:
@@ -85,14 +84,14 @@ def check_levels(parts: Sequence[Levels], stated: Window | None) -> None:
     small, large = ([part for part in deep if _is_small(part) == wanted] for wanted in (True, False))
     _check_even(large, MOST_UNEVEN, remedy)
     for alike in (small, large):
-        negative = [part for part in alike if part.low <= -OVERSHOOT * max(1, part.reach)]
+        negative = [part for part in alike if part.low <= -OVERSHOOT * max(1, part.magnitude)]
         if negative and (positive := [part for part in alike if part.low >= 0]):
             raise InputError(f"{negative[0]}, and {positive[0]}, {remedy}")
-    if small and large and min(part.reach for part in large) < 16:
+    if small and large and min(part.magnitude for part in large) < 16:
         raise InputError(f"{small[0]}, and {large[0]}, {remedy}")
 
 
-def _check_alone(part: Levels, stated: Window | None) -> None:
+def _check_alone(part: ValueRange, stated: Window | None) -> None:
     """A few stray values, or sites that were joined unscaled, would darken all the other images."""
     highs = np.array(part.highs)
     small, large = highs[(highs > OVERSHOOT) & (highs < 1 + OVERSHOOT)], highs[highs >= 1 + OVERSHOOT]
@@ -110,17 +109,17 @@ def _check_alone(part: Levels, stated: Window | None) -> None:
     )
 
 
-def _check_even(parts: Sequence[Levels], ratio: float, remedy: str) -> None:
-    ranked = sorted(parts, key=lambda part: part.reach)
-    if ranked and ranked[-1].reach > ratio * ranked[0].reach:
+def _check_even(parts: Sequence[ValueRange], ratio: float, remedy: str) -> None:
+    ranked = sorted(parts, key=lambda part: part.magnitude)
+    if ranked and ranked[-1].magnitude > ratio * ranked[0].magnitude:
         raise InputError(f"{ranked[0]}, and {ranked[-1]}, {remedy}")
 
 
-def _is_small(part: Levels) -> bool:
-    return part.reach < 1 + OVERSHOOT
+def _is_small(part: ValueRange) -> bool:
+    return part.magnitude < 1 + OVERSHOOT
 
 
-def _customary(parts: Sequence[Levels], at_least: int) -> Window:
+def _customary(parts: Sequence[ValueRange], at_least: int) -> Window:
     """0 to 2ⁿ − 1 for the smallest n that fits or, with negative values, the least to the greatest."""
     low = min((part.low for part in parts), default=0)
     high = max((high for part in parts for high in part.highs), default=0)

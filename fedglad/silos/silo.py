@@ -53,7 +53,7 @@ class _Session:
     half: ClientHalf
 
 
-class Site:
+class Silo:
     def __init__(self, settings: SiloSettings, listener: Listener, plugins: Sequence[str] = ()) -> None:
         self.settings, self.listener, self.plugins = settings, listener, plugins
         hardware.choose_device(settings.compute.device)

@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from fedglad.config.data import SIDES, DataSettings, Fit
-from fedglad.data.levels import Levels, choose_windows
+from fedglad.data.ranges import ValueRange, choose_windows
 
 
 @dataclass(frozen=True)
-class Form:
+class Conversion:
     """The recipe that turns stored values into uint8 C×side×side images."""
 
     side: int
@@ -46,9 +46,9 @@ class Form:
             pixels = self._resize(pixels)
         height, width = pixels.shape[-3:-1]
         top, left = (self.side - height) // 2, (self.side - width) // 2
-        canvas = np.zeros((*pixels.shape[:-3], self.channels, self.side, self.side), np.uint8)
-        canvas[..., top : top + height, left : left + width] = pixels.swapaxes(-1, -3).swapaxes(-1, -2)
-        return canvas
+        square = np.zeros((*pixels.shape[:-3], self.channels, self.side, self.side), np.uint8)
+        square[..., top : top + height, left : left + width] = pixels.swapaxes(-1, -3).swapaxes(-1, -2)
+        return square
 
     def _resize(self, pixels: np.ndarray) -> np.ndarray:
         height, width, channels = pixels.shape
@@ -63,53 +63,55 @@ class Form:
         return np.atleast_3d(np.asarray(image.resize(size, Image.Resampling.BILINEAR)))
 
 
-def describe_forms(forms: Sequence[Form]) -> str:
-    """What was done to the stored images, given each part's form."""
-    form, size = forms[0], f"{forms[0].side}×{forms[0].side}"
+def describe_conversions(conversions: Sequence[Conversion]) -> str:
+    """What was done to the stored images, given each part's conversion."""
+    conversion, size = conversions[0], f"{conversions[0].side}×{conversions[0].side}"
     steps = {
         "crop": f"cropped to the central square and resized to {size} (bilinear, antialiased)",
         "pad": f"resized to fit {size} (bilinear, antialiased) and centred on black",
         "stretch": f"stretched to {size} (bilinear, antialiased)",
-        None: f"padded to {size} with {form.border} black pixels a side" if form.border else size,
+        None: f"padded to {size} with {conversion.border} black pixels a side" if conversion.border else size,
     }
-    windows = dict.fromkeys(f"{x.black:g} as black and {x.white:g} as white" for x in forms if x.rescales)
+    windows = dict.fromkeys(
+        f"{x.black:g} as black and {x.white:g} as white" for x in conversions if x.rescales
+    )
     levels = f", with {' or, in other parts, '.join(windows)}" if windows else ""
-    return f"{'Grey' if form.channels == 1 else 'RGB'} images, {steps[form.sizing]}{levels}."
+    return f"{'Grey' if conversion.channels == 1 else 'RGB'} images, {steps[conversion.sizing]}{levels}."
 
 
 @dataclass
-class Survey:
-    """What has been seen of some images: enough to choose their form."""
+class ImageStats:
+    """What has been seen of some images: enough to choose their conversion."""
 
-    levels: list[Levels]
+    ranges: list[ValueRange]
     """Of each part."""
     sizes: Counter[tuple[int, ...]] = field(default_factory=Counter)
     colour: bool = False
 
-    def see(self, part: int, pixels: np.ndarray) -> None:
+    def update(self, part: int, pixels: np.ndarray) -> None:
         """Take note of H×W×C values, or of a batch of bytes."""
         if pixels.shape[-1] % 2 == 0:
             pixels = over_white(pixels) if pixels.dtype == np.uint8 else pixels[..., :-1]
-        self.levels[part].see(pixels)
+        self.ranges[part].update(pixels)
         self.sizes[pixels.shape[-3:-1]] += 1
         if not self.colour and pixels.shape[-1] == 3:  # grey is often saved as three equal channels
             self.colour = any((pixels[..., 0] != pixels[..., channel]).any() for channel in (1, 2))
 
-    def choose(self, side: int | None, settings: DataSettings) -> list[Form]:
+    def choose(self, side: int | None, settings: DataSettings) -> list[Conversion]:
         side = side or self._natural_side(settings.max_res)
         border = 2 if side == 32 and self.sizes.keys() == {(28, 28)} else 0
         sizing = None if border or self.sizes.keys() == {(side, side)} else settings.fit
-        windows = choose_windows(self.levels, settings.window)
+        windows = choose_windows(self.ranges, settings.window)
         return [
-            Form(side, 3 if self.colour else 1, sizing, border, black, white, levels.deep)
-            for levels, (black, white) in zip(self.levels, windows, strict=True)
+            Conversion(side, 3 if self.colour else 1, sizing, border, black, white, part.deep)
+            for part, (black, white) in zip(self.ranges, windows, strict=True)
         ]
 
-    def oddity(self, form: Form, settings: DataSettings) -> str | None:
+    def inconsistency(self, conversion: Conversion, settings: DataSettings) -> str | None:
         """Any way in which a few images decide how all the others are prepared."""
-        if form.side == 32 and len(self.sizes) > 1 and self.sizes.most_common(1)[0][0] == (28, 28):
+        if conversion.side == 32 and len(self.sizes) > 1 and self.sizes.most_common(1)[0][0] == (28, 28):
             return "images of 28×28, which alone would be padded, and of other sizes"
-        deep, shallow = (any(getattr(x, name) for x in self.levels) for name in ("deep", "highest_byte"))
+        deep, shallow = (any(getattr(x, name) for x in self.ranges) for name in ("deep", "highest_byte"))
         return (
             "8-bit images and deeper ones, which alone take --window"
             if settings.window and deep and shallow

@@ -7,32 +7,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedglad.core.errors import InputError
-from fedglad.data.form import over_white
-from fedglad.data.source import Images, UnreadableImage
+from fedglad.data.conversion import over_white
+from fedglad.data.source import Part, UnreadableImage
 from fedglad.events import Listener, Progress
 
 PROGRESS_INTERVAL = 500
 
 
 @dataclass(frozen=True, eq=False)
-class Originals:
+class StoredImages:
     """A split's images as they are stored, before any resizing."""
 
-    stores: Sequence[tuple[Images, np.ndarray]]
-    """Each with the indices of the images that are in the split."""
+    parts: Sequence[Part] = ()
+    places: Sequence[int] | np.ndarray = ()
+    """Of the split's images, through all parts."""
 
     def fingerprints(self, listener: Listener, rows: Sequence[int] | None = None) -> np.ndarray:
         """A 64-bit hash of each image but the blank ones, which any two datasets may share by chance."""
-        everything = [(images, index) for images, indices in self.stores for index in indices.tolist()]
-        everything = everything if rows is None else [everything[row] for row in rows]
+        everything = [(part.images, index) for part in self.parts for index in range(len(part.labels))]
+        chosen = [everything[self.places[row]] for row in (range(len(self.places)) if rows is None else rows)]
         digests = []
-        for done, (images, index) in enumerate(everything, 1):
+        for done, (images, index) in enumerate(chosen, 1):
             try:
                 digests.append(_digest(images.read(index)))
             except UnreadableImage as error:
                 raise InputError(f"{images.name(index)} can no longer be read: {error}. Run again.") from None
-            if done % PROGRESS_INTERVAL == 0 or done == len(everything):
-                listener(Progress("Fingerprinting images", done, len(everything), "image"))
+            if done % PROGRESS_INTERVAL == 0 or done == len(chosen):
+                listener(Progress("Fingerprinting images", done, len(chosen), "image"))
         return np.frombuffer(b"".join(digests), "<u8")
 
 
