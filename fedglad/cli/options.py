@@ -204,5 +204,5 @@ def _shown(value: Any) -> str:
 def _metavar(leaves: list[Any]) -> str:
     names = {int: "N", float: "X", str: "NAME", Path: "PATH"}
     return "|".join(
-        dict.fromkeys(names.get(leaf, leaf) for leaf in leaves if leaf in names or type(leaf) is str)
+        dict.fromkeys(names.get(leaf, str(leaf)) for leaf in leaves if leaf in names or type(leaf) in names)
     )

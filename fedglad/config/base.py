@@ -6,7 +6,7 @@ from functools import cache
 from inspect import isclass
 from pathlib import Path
 from types import NoneType
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic.fields import FieldInfo
@@ -197,12 +197,12 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _tidy(cls, value: Any, info: ValidationInfo) -> Any:
-        annotation = cls.model_fields[str(info.field_name)].annotation
-        leaves = leaf_types(annotation)
+        leaves = leaf_types(cls.model_fields[str(info.field_name)].annotation)
         if isinstance(value, bool) and bool not in leaves:
             raise ValueError(f"{flag_name(str(info.field_name))} takes a value, not true or false.")
-        if isinstance(value, str) and (get_origin(annotation) is Literal or value.strip().lower() in leaves):
-            return value.strip().lower()
+        choices = {str(leaf): leaf for leaf in leaves if type(leaf) in (str, int)}
+        if isinstance(value, str) and value.strip().lower() in choices:
+            return choices[value.strip().lower()]
         if isinstance(value, str | Path) and Path in leaves:  # a shell leaves the ~ of --out=~/run
             return str(as_path(value))
         return value

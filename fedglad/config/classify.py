@@ -9,7 +9,7 @@ from fedglad.config.base import option, section
 from fedglad.config.data import AbsolutePath
 from fedglad.config.network import NetworkSettings, Norm
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON, PrivacySettings
-from fedglad.config.sparsity import SparsitySettings
+from fedglad.config.sparsity import Sparsity
 from fedglad.config.train import TrainSettings
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -62,7 +62,7 @@ class ClassifySettings(TrainSettings):
 
     network: ClassifierSettings = section()
     privacy: PrivacySettings = section()
-    sparse: SparsitySettings = section()
+    sparse: Sparsity = section()
 
     batch_size: int = option(
         128,
@@ -140,7 +140,7 @@ class ClassifySettings(TrainSettings):
         if self.privacy.epsilon is None and self.reduction == "mean":
             raise ValueError("--reduction is about clipped gradients. Give --epsilon too, or leave it out.")
         if self.privacy.epsilon is not None:
-            self.sparse.sparsity.check_private()
+            self.sparse.check_private()
         if self.ceiling is not None and self.no_guarantee:
             raise ValueError(
                 f"--ceiling cannot hold for this run, because {self.no_guarantee}. Leave it out."

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, field_validator, model_validator
 
@@ -13,7 +13,8 @@ from fedglad.config.migration import LEGACY
 from fedglad.config.resolution import Settings
 from fedglad.core.files import as_path
 
-SIDES = (32, 64, 128, 256, 512)
+Side = Literal[32, 64, 128, 256, 512]
+SIDES: tuple[int, ...] = get_args(Side)
 DEFAULT_BETA = 0.5
 _DATASET_FAMILIES = dict.fromkeys(re.sub("-.*", "-NAME", name) for name in DATASETS.entries)
 
@@ -68,10 +69,8 @@ class SourceSettings(Settings):
     attribute: str | None = option(
         None, "For multi-label data such as CelebA, the attribute that divides the images into two classes."
     )
-    res: int | None = option(
-        None, "Image side in pixels: 32, 64, 128, 256 or 512.  [default: follows the data]"
-    )
-    max_res: int = option(
+    res: Side | None = option(None, "Image side in pixels.  [default: follows the data]")
+    max_res: Side = option(
         128, "Without --res, larger photos are reduced to this side.", needs=(absent("res"),)
     )
     fit: Fit = option("crop", "How images that are not square become so.")
@@ -119,9 +118,6 @@ class SourceSettings(Settings):
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
-        for flag, side in (("--res", self.res), ("--max-res", self.max_res)):
-            if side is not None and side not in SIDES:
-                raise ValueError(f"{flag} cannot be {side}. Choose from: {', '.join(map(str, SIDES))}.")
         if (self.layout == LEGACY or "class" in str(self.layout)) and (self.label_file or self.label_column):
             raise ValueError(
                 f"--layout {self.layout} takes the classes from folders, and --label-file and --label-column "
@@ -170,13 +166,6 @@ class DataSettings(SourceSettings):
         if folders and isinstance(folders, list | tuple):
             return {"nworkers": max(len(folders) - bool(values.get("held_out")), 1), "beta": None} | values
         return values
-
-    @field_validator("client_dirs")
-    @classmethod
-    def _distinct_folders(cls, paths: tuple[Path, ...]) -> tuple[Path, ...]:
-        if len(set(paths)) < len(paths):
-            raise ValueError(f"--client-dirs names {max(paths, key=paths.count)} twice. Give each once.")
-        return paths
 
     @model_validator(mode="after")
     def _check_data(self) -> Self:

@@ -8,7 +8,7 @@ from pydantic import model_validator
 from fedglad.config.base import option, section
 from fedglad.config.compute import DeviceSettings
 from fedglad.config.resolution import Settings
-from fedglad.config.sparsity import SparsitySettings
+from fedglad.config.sparsity import Sparsity
 from fedglad.config.train import GenerativeSettings, TrainingDataSettings
 from fedglad.core.errors import InputError
 
@@ -32,7 +32,7 @@ class DdpmSettings(GenerativeSettings):
     runner = "fedglad.training.tasks.ddpm:DiffusionTraining"
 
     data: DdpmDataSettings = section()
-    sparse: SparsitySettings = section()
+    sparse: Sparsity = section()
 
     width: int = option(
         32,
@@ -53,7 +53,6 @@ class DdpmSettings(GenerativeSettings):
         ge=1,
     )
 
-    epochs: int | None = option(None, "In place of --steps: passes over the data.", ge=1, le=100_000)
     steps: int | None = option(1000, "Batches in all.", ge=1, le=10**9)
     batch_size: int = option(32, "Examples in a step.", aliases=("batch_train",), ge=1)
     batch_test: int = option(64, "Batch size of testing and sampling.", ge=1)
@@ -63,12 +62,6 @@ class DdpmSettings(GenerativeSettings):
         aliases=("lr_net",),
         gt=0,
         le=1e9,
-    )
-    sample_every: int | None = option(
-        None,
-        "Steps between grids of samples.  [default: 1/5 of the run, or more if they would slow it]",
-        heading="Output",
-        ge=1,
     )
 
     @model_validator(mode="after")

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from fedglad.config import absent, defaults, migration
-from fedglad.config.base import Condition, Values, flag_name, section
+from fedglad.config import defaults, migration
+from fedglad.config.base import Condition, Values, flag_name, plain_key, section
 from fedglad.config.compute import ComputeSettings
 from fedglad.config.conditions import DISTILS
 from fedglad.config.data import DataSettings
 from fedglad.config.evaluation import EvaluationSettings
-from fedglad.config.federation import FederationSettings
+from fedglad.config.federation import FederationSettings, TrainingSettings, TransportSettings
 from fedglad.config.names import METHODS
 from fedglad.config.network import NetworkSettings
 from fedglad.config.output import OutputSettings
@@ -21,13 +21,33 @@ from fedglad.config.privacy import PrivateRunSettings
 from fedglad.config.resolution import Settings
 from fedglad.config.sparsity import FederatedSparsitySettings
 from fedglad.config.synthesis import FittingSettings, PriorSettings, SynthesisSettings
-from fedglad.config.training import TrainingSettings
-from fedglad.config.transport import TransportSettings
 from fedglad.core.errors import InputError
 
 ITERATION = "Iteration"
-_OF_IMAGES = ("synthesis", "prior", "fitting")
-"""The sections that apply only to methods that make images."""
+_OF_IMAGES = ("synthesis", "prior", "fitting", "evaluation")
+"""The sections that apply only to methods that make images. But every method tests its model."""
+
+_EXPERTS = (
+    *("buffer_path", "load_all", "max_files", "max_experts", "num_experts"),
+    *("max_start_epoch", "expert_epochs", "train_epochs"),
+)
+_LACKING = {
+    "dsa": "Give --dsa-strategy, or --dsa-strategy none",
+    "no_aug": "Give --no-augment-matching",
+    "outer_loop": "Give --iterations, which counts every step on the images",
+    "baseline_method": "Give --method fedavg, fedprox or fednova",
+    "feddm": "Give --method feddm, or --preset feddm-cifar10",
+    "mom_img": "Give --latent-optimizer sgd, whose momentum is 0.5",
+    "idc_factor": "Give --tiles 4 or 16 to pack several pictures into each image",
+    "save_it": "Give --force-save to keep every round",
+    "eval_all": "Name every architecture in --eval-mode",
+    "zca": "Leave it out. `fedglad evaluate --zca` reads sets that were whitened",
+    **dict.fromkeys(
+        _EXPERTS,
+        "Leave it out. --objective mtt needs no stored experts: it matches each client's --local-epochs",
+    ),
+}
+"""GLaD's and FedDG's flags that fedglad lacks, and what to do."""
 
 
 class DistillSettings(Settings):
@@ -67,7 +87,10 @@ class DistillSettings(Settings):
 
     @classmethod
     def refuse_absent(cls, key: str) -> None:
-        absent.refuse_absent(key)
+        if (name := plain_key(key)) in _LACKING:
+            raise InputError(f"fedglad lacks GLaD's or FedDG's --{key.lstrip('-')}. {_LACKING[name]}.")
+        if name in migration.RETIRED | migration.CONSTANT:
+            raise InputError(f"{flag_name(name)} is gone since 0.1.0. Leave it out, or see CHANGELOG.md.")
 
     def as_meant(self, given: Values) -> Values:
         """In FedDG's baselines, which fit no images, --Iteration is the local epochs."""
@@ -85,7 +108,7 @@ class DistillSettings(Settings):
             f"a method other than {method}",
             lambda _: METHODS.load(method).ignores.isdisjoint({name, section}),
         )
-        return [*[DISTILS] * (section in _OF_IMAGES), *super().needs(name), used]
+        return [*[DISTILS] * (section in _OF_IMAGES and name != "batch_test"), *super().needs(name), used]
 
     def check_preset(self, preset: str) -> None:
         if self.privacy.epsilon is None or "epsilon" in self.preset_values(preset):

@@ -7,7 +7,6 @@ from typing import Literal, Self
 from pydantic import field_validator, model_validator
 
 from fedglad.config.base import Section, option
-from fedglad.config.conditions import DISTILS
 from fedglad.core.errors import suggestion
 from fedglad.models.names import STRIDING, ModelSpec, backbone_name, check_labels
 
@@ -33,44 +32,37 @@ class EvaluationSettings(Section):
         "narrow",
         "The architectures that are trained on the set to test it: S for --model alone, narrow for five "
         "small ones, M for their published sizes, imagenet, none, or a list such as S,VGG11,ResNet18-w16.",
-        needs=(DISTILS,),
     )
-    num_eval: int = option(
-        1, "How many networks of each architecture are trained on each set.", ge=1, needs=(DISTILS,)
-    )
-    eval_it: int = option(0, "Evaluate every N rounds, as well as after the last.", ge=0, needs=(DISTILS,))
+    num_eval: int = option(1, "How many networks of each architecture are trained on each set.", ge=1)
+    eval_it: int = option(0, "Evaluate every N rounds, as well as after the last.", ge=0)
     best_by: str | None = option(
         None,
         f"Choose the best round by this figure on validation data: {', '.join(FIGURES)} or "
         f"{RECALL_OF}CLASS.  [default: accuracy with --eval-it, else the last round]",
         metavar="FIGURE",
-        needs=(DISTILS,),
     )
-    wait_eval: bool = option(False, "Until the last round, evaluate with --model alone.", needs=(DISTILS,))
+    wait_eval: bool = option(False, "Until the last round, evaluate with --model alone.")
     eval_recipe: Literal["quick", "reference"] = option(
         "quick",
         "How they are trained: briefly with Muon or Adam, or GLaD's SGD with weight averaging.",
-        needs=(DISTILS,),
     )
     epoch_eval_train: int | None = option(
-        None, "Epochs of each evaluation.  [default: follows the recipe]", ge=1, needs=(DISTILS,)
+        None, "Epochs of each evaluation.  [default: follows the recipe]", ge=1
     )
     lr_eval: float | None = option(
-        None, "The learning rate of each evaluation.  [default: follows the recipe]", gt=0, needs=(DISTILS,)
+        None, "The learning rate of each evaluation.  [default: follows the recipe]", gt=0
     )
     batch_test: int = option(128, "Batch size when testing.", ge=1)
     soft_labels: bool = option(
         False,
         "Label the set, and the real images that it is compared with, by the global model's probabilities.",
-        needs=(DISTILS,),
     )
     coresets: Literal["first", "all", "none"] = option(
         "first",
         "Which architectures also test real images chosen by herding and k-centre, and centroids.",
-        needs=(DISTILS,),
     )
-    initial_control: bool = option(False, "Also evaluate the images before any fitting.", needs=(DISTILS,))
-    full_control: bool = option(False, "Also evaluate the whole training set.", needs=(DISTILS,))
+    initial_control: bool = option(False, "Also evaluate the images before any fitting.")
+    full_control: bool = option(False, "Also evaluate the whole training set.")
 
     @property
     def evaluation_interval(self) -> int:

@@ -6,7 +6,7 @@ from pydantic import field_validator, model_validator
 
 from fedglad.config.base import flag_name, option, section
 from fedglad.config.generators import generator_name, is_untrained
-from fedglad.config.sparsity import DiscriminatorSparsitySettings, SparsitySettings
+from fedglad.config.sparsity import DiscriminatorSparsitySettings, Sparsity
 from fedglad.config.train import GenerativeSettings, TrainingDataSettings
 
 HEAD_LAYERS = 4
@@ -27,7 +27,7 @@ class GanSettings(GenerativeSettings):
     runner = "fedglad.training.tasks.gan:GanTraining"
 
     data: GanDataSettings = section()
-    sparse: SparsitySettings = section()
+    sparse: Sparsity = section()
     d_sparse: DiscriminatorSparsitySettings = section()
 
     generator: str = option(
@@ -54,7 +54,6 @@ class GanSettings(GenerativeSettings):
     head_layers: int = option(HEAD_LAYERS, "The depth of each new head.", heading="Generator", ge=3, le=32)
     freeze_stem: bool = option(False, "Train only the new heads.", heading="Generator")
 
-    epochs: int | None = option(None, "In place of --steps: passes over the data.", ge=1, le=100_000)
     steps: int | None = option(5000, "Steps of each network.", ge=1, le=10**9)
     batch_size: int = option(
         16, "Real images in a step, and as many generated.", aliases=("batch_train",), ge=2

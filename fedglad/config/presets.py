@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedglad.config.defaults import SameAs
-from fedglad.config.training import DSA
+from fedglad.config.federation import DSA
 
 # The published methods use SGD on unscaled losses, a new network at each step and unbounded pixels.
 _PUBLISHED: dict[str, Any] = {

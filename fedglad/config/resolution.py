@@ -5,7 +5,6 @@ from collections import ChainMap
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import NoneType
 from typing import Any, ClassVar, Self
 
@@ -107,7 +106,7 @@ class Settings(Section):
         values = cls.merge(*layers)
         stored = as_path(str(values.get("out"))) / "config.toml"
         if values.get("resume") is True and stored.is_file():
-            layers = (Layer(str(stored), cls.resumed(stored)), *layers)
+            layers = (Layer(str(stored), cls.read(stored)), *layers)
             values = cls.merge(*layers)
         trust.admit(named_code(values), plugins)
         origins = {name: getattr(layer, "origin", GIVEN) for layer in layers for name in cls.respell(layer)}
@@ -215,11 +214,6 @@ class Settings(Section):
     def migrated(cls, values: dict[str, Any]) -> dict[str, Any]:
         """A file's values in today's terms, whichever release wrote it."""
         return values
-
-    @classmethod
-    def resumed(cls, config: Path) -> dict[str, Any]:
-        """The values of a run that is resumed, which hold unless they are given again."""
-        return cls.read(config)
 
     @classmethod
     def refuse_absent(cls, key: str) -> None:

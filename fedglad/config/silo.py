@@ -13,7 +13,7 @@ from fedglad.config import defaults
 from fedglad.config.base import Flag, Section, option, section
 from fedglad.config.compute import ComputeSettings
 from fedglad.config.conditions import PRIVATE, absent
-from fedglad.config.data import DataSettings, Fit
+from fedglad.config.data import DataSettings, Fit, Side
 from fedglad.config.defaults import Defaults
 from fedglad.config.generators import RELEASED
 from fedglad.config.network import backbone_names
@@ -44,8 +44,8 @@ class SiteDataSettings(Section):
     label_file: Path | None = _like(DataSettings, "label_file")
     label_column: str | None = _like(DataSettings, "label_column")
     attribute: str | None = _like(DataSettings, "attribute")
-    res: int | None = _like(DataSettings, "res")
-    max_res: int = _like(DataSettings, "max_res")
+    res: Side | None = _like(DataSettings, "res")
+    max_res: Side = _like(DataSettings, "max_res")
     fit: Fit = _like(DataSettings, "fit")
     window: tuple[float, float] | None = _like(DataSettings, "window")
 

@@ -1,9 +1,8 @@
-"""Scheduled sparse backpropagation (ssProp, arXiv 2408.12561): the schedule, and its settings."""
+"""Scheduled sparse backpropagation (ssProp, arXiv 2408.12561)."""
 
 import math
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
@@ -19,18 +18,35 @@ MIN_KEEP = 0.2
 TOO_NARROW = "{} has no convolutions wide enough for sparse backpropagation to save time, so it stays dense."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sparsity:
-    """Which of a convolution's output channels its backward pass keeps. Each field is a setting below."""
+class Sparsity(Section):
+    """Which of a convolution's output channels its backward pass keeps."""
 
-    keep: float = 1.0
-    min_keep: float | None = None
-    schedule: Schedule = "constant"
-    interleave: bool = False
-    sparse_warmup: int = 0
-    sparse_period: int | None = None
-    sparse_channels: Channels = "top"
-    sparse_weights_only: bool = False
+    heading = "Sparse backpropagation"
+
+    keep: float = option(
+        1.0,
+        "Train faster by keeping only this share of each convolution's channels in the backward pass.",
+        gt=0,
+        le=1,
+    )
+    min_keep: float | None = option(
+        None, f"The share that a --schedule falls to.  [default: {MIN_KEEP}]", gt=0, le=1
+    )
+    schedule: Schedule = option(
+        "constant",
+        "How the share falls from --keep to --min-keep. bar switches from one to the other in mid-training.",
+    )
+    interleave: bool = option(False, "Keep every channel in every other epoch, starting with the first.")
+    sparse_warmup: int = option(0, "Keep every channel for this many epochs first.", ge=0)
+    sparse_period: int | None = option(
+        None, "Repeat the schedule every this many steps.  [default: it runs once]", ge=2
+    )
+    sparse_channels: Channels = option(
+        "top", "Keep the channels with the largest gradients, or random ones. --epsilon needs random."
+    )
+    sparse_weights_only: bool = option(
+        False, "Drop channels only from the weights' gradients, not from those passed to earlier layers."
+    )
 
     @property
     def lowest(self) -> float:
@@ -85,50 +101,38 @@ class Sparsity:
                 "which clipping does not bound. Add --sparse-channels random."
             )
 
-
-DENSE = Sparsity()
-NAMES = tuple(field.name for field in fields(Sparsity))
-
-
-class SparsitySettings(Section):
-    heading = "Sparse backpropagation"
-
-    keep: float = option(
-        1.0,
-        "Train faster by keeping only this share of each convolution's channels in the backward pass.",
-        gt=0,
-        le=1,
-    )
-    min_keep: float | None = option(
-        None, f"The share that a --schedule falls to.  [default: {MIN_KEEP}]", gt=0, le=1
-    )
-    schedule: Schedule = option(
-        "constant",
-        "How the share falls from --keep to --min-keep. bar switches from one to the other in mid-training.",
-    )
-    interleave: bool = option(False, "Keep every channel in every other epoch, starting with the first.")
-    sparse_warmup: int = option(0, "Keep every channel for this many epochs first.", ge=0)
-    sparse_period: int | None = option(
-        None, "Repeat the schedule every this many steps.  [default: it runs once]", ge=2
-    )
-    sparse_channels: Channels = option(
-        "top", "Keep the channels with the largest gradients, or random ones. --epsilon needs random."
-    )
-    sparse_weights_only: bool = option(
-        False, "Drop channels only from the weights' gradients, not from those passed to earlier layers."
-    )
-
-    @property
-    def sparsity(self) -> Sparsity:
-        return _read(self, "")
-
     @model_validator(mode="after")
-    def _check_sparsity(self) -> Self:
-        _check(self, "")
+    def _check(self) -> Self:
+        if conflict := self.conflict():
+            raise ValueError(conflict)
         return self
 
+    def conflict(self) -> str | None:
+        """Why these settings make no sense together, if they do not."""
+        if self.lowest > self.keep:
+            return (
+                f"The schedule falls from --keep, {self.keep:g}, to --min-keep, {self.lowest:g}. "
+                f"Give a --min-keep below {self.keep:g}."
+            )
+        if self.schedule == "constant" and (self.sparse_period or self.min_keep not in (None, self.keep)):
+            return (
+                f"{'--sparse-period' if self.sparse_period else '--min-keep'} does nothing for a constant "
+                "share. Add --schedule linear, cosine or bar, or leave it out."
+            )
+        changed = [name for name, field in self.fields().items() if getattr(self, name) != field.default]
+        if changed and self.dense and "keep" not in self.model_fields_set:  # a sweep's dense cell gives it
+            return (
+                f"{flag_name(changed[0])} does nothing while every channel is kept. Add --keep {MIN_KEEP}, "
+                "for example, or leave it out."
+            )
+        return None
 
-class FederatedSparsitySettings(SparsitySettings):
+
+DENSE = Sparsity()
+NAMES = tuple(Sparsity.fields())
+
+
+class FederatedSparsitySettings(Sparsity):
     heading = "Sparse backpropagation"
 
     sparse_in: tuple[Stage, ...] = option(
@@ -139,15 +143,15 @@ class FederatedSparsitySettings(SparsitySettings):
 
     @property
     def sparse_stages(self) -> tuple[Stage, ...]:
-        return () if self.sparsity.dense else self.sparse_in or ("clients", "server")
+        return () if self.dense else self.sparse_in or ("clients", "server")
 
     def sparsity_in(self, stage: Stage) -> Sparsity:
-        return self.sparsity if stage in self.sparse_stages else DENSE
+        return Sparsity(**self.flat(NAMES)) if stage in self.sparse_stages else DENSE
 
     def check_sparse_epochs(self, epochs: Mapping[Stage, float]) -> None:
         """Refuse a schedule that no stage would reach, given the `epochs` of each."""
         stages = self.sparse_stages
-        if stages and not any(self.sparsity.starts_within(epochs[stage]) for stage in stages):
+        if stages and not any(self.starts_within(epochs[stage]) for stage in stages):
             counts = ", ".join(f"{stage} {epochs[stage]}" for stage in stages)
             raise InputError(
                 f"No epoch would be sparse. Epochs in all: {counts}. Train for longer, lower --keep or "
@@ -162,7 +166,7 @@ class FederatedSparsitySettings(SparsitySettings):
 
 
 def _for_discriminator(name: str) -> Any:
-    field = copy(SparsitySettings.fields()[name])
+    field = copy(Sparsity.fields()[name])
     field.description = f"As {flag_name(name)}, for the discriminator."
     return field
 
@@ -179,42 +183,11 @@ class DiscriminatorSparsitySettings(Section):
 
     @property
     def d_sparsity(self) -> Sparsity:
-        return _read(self, "d_")
+        given = {name.removeprefix("d_"): getattr(self, name) for name in self.model_fields_set}
+        return Sparsity.model_construct(**given)
 
     @model_validator(mode="after")
-    def _check_d_sparsity(self) -> Self:
-        _check(self, "d_")
+    def _check(self) -> Self:
+        if conflict := self.d_sparsity.conflict():
+            raise ValueError(conflict.replace("--", "--d-"))
         return self
-
-
-def _read(settings: Section, prefix: str) -> Sparsity:
-    return Sparsity(**{name: getattr(settings, prefix + name) for name in NAMES})
-
-
-def _check(settings: Section, prefix: str) -> None:
-    sparsity = _read(settings, prefix)
-
-    def flag(name: str) -> str:
-        return flag_name(prefix + name)
-
-    if sparsity.lowest > sparsity.keep:
-        raise ValueError(
-            f"The schedule falls from {flag('keep')}, {sparsity.keep:g}, to {flag('min_keep')}, "
-            f"{sparsity.lowest:g}. Give a {flag('min_keep')} below {sparsity.keep:g}."
-        )
-    if sparsity.schedule == "constant" and (
-        sparsity.sparse_period or sparsity.min_keep not in (None, sparsity.keep)
-    ):
-        raise ValueError(
-            f"{flag('sparse_period' if sparsity.sparse_period else 'min_keep')} does nothing for a constant "
-            f"share. Add {flag('schedule')} linear, cosine or bar, or leave it out."
-        )
-    if not sparsity.dense or prefix + "keep" in settings.model_fields_set:  # as a sweep's dense cell has
-        return
-    declared = type(settings).model_fields
-    for name in (*NAMES, "sparse_in"):
-        if prefix + name in declared and getattr(settings, prefix + name) != declared[prefix + name].default:
-            raise ValueError(
-                f"{flag(name)} does nothing while every channel is kept. Add {flag('keep')} {MIN_KEEP}, "
-                "for example, or leave it out."
-            )

@@ -40,7 +40,7 @@ class SynthesisSettings(Section):
     distil_every: int = option(
         0, "Fit the images every N rounds, counting back from the last; 0 for the last alone.", ge=0
     )
-    tiles: int = option(1, "Pack 4 or 16 smaller pictures into each stored image.")
+    tiles: Literal[1, 4, 16] = option(1, "Pack this many smaller pictures into each stored image.")
     learn_labels: bool = option(False, "Fit soft labels along with the images.", needs=(ONE_SET,))
     server_ipc: int | None = option(
         None,
@@ -53,13 +53,6 @@ class SynthesisSettings(Section):
         "Each client goes on improving one set, and does not start again in each round.",
         needs=(CLIENT_SETS,),
     )
-
-    @field_validator("tiles")
-    @classmethod
-    def _square(cls, tiles: int) -> int:
-        if tiles not in (1, 4, 16):
-            raise ValueError(f"--tiles cannot be {tiles}. Choose 1, 4 or 16.")
-        return tiles
 
 
 class PriorSettings(Section):

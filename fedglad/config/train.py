@@ -39,17 +39,11 @@ def task_of(values: Mapping[str, Any], default: str = DEFAULT_TASK) -> str:
 
 def task_asked(task: str | None, config: str | Path | None, out: str | Path | None, resume: object) -> str:
     """By --task, or else by --config, or else by the run that is resumed."""
-    resumed = resumed_values(as_path(out)) if out and resume is True else {}
-    return TASKS.canonical(task or task_of(read_config(as_path(config)) if config else {}, task_of(resumed)))
-
-
-def resumed_values(out: Path) -> dict[str, Any]:
-    """The settings of the training in this folder, if it has begun."""
-    stored = out / "config.toml"
-    values = read_config(stored) if stored.is_file() else {}
-    if "rounds" in values:
+    stored = as_path(out or "") / "config.toml"
+    resumed = read_config(stored) if out and resume is True and stored.is_file() else {}
+    if "rounds" in resumed:
         raise InputError(f"{out} is a distillation. Resume it with `fedglad distill`.")
-    return values
+    return TASKS.canonical(task or task_of(read_config(as_path(config)) if config else {}, task_of(resumed)))
 
 
 class TrainingDataSettings(SourceSettings):
@@ -122,18 +116,12 @@ class TrainSettings(Settings):
     )
 
     @classmethod
-    def resumed(cls, config: Path) -> dict[str, Any]:
-        if (task := task_of(earlier := resumed_values(config.parent))) != cls.task_name:
-            raise InputError(
-                f"{config.parent} is a run of --task {task}, not {cls.task_name}. "
-                "Resume it with `fedglad train --resume --out DIR` alone, or choose another --out."
-            )
-        return earlier
-
-    @classmethod
     def respell(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
         if layer.get("task") and (named := task_of(layer)) != cls.task_name:
-            raise InputError(f"The settings are for --task {named}, and this is --task {cls.task_name}.")
+            raise InputError(
+                f"{getattr(layer, 'origin', 'This')} is for --task {named}, not {cls.task_name}. "
+                "Use `fedglad train` without --task, or choose another --out or --config."
+            )
         return super().respell(layer)
 
     @classmethod
@@ -166,8 +154,9 @@ class TrainSettings(Settings):
 
 
 class GenerativeSettings(TrainSettings):
-    heading = "Output"
+    heading = "Training"
 
+    epochs: int | None = option(None, "In place of --steps: passes over the data.", ge=1, le=100_000)
     sample_every: int | None = option(
-        None, "Steps between grids of samples.  [default: 1/5 of the run]", ge=1
+        None, "Steps between grids of samples.  [default: 1/5 of the run, or more]", heading="Output", ge=1
     )

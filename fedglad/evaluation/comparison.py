@@ -1,9 +1,11 @@
 """A set beside its controls, under every architecture of the pool."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from fedglad.core.meter import Meter
 from fedglad.core.records import Record
@@ -77,8 +79,9 @@ class Comparison:
             row["figure"] = self.evaluator.figure
             row |= tables.gaps(row, controls_are_soft=candidate.teacher is not None)
             if FULL in row:
-                row[FULL]["recipe"] = asdict(self._recipe(spec, candidate, full=True))
-            results[spec.label] = row | {"norm": spec.norm, "recipe": asdict(self._recipe(spec, candidate))}
+                row[FULL]["recipe"] = to_jsonable_python(self._recipe(spec, candidate, full=True))
+            row["norm"], row["recipe"] = spec.norm, to_jsonable_python(self._recipe(spec, candidate))
+            results[spec.label] = row
         return results
 
     def network(self, candidate: Candidate, spec: ModelSpec) -> Network:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import torch
 from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
 from fedglad.config.distill import DistillSettings
 from fedglad.core.compute import Compute
@@ -43,7 +44,7 @@ def trial(
 
     `real` marks a job whose answer depends on the clients' data.
     """
-    values = {"model": spec.label, "recipe": asdict(recipe), "repeat": repeat, "real": real}
+    values = {"model": spec.label, "recipe": to_jsonable_python(recipe), "repeat": repeat, "real": real}
     if images is None:
         return Record(values=values)
     return Record({"set": images.tensors()}, values | {"tiles": images.tiles})

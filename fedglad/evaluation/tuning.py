@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from fedglad.config.training import DSA
+from fedglad.config.federation import DSA
 from fedglad.evaluation.controls import Embedding
 from fedglad.evaluation.evaluator import Evaluator
 from fedglad.evaluation.probe import is_frozen

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
-from fedglad.config.data import SIDES
+from fedglad.config.data import Side
 from fedglad.config.privacy import MAX_EPSILON, MIN_EPSILON
 from fedglad.core.errors import InputError
 from fedglad.core.files import check_format
@@ -46,7 +46,7 @@ class Header(BaseModel):
     site: str
     classes: list[str] = Field(min_length=1, max_length=MAX_CLASSES)
     withheld: list[NonNegativeInt]
-    side: int
+    side: Side
     backbones: list[BackboneId] = Field(min_length=1, max_length=100)
     privacy: Guarantee | None
     origin: str | None = None
@@ -55,7 +55,7 @@ class Header(BaseModel):
     @model_validator(mode="after")
     def _check(self) -> Self:
         named = is_site_name(self.site) and len(set(self.classes)) == len(self.classes)
-        if not named or self.side not in SIDES or any(k >= len(self.classes) for k in self.withheld):
+        if not named or any(k >= len(self.classes) for k in self.withheld):
             raise ValueError("its names or sizes are wrong")
         return self
 

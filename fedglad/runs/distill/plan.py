@@ -178,7 +178,7 @@ def _warn_if_too_narrow(
     settings: DistillSettings, image_format: ImageFormat, classes: int, listener: Listener
 ) -> None:
     if {"clients", "server"} & set(settings.sparse.sparse_stages):
-        spec, lowest = settings.network.spec(image_format.shape[1]), settings.sparse.sparsity.lowest
+        spec, lowest = settings.network.spec(image_format.shape[1]), settings.sparse.lowest
         network = build_model(
             spec, image_format.shape, classes, torch.Generator(), image_format.normalisation
         )

@@ -48,10 +48,10 @@ class Classification(Task[ClassifySettings]):
         super().__init__(plan, listener)
         settings = plan.settings
         Augmentation.parse(settings.dsa_strategy, flip=True)  # refused before any ledger is touched
-        plan.check_sparsity(settings.sparse.sparsity)
+        plan.check_sparsity(settings.sparse)
         self.label = settings.network.spec(plan.shape[1]).label
         self.network = starting_network(plan, listener)
-        self.warn_if_dense(settings.sparse.sparsity, self.network, self.label, listener)
+        self.warn_if_dense(settings.sparse, self.network, self.label, listener)
         self._recipe = Recipe(
             epochs=plan.epochs,
             batch_size=settings.batch_size,
@@ -62,7 +62,7 @@ class Classification(Task[ClassifySettings]):
             cosine=settings.anneal,
             augmentation=settings.dsa_strategy,
             flip=plan.dataset.flip,
-            sparsity=settings.sparse.sparsity,
+            sparsity=settings.sparse,
         )
         epsilon = settings.privacy.epsilon
         self._private = PrivateTraining(plan, self.network, epsilon) if epsilon else None

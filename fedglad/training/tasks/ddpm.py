@@ -37,7 +37,7 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
     def __init__(self, plan: TrainingPlan[DdpmSettings], listener: Listener) -> None:
         super().__init__(plan, listener)
         settings, dataset = plan.settings, plan.dataset
-        plan.check_sparsity(settings.sparse.sparsity)
+        plan.check_sparsity(settings.sparse)
         if settings.conditional and not dataset.has_classes:
             remedy = "Choose an --attribute as the class, or leave" if dataset.multi_label else "Leave"
             raise InputError(f"--conditional needs one of several classes for each image. {remedy} it out.")
@@ -62,7 +62,7 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
             cosine=True,
             augmentation="flip" if settings.data.flip else "none",
             flip=bool(settings.data.flip),
-            sparsity=settings.sparse.sparsity,
+            sparsity=settings.sparse,
         )
         self._trainer = Trainer(
             self.model.network,
@@ -72,7 +72,7 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
             loss=self._loss,
             stopwatch=self.stopwatch,
         )
-        self.warn_if_dense(self.settings.sparse.sparsity, self.model.network, "The U-Net", listener)
+        self.warn_if_dense(self.settings.sparse, self.model.network, "The U-Net", listener)
         self._means = RunningMeans()
         self._affordable = SAMPLING_SHARE * PASSES_IN_A_STEP * settings.batch_size / GRID_SAMPLES
         """The steps of a grid's sampling that one step of training pays for."""

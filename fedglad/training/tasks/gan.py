@@ -55,7 +55,7 @@ class GanTraining(GenerativeTask[GanSettings]):
     def __init__(self, plan: TrainingPlan[GanSettings], listener: Listener) -> None:
         super().__init__(plan, listener)
         settings, dataset, device = self.settings, plan.dataset, plan.compute.device
-        plan.check_sparsity(sparsity := settings.sparse.sparsity)
+        plan.check_sparsity(sparsity := settings.sparse)
         plan.check_sparsity(d_sparsity := settings.d_sparse.d_sparsity)
         strategy = settings.strategy(len(plan.batches.members), plan.epochs)
         self.augmentation = Augmentation.parse(strategy, flip=dataset.flip)
@@ -69,7 +69,7 @@ class GanTraining(GenerativeTask[GanSettings]):
             self.discriminator = Discriminator(plan.shape, self.generator.c_dim, settings.d_width).to(device)
         kind = "Conditional" if self.generator.c_dim else "Unconditional"
         self.label = f"{kind} generator of {self.generator.architecture.parameter_count:,} parameters"
-        self.warn_if_dense(settings.sparse.sparsity, self.generator, "The generator", listener)
+        self.warn_if_dense(settings.sparse, self.generator, "The generator", listener)
         self.warn_if_dense(settings.d_sparse.d_sparsity, self.discriminator, "The discriminator", listener)
 
         self.recipe = Recipe(

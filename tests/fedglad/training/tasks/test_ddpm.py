@@ -44,7 +44,7 @@ def test_a_stopped_sparse_run_resumes_exactly_from_its_folder_alone(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         jobs.run("my run", **options, stop_at=3)
     assert (
-        "is a run of --task ddpm"
+        "config.toml is for --task ddpm"
         in command("train", "--task", "classify", "--resume", "--out", tmp_path / "my run").output
     )
     with pytest.raises(InputError, match="--steps was 5, not 6"):
@@ -87,7 +87,7 @@ def test_sampling_again_repeats_the_grid_and_writes_sets(trained, tmp_path):
         ("sample {run}/config.toml", "no diffusion model"),
         ("sample {run}/checkpoints/step_00000030.safetensors", "no diffusion model"),
         ("sample {run}/checkpoints", "not a run's folder"),
-        ("train --task classify --config {run}/config.toml", "are for --task ddpm"),
+        ("train --task classify --config {run}/config.toml", "is for --task ddpm"),
         *((f"{name} {{run}}", "fedglad sample") for name in ("audit", "evaluate", "export")),
         ("train --synthetic {run}", "fedglad sample"),
         ("report {run}", "only those have reports"),
