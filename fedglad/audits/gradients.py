@@ -1,7 +1,9 @@
 """The audit of one batch's gradients, at several checkpoints."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,11 @@ from fedglad.data.source import some
 from fedglad.events import Listener, Progress
 from fedglad.privacy.gradients import ExampleGradients
 from fedglad.training.tasks.batches import check_points, some_of
+from fedglad.training.timing import Timer
 
 MAX_SAVED_BYTES = 2 << 30
 UNNOISED_MULTIPLIER = 1.0
+TIMED_EXAMPLES = 8
 
 
 def chosen_checkpoints(history: History, wanted: tuple[int, ...]) -> list[int]:
@@ -69,20 +73,26 @@ class GradientAudit:
         )
         return GradientAudit(history, settings, step, batch, alternatives)
 
+    def seconds(self, timer: Timer) -> float:
+        """Of one checkpoint, from a few examples."""
+        few, sensitivities = self.batch[:TIMED_EXAMPLES], self._sensitivities()
+        work = partial(sensitivities.measure, few, [few] * len(self.alternatives))
+        return timer.alone(work) * len(self.batch) / len(few)
+
     def write(
-        self, checkpoints: list[int], classes: tuple[str, ...], out: Path, listener: Listener
+        self,
+        checkpoints: list[int],
+        classes: tuple[str, ...],
+        out: Path,
+        listener: Listener,
+        keep: Callable[[str, Callable[[], Record]], Record],
     ) -> dict[str, Any]:
+        """`keep` gives a checkpoint's figures if it has them, and otherwise has them measured."""
         history, measured = self.history, {}
-        _, channels, height, width = history.examples.batch(self.batch[:1])[0].shape
         for done, number in enumerate(checkpoints):
             listener(Progress("Gradients", done, len(checkpoints), "checkpoint"))
-            history.network.load_state_dict(history.weights(number))
-            each = ExampleGradients(history.network.eval(), (channels, height, width))
-            sensitivities = Sensitivities(each, history.examples, self.step)
-            measured[number] = sensitivities.measure(self.batch, self.alternatives)
-            if self.settings.save_gradients:
-                tensors = {"clipped": sensitivities.clipped_rows(self.batch), "rows": self.batch}
-                Record({"gradients": tensors}).save(out / f"gradients_{number:08d}.safetensors")
+            kept = keep(f"gradients_{number}", partial(self._measure, number, out))
+            measured[number] = kept.parts["figures"]
         listener(Progress("Gradients", len(checkpoints), len(checkpoints), "checkpoint"))
 
         worst = self.step.worst_cases(len(self.batch))
@@ -98,6 +108,20 @@ class GradientAudit:
                 for number, figures in measured.items()
             ],
         }
+
+    def _sensitivities(self) -> Sensitivities:
+        history = self.history
+        _, channels, height, width = history.examples.batch(self.batch[:1])[0].shape
+        each = ExampleGradients(history.network.eval(), (channels, height, width))
+        return Sensitivities(each, history.examples, self.step)
+
+    def _measure(self, number: int, out: Path) -> Record:
+        self.history.network.load_state_dict(self.history.weights(number))
+        sensitivities = self._sensitivities()
+        if self.settings.save_gradients:
+            tensors = {"clipped": sensitivities.clipped_rows(self.batch), "rows": self.batch}
+            Record({"gradients": tensors}).save(out / f"gradients_{number:08d}.safetensors")
+        return Record({"figures": sensitivities.measure(self.batch, self.alternatives)})
 
     def _table(self, measured: dict[int, Figures], classes: tuple[str, ...]) -> list[list[object]]:
         names = [classes[label] for label in self.history.examples.class_ids[self.batch].tolist()]

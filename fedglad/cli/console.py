@@ -4,8 +4,7 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from typing import Self
 
 from tqdm import tqdm
@@ -16,33 +15,27 @@ from fedglad.events import Event, Notice, Progress
 SHARE_FORMAT = "{l_bar}{bar}| {elapsed} so far, {remaining} left"
 
 
-@contextmanager
-def stopping_gently() -> Iterator[None]:
-    """Take SIGTERM, which schedulers send, as Ctrl-C: child processes are ended, and advice is printed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
 class Console(logging.Handler):
-    """A listener that writes to standard error. While open, it shows the kernels' notices too."""
+    """A listener that writes to standard error. While open, it shows the kernels' notices too.
+
+    It also takes SIGTERM, which schedulers send, as Ctrl-C: child processes are ended, and advice is printed.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._bars: dict[str, tqdm] = {}
-        self._drawing = threading.Lock()
+        self._drawing, self._closing = threading.Lock(), ExitStack()
 
     def __enter__(self) -> Self:
-        logging.getLogger("fedglad_kernels").addHandler(self)
+        (logger := logging.getLogger("fedglad_kernels")).addHandler(self)
+        self._closing.callback(logger.removeHandler, self)
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            self._closing.callback(signal.signal, signal.SIGTERM, before)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        logging.getLogger("fedglad_kernels").removeHandler(self)
+        self._closing.close()
         for bar in self._bars.values():
             bar.close()
 

@@ -7,7 +7,7 @@ import click
 
 import fedglad
 from fedglad.cli import output
-from fedglad.cli.console import Console, stopping_gently
+from fedglad.cli.console import Console
 from fedglad.cli.options import DistillCommand, command_flags, dry_run_option
 from fedglad.config.distill import DistillSettings
 
@@ -33,7 +33,7 @@ def distill(dry_run: bool, **flags: Any) -> None:
     from fedglad.runs.distill.launch import RankZeroFailed
 
     # Were another rank to fail first, torchrun would cut off the message of rank 0, which speaks for the run.
-    with Console() as console, stopping_gently(), suppress(RankZeroFailed):
+    with Console() as console, suppress(RankZeroFailed):
         result = fedglad.distill(dry_run=dry_run, listener=console, **flags)
         if dry_run and result.summary:
             click.echo(result.summary["config"])

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import fedglad
-from fedglad.cli.console import Console, stopping_gently
+from fedglad.cli.console import Console
 from fedglad.cli.export import client_option, round_option
 from fedglad.cli.options import GroupedCommand, config_option, plugin_option, setting_flags
 from fedglad.config.distill import DistillSettings
@@ -41,7 +41,7 @@ def evaluate(path: Path, **flags: Any) -> None:
     a result file, or a folder of pictures for each class. Settings resolve as defaults < those that made the
     set < --config < flags, so a run alone repeats its own evaluation.
     """
-    with Console() as console, stopping_gently():
+    with Console() as console:
         result = fedglad.evaluate(path, listener=console, **flags)
     click.echo("\n".join(_lines(path, result.summary)))
     for written in result.files:

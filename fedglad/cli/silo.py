@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fedglad.cli.console import Console, stopping_gently
+from fedglad.cli.console import Console
 from fedglad.cli.options import GroupedCommand, command_flags
 from fedglad.config.silo import SiloSettings
 
@@ -41,7 +41,7 @@ def silo(config: Path | None, plugins: tuple[str, ...], **flags: Any) -> None:
     if click.get_current_context().invoked_subcommand is None:
         from fedglad.silos.node import serve
 
-        with Console() as console, stopping_gently(), suppress(KeyboardInterrupt):
+        with Console() as console, suppress(KeyboardInterrupt):
             serve(settings, console, plugins, lambda site: click.echo(_introduction(site)))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import fedglad
-from fedglad.cli.console import Console, stopping_gently
+from fedglad.cli.console import Console
 from fedglad.cli.options import DistillCommand, plugin_option, setting_flags
 from fedglad.config.distill import DistillSettings
 from fedglad.config.presets import PRESETS
@@ -57,7 +57,7 @@ def sweep(dry_run: bool, **flags: Any) -> None:
     """
     own = {name: flags.pop(name) for name in ("config", "out", "parallel", "columns", "plugins")}
     options = own | grid.file_content(grid.flag_choices(flags))
-    with Console() as console, stopping_gently():
+    with Console() as console:
         result = fedglad.sweep(dry_run=dry_run, listener=console, **options)
     for row in result.tables["cells"] if dry_run else ():
         click.echo(f"{'finished' if row['finished'] else 'to run':<10}{row['cell']}")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import fedglad
-from fedglad.cli.console import Console, stopping_gently
+from fedglad.cli.console import Console
 from fedglad.cli.options import GroupedCommand, command_flags, dry_run_option
 from fedglad.cli.output import training_lines
 from fedglad.config.train import DEFAULT_TASK, KIND, TASKS, TrainSettings, task_asked
@@ -31,7 +31,7 @@ def task_command(task: str, words: str = KIND, cls: type[GroupedCommand] = Group
     @command_flags(settings_class)
     def train(dry_run: bool, **flags: Any) -> None:
         flags["task"] = flags["task"] or task
-        with Console() as console, stopping_gently():
+        with Console() as console:
             result = fedglad.train(dry_run=dry_run, listener=console, **flags)
         click.echo(result.summary["config"] if dry_run else "\n".join(training_lines(result.folder)))
 

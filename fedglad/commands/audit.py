@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from fedglad.audits.run import run_audit
+from fedglad.audits.run import Audit, canaries_alone
+from fedglad.audits.targets import open_target
 from fedglad.commands.arguments import Plugins, allowed, load
 from fedglad.config.audit import AuditSettings
+from fedglad.core.errors import InputError
 from fedglad.core.files import PathLike, as_path
 from fedglad.events import Listener, ignore
 from fedglad.runs.hardware import explaining_memory
@@ -25,5 +27,10 @@ def audit(
     With `epsilon` in place of a path, it only plants canaries, and writes nothing.
     """
     settings, data = load(AuditSettings, options, plugins := allowed(plugins, {}))
+    if (path is None) == (settings.epsilon is None):
+        raise InputError("Give either a PATH to audit, or --epsilon E to test private sums with canaries.")
+    if path is None:
+        return canaries_alone(settings, dry_run)
     with explaining_memory("Use --device cpu, or leave --save-gradients out."):
-        return run_audit(None if path is None else as_path(path), settings, plugins, listener, data, dry_run)
+        target = open_target(path := as_path(path), settings, plugins, listener, data)
+        return Audit(path, target, settings, listener).run(dry_run)

@@ -8,7 +8,7 @@ from fedglad.config.distill import DistillSettings
 from fedglad.core.files import PathLike
 from fedglad.data.readers.python import Clients, Splits
 from fedglad.events import Listener, ignore
-from fedglad.runs.distill.launch import launch, preview
+from fedglad.runs.distill.launch import launch
 from fedglad.runs.result import Result
 
 
@@ -34,4 +34,4 @@ def distill(
     """
     options |= {"dataset": dataset, "clients": clients, "classes": classes}
     settings, data = load(DistillSettings, options, plugins)
-    return (preview if dry_run else launch)(settings, listener, data)
+    return launch(settings, listener, data, dry_run)

@@ -1,6 +1,5 @@
 """`fedglad.evaluate`."""
 
-from pathlib import Path
 from typing import Any
 
 from fedglad.commands.arguments import NAMING_DATA, Plugins, allowed, split_data
@@ -8,11 +7,10 @@ from fedglad.config.distill import DistillSettings
 from fedglad.config.evaluate import FLAGS, relevant
 from fedglad.core.errors import InputError
 from fedglad.core.files import PathLike, as_path, check_destination
-from fedglad.evaluation.sites import site_rows
-from fedglad.evaluation.tables import evaluation_rows
 from fedglad.events import Listener, ignore
-from fedglad.runs.evaluate import KIND, evaluate_set, save_results
+from fedglad.runs.evaluate import KIND, SetEvaluation
 from fedglad.runs.hardware import explaining_memory
+from fedglad.runs.reading import read_synthetic
 from fedglad.runs.result import Result
 
 
@@ -41,25 +39,13 @@ def evaluate(
         raise InputError(f"{name} is a setting of distill, and has no effect on an evaluation. Leave it out.")
     in_file = DistillSettings.respell(DistillSettings.read(config))
     in_file = {name: value for name, value in relevant(in_file).items() if not (data and name in NAMING_DATA)}
-    source, file = as_path(path), None if out is None or dry_run else as_path(out)
+    given, file = DistillSettings.merge(in_file, flags), None if out is None or dry_run else as_path(out)
     if file:
         check_destination(file, KIND)
-        file.parent.mkdir(parents=True, exist_ok=True)
     with explaining_memory():
-        results = evaluate_set(
-            source,
-            DistillSettings.merge(in_file, flags),
-            round=round,
-            client=client,
-            hard_labels=hard_labels,
-            test_only=test_only,
-            zca=zca,
-            plugins=allowed(plugins, flags),
-            data=data,
-            out=file,
-            dry_run=dry_run,
-            listener=listener,
-        )
-    tables = {"evaluation": evaluation_rows(results["evaluation"]), "sites": site_rows(results["sites"])}
-    files = save_results(results, source, file) if file else []
-    return Result(results, file.parent if file else Path(), results["data"]["classes"], tables, files)
+        stored = read_synthetic(as_path(path), round, client, listener)
+        if given.get("best_by") and (round is not None or not stored.origins):
+            raise InputError("--best-by chooses among a run's rounds. Give a run's folder, and no --round.")
+        trusted = allowed(plugins, flags)
+        evaluation = SetEvaluation(stored, given, trusted, data, listener, file, hard_labels, test_only, zca)
+        return evaluation.run(dry_run)

@@ -1,19 +1,18 @@
 """`fedglad.sweep`."""
 
-from collections import Counter
 from typing import Any
 
 from fedglad.commands.arguments import Plugins, allowed, split_data
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
 from fedglad.core.files import PathLike, as_path
-from fedglad.events import Listener, Notice, ignore
+from fedglad.events import Listener, ignore
 from fedglad.runs.result import Result
 from fedglad.sweeps import grid
 from fedglad.sweeps.cells import checked_cells
 from fedglad.sweeps.folder import SweepFolder
 from fedglad.sweeps.paper import column_axis
-from fedglad.sweeps.sweep import run_sweep
+from fedglad.sweeps.sweep import Sweep
 from fedglad.sweeps.workers import choose_slots
 
 
@@ -43,10 +42,4 @@ def sweep(
     folder, slots = SweepFolder(as_path(out)), choose_slots(devices, parallel, len(points))
     cells = checked_cells(points, listener, data)
     columns = column_axis(cells[0].coordinates, columns)
-    listing = [{"cell": cell.label, "finished": folder.summary(cell) is not None} for cell in cells]
-    shares = ", ".join(f"{n} on {name}" for name, n in Counter(slot.device for slot in slots).items())
-    finished = sum(1 for row in listing if row["finished"])
-    listener(Notice(f"Cells: {len(cells)}, of which finished: {finished}. At a time: {shares}."))
-    if dry_run:
-        return Result({}, folder.path, tables={"cells": listing})
-    return run_sweep(choices, cells, slots, folder, listener, columns, data)
+    return Sweep(choices, cells, slots, folder, columns, data, listener).run(dry_run)

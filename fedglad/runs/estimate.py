@@ -1,9 +1,6 @@
 """What a run will cost."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-
-from fedglad.events import Listener, Notice, ignore
 
 
 @dataclass(frozen=True)
@@ -12,6 +9,7 @@ class Estimate:
     """By kind of work."""
     memory_bytes: float
     upload_bytes: float = 0
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         parts = ", ".join(f"{work} {_duration(seconds)}" for work, seconds in self.seconds.items())
@@ -22,16 +20,7 @@ class Estimate:
         ]
         if self.upload_bytes:
             lines.append(f"Upload     {size(self.upload_bytes)} from all clients over all rounds")
-        return "\n".join(lines)
-
-
-def tell_estimate(make: Callable[[], Estimate], listener: Listener) -> None:
-    if listener is not ignore:
-        try:
-            costs = str(make())
-        except Exception as error:  # an estimate is not worth a run
-            costs = f"Could not estimate the run's cost: {error}"
-        listener(Notice(costs))
+        return "\n".join([*lines, *self.notes])
 
 
 def _duration(seconds: float) -> str:

@@ -1,7 +1,8 @@
 """Evaluate a stored set: as its run did, or with other networks, recipes or data."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ import torch
 from fedglad.config import evaluate as names
 from fedglad.config.data import SIDES
 from fedglad.config.distill import DistillSettings
-from fedglad.config.files import read_config
 from fedglad.config.names import SPACES
 from fedglad.core.compute import Compute, versions
 from fedglad.core.errors import InputError
@@ -25,23 +25,24 @@ from fedglad.evaluation.comparison import Candidate, Comparison
 from fedglad.evaluation.evaluator import RECIPE, Evaluator
 from fedglad.evaluation.metrics import check_figure, validation_mean
 from fedglad.evaluation.probe import LinearProbe
-from fedglad.evaluation.sites import with_sets, worst_sites
-from fedglad.evaluation.tables import FULL, Evaluation, without_real_data
+from fedglad.evaluation.sites import site_rows, with_sets, worst_sites
+from fedglad.evaluation.tables import FULL, Evaluation, evaluation_rows, without_real_data
 from fedglad.evaluation.whitening import Whitening
-from fedglad.events import Listener, Notice, ignore
+from fedglad.events import Listener, Notice
 from fedglad.privacy.data import is_scored_on_own_data
 from fedglad.runs import backbones, hardware
 from fedglad.runs.distill.estimate import evaluation_seconds
 from fedglad.runs.distill.model_check import check_models
-from fedglad.runs.estimate import Estimate, tell_estimate
+from fedglad.runs.estimate import Estimate
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.identity import ROUNDING, fingerprints
 from fedglad.runs.manifest import shareable
-from fedglad.runs.reading import read_synthetic, run_of
+from fedglad.runs.reading import read_run, run_of
+from fedglad.runs.result import Result
+from fedglad.runs.runner import PartsRunner, Summary
 from fedglad.runs.schemas import fitting_together
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
-from fedglad.runs.trials import keeping_trials
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Normalisation
 from fedglad.training.timing import Timer
@@ -51,101 +52,161 @@ FORMAT = 1
 KIND = "fedglad evaluation"
 
 
-def evaluate_set(
-    path: Path,
-    given: Mapping[str, Any],
-    *,
-    round: int | None = None,
-    client: int | None = None,
-    hard_labels: bool = False,
-    test_only: bool = False,
-    zca: bool | None = None,
-    plugins: Iterable[str] = (),
-    data: PythonData | None = None,
-    out: Path | None = None,
-    dry_run: bool = False,
-    listener: Listener = ignore,
-) -> dict[str, Any]:
-    """The results of the set at `path`. Settings that are not `given` are those of the run that made it.
+@dataclass
+class SetEvaluation(PartsRunner):
+    """Settings that are not `given` are those of the run that made the set."""
 
-    If they are bound for a file `out`, finished trials are kept until then, so that none is made twice.
-    """
-    stored, given = read_synthetic(path, round, client, listener), DistillSettings.respell(given)
-    if zca and not stored.may_be_whitened:
-        raise InputError(
-            f"{path} holds pixels or fedglad's own images, which are not whitened. Leave --zca out."
-        )
-    stored = stored if zca is None else replace(stored, whitened=zca)
-    recorded = read_config(RunFolder(stored.path).config) if stored.origins else stored.settings
-    if data is not None:
-        recorded = {name: value for name, value in recorded.items() if name not in names.SOURCE}
-    settings = _settings(stored, recorded, given, plugins)
-    if stored.manifest and data is None:
-        _check_source(stored, settings)
-    if settings.evaluation.best_by and (round is not None or not stored.origins):
-        raise InputError("--best-by chooses among a run's rounds. Give a run's folder, and no --round.")
-    remote = recorded.get("engine") == "flower" or recorded.get("contributions")
-    if test_only or (remote and given.keys().isdisjoint(names.SOURCE)):
-        dataset = load_test_data(settings.data, listener, stored.manifest.get("classes", ()), data)
-    else:
-        dataset = load_dataset(settings.data, listener, data, private=bool(stored.manifest.get("privacy")))
-    if stored.manifest and stored.images.images.shape[1] == 3:  # one site of a colour run may be grey
-        dataset = dataset.in_colour()
-    comparison = _comparison(settings, dataset, stored, listener)
-    evaluator = comparison.evaluator
+    unit = "trial"
 
-    def candidate_of(one: StoredSet) -> Candidate:
-        images = one.for_dataset(dataset, evaluator.compute.device, listener)
+    stored: StoredSet
+    given: dict[str, Any]
+    plugins: Iterable[str]
+    data: PythonData | None
+    listener: Listener
+    out: Path | None = None
+    """The file for the results. Without one, nothing is kept."""
+    hard_labels: bool = False
+    test_only: bool = False
+    zca: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.zca and not self.stored.may_be_whitened:
+            raise InputError(
+                f"{self.stored.path} holds pixels or fedglad's own images, which are not whitened. "
+                "Leave --zca out."
+            )
+        stored = self.stored = self.stored if self.zca is None else replace(self.stored, whitened=self.zca)
+        self.recorded = {k: x for k, x in stored.recorded.items() if not (self.data and k in names.SOURCE)}
+        settings = _settings(stored, self.recorded, self.given, self.plugins)
+        self.dataset = self._load_data(settings)
+        self.comparison = _comparison(settings, self.dataset, stored, self.listener)
+        self.evaluator, self.best_by = self.comparison.evaluator, settings.evaluation.best_by
+        self.chosen = self._candidate(stored)
+        if self.best_by and self.evaluator.validation is None:
+            raise InputError(
+                "--best-by needs validation data, and the run had none. Give a --round, or a "
+                "--data-path that has a validation split which no client trained on."
+            )
+        if stored.manifest and not self.best_by and self.given.keys().isdisjoint(names.RECIPE):
+            with fitting_together(stored.path, KeyError, TypeError, ValueError):
+                self.comparison = replace(self.comparison, recorded=_recipes(stored.manifest["evaluation"]))
+        _warn(stored, self.dataset, settings, self.listener)
+
+    def estimate(self, dry_run: bool = False) -> Estimate:
+        evaluator, compute = self.evaluator, self.evaluator.compute
+        timer = Timer(compute, evaluator.training or evaluator.test, compute.jobs)
+        earlier = len(self._rounds()) - 1 if self.best_by else 0
+        seconds = evaluation_seconds(evaluator, timer, len(self.stored.images), earlier)
+        return Estimate({"evaluation": seconds}, hardware.peak_bytes(compute.device))
+
+    def preview(self) -> Result:
+        self.summary, self.files = self._summary({}), list[Path]()
+        return self.result()
+
+    def execute(self) -> None:
+        if self.out is None:
+            self.summary, self.files = self.work(), []
+            return
+        beside, private = self.out.parent, self.stored.manifest.get("privacy")
+        place = RunFolder(run_of(self.stored.path) or beside).make_outside() if private else beside
+        self.folder = place / f"{self.out.name}.trials"
+        self.comparison = replace(self.comparison, answer=lambda job, here: self.part(job.digest(), here))
+        super().execute()
+        with suppress(OSError):  # the folder may hold something else
+            (self.folder / ".lock").unlink(missing_ok=True)
+            self.folder.rmdir()
+
+    def identity(self) -> dict[str, Any]:
+        """A trial's own digest covers the set."""
+        settings, whitened = self.evaluator.settings, self.stored.whitened
+        deciding = settings.flat(set(names.FLAGS) - ROUNDING)
+        return {"settings": deciding, "data": fingerprints(self.dataset, settings), "whitened": whitened}
+
+    def work(self) -> Summary:
+        if self.best_by:
+            *_, self.chosen = max(map(self._validated, self._rounds()))
+        return self._summary(self.comparison.results(self.chosen))
+
+    def finish(self, summary: Summary) -> None:
+        assert self.out is not None
+        self.summary, self.files = summary, save_results(summary, self.stored.path, self.out)
+        self.forget_parts()
+
+    def result(self) -> Result:
+        summary, folder = self.summary, self.files[0].parent if self.files else Path()
+        tables = {"evaluation": evaluation_rows(summary["evaluation"]), "sites": site_rows(summary["sites"])}
+        return Result(summary, folder, list(self.dataset.classes), tables, self.files)
+
+    def _load_data(self, settings: DistillSettings) -> Dataset:
+        stored, manifest = self.stored, self.stored.manifest
+        if manifest and self.data is None:
+            _check_source(stored, settings)
+        remote = self.recorded.get("engine") == "flower" or self.recorded.get("contributions")
+        if self.test_only or (remote and self.given.keys().isdisjoint(names.SOURCE)):
+            dataset = load_test_data(settings.data, self.listener, manifest.get("classes", ()), self.data)
+        else:
+            private = bool(manifest.get("privacy"))
+            dataset = load_dataset(settings.data, self.listener, self.data, private=private)
+        coloured = manifest and stored.images.images.shape[1] == 3  # one site of a colour run may be grey
+        return dataset.in_colour() if coloured else dataset
+
+    def _candidate(self, one: StoredSet) -> Candidate:
+        evaluator = self.evaluator
+        images = one.for_dataset(self.dataset, evaluator.compute.device, self.listener)
         number = one.manifest.get("provenance", {}).get("round")
-        if hard_labels:
+        if self.hard_labels:
             return Candidate(replace(images, soft_labels=None), number)
-        if images.soft_labels is None or not one.teacher or tuple(one.manifest["classes"]) != dataset.classes:
+        if images.soft_labels is None or not one.teacher or one.classes != self.dataset.classes:
             return Candidate(images, number)
-        spec = names.evaluation_settings(recorded, {}, plugins).network.spec(evaluator.shape[1])
+        spec = names.evaluation_settings(self.recorded, {}, self.plugins).network.spec(evaluator.shape[1])
         (teacher := evaluator.network(spec, evaluator.seed)).load_state_dict(one.teacher)
         return Candidate(images, number, teacher)
 
-    tell_estimate(lambda: _estimate(evaluator, stored), listener)
-    if settings.evaluation.best_by and not dry_run:
-        store, relabelled = SetStore(stored.path), stored.teacher and not hard_labels
-        rounds = store.rounds() if relabelled else store.making_rounds()
-        chosen = _best(
-            comparison, dataset, rounds, lambda n: candidate_of(read_synthetic(stored.path, n, client))
-        )
-        stored = read_synthetic(stored.path, chosen.round, client)
-    else:
-        chosen = candidate_of(stored)
-        if stored.manifest and given.keys().isdisjoint(names.RECIPE):
-            with fitting_together(path, KeyError, TypeError, ValueError):
-                comparison = replace(comparison, recorded=_recipes(stored.manifest["evaluation"]))
-    _warn(stored, dataset, settings, listener)
-    doubtful = zca is None and stored.may_be_whitened and not stored.whitened
-    record = _record(stored, chosen, dataset, evaluator.settings)
-    record["synthetic_set"]["whitened"] = None if doubtful else stored.whitened
-    evaluation = {} if dry_run else _results(comparison, chosen, stored, dataset, out)
-    sites = with_sets(
-        {site.name: {"held_out": site.held_out is not None} for site in dataset.sites}, evaluation
-    )
-    return record | {"evaluation": evaluation, "sites": sites, "worst_site": worst_sites(sites)}
+    def _rounds(self) -> list[int]:
+        """Those whose sets differ."""
+        store, relabelled = SetStore(self.stored.path), self.stored.teacher and not self.hard_labels
+        return store.rounds() if relabelled else store.making_rounds()
 
+    def _validated(self, number: int) -> tuple[float, int, Candidate]:
+        """How well a round's set does on validation data, under the pool's first architecture."""
+        figure, spec = str(self.best_by), self.evaluator.pool[0]
+        client = self.stored.manifest["provenance"]["client"]
+        candidate = self._candidate(read_run(self.stored.path, number, client))
+        scores = self.comparison.scores(candidate, [spec])
+        if (value := validation_mean(scores[spec.label], figure, self.dataset.classes)) is None:
+            raise InputError(f"The validation data lacks the classes for {figure}. Choose another --best-by.")
+        self.listener(Notice(f"Round {number}: {figure} {value:.1%} on validation data"))
+        return value, number, replace(candidate, scores=scores)
 
-def _estimate(evaluator: Evaluator, stored: StoredSet) -> Estimate:
-    timer = Timer(evaluator.compute, evaluator.training or evaluator.test, evaluator.compute.jobs)
-    rounds = SetStore(stored.path).making_rounds()[1:] if evaluator.settings.evaluation.best_by else []
-    seconds = evaluation_seconds(evaluator, timer, len(stored.images), len(rounds))
-    return Estimate({"evaluation": seconds}, hardware.peak_bytes(evaluator.compute.device))
-
-
-def _results(
-    comparison: Comparison, chosen: Candidate, stored: StoredSet, dataset: Dataset, out: Path | None
-) -> Evaluation:
-    if out is None:
-        return comparison.results(chosen)
-    settings, private = comparison.evaluator.settings, stored.manifest.get("privacy")
-    place = RunFolder(run_of(stored.path) or out.parent).make_outside() if private else out.parent
-    identity = settings.flat(set(names.FLAGS) - ROUNDING), fingerprints(dataset, settings), stored.whitened
-    with keeping_trials(comparison, place / f"{out.name}.trials", identity) as keeping:
-        return keeping.results(chosen)
+    def _summary(self, evaluation: Evaluation) -> Summary:
+        stored, dataset, images = self.stored, self.dataset, self.chosen.images
+        doubtful = self.zca is None and stored.may_be_whitened and not stored.whitened
+        named = {site.name: {"held_out": site.held_out is not None} for site in dataset.sites}
+        return {
+            "format": FORMAT,
+            "kind": KIND,
+            "versions": versions(),
+            "threads": torch.get_num_threads(),
+            "settings": shareable(self.evaluator.settings.flat(include=set(names.FLAGS), exclude_none=True)),
+            "data": {
+                "name": dataset.name,
+                "classes": list(dataset.classes),
+                "test_images": len(dataset.test),
+                "set_aside": is_scored_on_own_data(dataset),
+            },
+            "privacy": stored.manifest.get("privacy"),
+            "synthetic_images": len(images.labels),
+            "synthetic_set": {
+                "round": self.chosen.round,
+                "client": stored.manifest.get("provenance", {}).get("client"),
+                "tiles": images.tiles,
+                "soft_labels": images.soft_labels is not None,
+                "whitened": None if doubtful else stored.whitened,
+            },
+            "evaluation": evaluation,
+            "sites": (sites := with_sets(named, evaluation)),
+            "worst_site": worst_sites(sites),
+        }
 
 
 def _settings(
@@ -199,28 +260,6 @@ def _comparison(
     return Comparison(evaluator, listener, renderer, tunes=not stored.manifest.get("privacy"))
 
 
-def _best(
-    comparison: Comparison, dataset: Dataset, rounds: list[int], candidate_of: Callable[[int], Candidate]
-) -> Candidate:
-    """The round whose set does best on validation data, under the pool's first architecture."""
-    figure, spec = str(comparison.evaluator.settings.evaluation.best_by), comparison.evaluator.pool[0]
-    if comparison.evaluator.validation is None:
-        raise InputError(
-            "--best-by needs validation data, and the run had none. Give a --round, or a "
-            "--data-path that has a validation split which no client trained on."
-        )
-
-    def scored(number: int) -> tuple[float, int, Candidate]:
-        candidate = candidate_of(number)
-        scores = comparison.scores(candidate, [spec])
-        if (value := validation_mean(scores[spec.label], figure, dataset.classes)) is None:
-            raise InputError(f"The validation data lacks the classes for {figure}. Choose another --best-by.")
-        comparison.listener(Notice(f"Round {number}: {figure} {value:.1%} on validation data"))
-        return value, number, replace(candidate, scores=scores)
-
-    return max(map(scored, rounds))[2]
-
-
 def _recipes(evaluation: Evaluation) -> dict[tuple[str, bool], Recipe | LinearProbe]:
     """The recorded ones, so that a set scores as it did even after the defaults change."""
     rows = {(label, False): row for label, row in evaluation.items()}
@@ -257,29 +296,3 @@ def save_results(results: dict[str, Any], source: Path, out: Path) -> list[Path]
     check_destination(whole, KIND)
     write_json(whole, results)
     return [out, whole]
-
-
-def _record(
-    stored: StoredSet, chosen: Candidate, dataset: Dataset, settings: DistillSettings
-) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "kind": KIND,
-        "versions": versions(),
-        "threads": torch.get_num_threads(),
-        "settings": shareable(settings.flat(include=set(names.FLAGS), exclude_none=True)),
-        "data": {
-            "name": dataset.name,
-            "classes": list(dataset.classes),
-            "test_images": len(dataset.test),
-            "set_aside": is_scored_on_own_data(dataset),
-        },
-        "privacy": stored.manifest.get("privacy"),
-        "synthetic_images": len(chosen.images.labels),
-        "synthetic_set": {
-            "round": chosen.round,
-            "client": stored.manifest.get("provenance", {}).get("client"),
-            "tiles": chosen.images.tiles,
-            "soft_labels": chosen.images.soft_labels is not None,
-        },
-    }

@@ -30,13 +30,17 @@ _ROWS_AT_ONCE = 1024
 
 def fingerprints(dataset: Dataset, settings: DistillSettings) -> dict[str, str]:
     """A digest of each thing that a run reads, by the name that a message gives it."""
+    pretrained = {f"backbone {label}": digest for label, digest in backbones.digests(settings).items()}
+    return data_fingerprints(dataset) | pretrained | {"generator": generator_digest(settings.prior.generator)}
+
+
+def data_fingerprints(dataset: Dataset) -> dict[str, str]:
     splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
     found = {f"{name} data": split_digest(split) if split else "" for name, split in splits.items()}
     division = [np.asarray(indices).tolist() for indices in dataset.client_indices or ()]
     for name, value in (("list of classes", dataset.classes), ("division among clients", division)):
         found[name] = hashlib.sha256(repr(value).encode()).hexdigest()
-    found |= {f"backbone {label}": digest for label, digest in backbones.digests(settings).items()}
-    return found | {"generator": generator_digest(settings.prior.generator)}
+    return found
 
 
 def split_digest(split: Split) -> str:

@@ -3,10 +3,8 @@
 from typing import Any, TypeVar
 
 from fedglad.config.data import SourceSettings
-from fedglad.config.files import read_config
 from fedglad.core.errors import InputError
 from fedglad.data.named.sample import sample
-from fedglad.runs.folder import RunFolder
 from fedglad.runs.stored import StoredSet
 
 Sourced = TypeVar("Sourced", bound=SourceSettings)
@@ -14,8 +12,7 @@ Sourced = TypeVar("Sourced", bound=SourceSettings)
 
 def data_of(stored: StoredSet, settings: Sourced) -> Sourced:
     """`settings`, with the set's own account of its data in every place that they leave open."""
-    recorded = read_config(RunFolder(stored.path).config) if stored.origins else stored.settings
-    given = given_source(settings)
+    recorded, given = stored.recorded, given_source(settings)
     kept = {name: recorded[name] for name in SourceSettings.fields() if name in recorded}
     if "dataset" in given and given["dataset"] != kept.get("dataset"):
         kept = {name: value for name, value in kept.items() if name in ("res", "fit")}

@@ -3,17 +3,13 @@
 import base64
 import html
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from tabulate import tabulate
 from torch import Tensor, nn
-
-from fedglad.config.resolution import Settings
-from fedglad.events import Listener, Notice
-from fedglad.runs.estimate import Estimate
 
 Table = list[dict[str, Any]]
 
@@ -77,17 +73,3 @@ class Result:
 
 def existing(folder: Path, *names: str) -> list[Path]:
     return [path for name in names if (path := folder / name).is_file()]
-
-
-def dry_run_result(
-    settings: Settings, classes: Sequence[str], estimate: Estimate, listener: Listener
-) -> Result:
-    listener(Notice(str(estimate)))
-    values, unused = settings.flat(exclude_none=True), settings.unused()
-    rows = [
-        {"setting": name, "value": value, "origin": settings.origin(name)}
-        for name, value in values.items()
-        if name not in unused
-    ]
-    summary = {"settings": values, "config": settings.explained(), "estimate": asdict(estimate)}
-    return Result(summary, Path(), list(classes), {"settings": rows})

@@ -1,168 +1,177 @@
-"""The course of every run: claim the folder, start or resume, store the settings, log, write the summary."""
+"""The course that `distill`, `train`, `evaluate`, `sweep` and `audit` all take."""
 
-import math
-import shlex
+import hashlib
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
-import torch
-
-from fedglad.config.distill import DistillSettings
-from fedglad.config.files import write_config
-from fedglad.config.train import TrainSettings
-from fedglad.core.compute import versions
-from fedglad.core.errors import InputError, RunError
-from fedglad.data.dataset import Dataset
-from fedglad.events import Event, Listener, Measurement, Notice
+from fedglad.core.checkpoints import ROUNDS, CheckpointStore
+from fedglad.core.errors import RunError
+from fedglad.core.files import SCRATCH_PREFIX, claimed, write_json
+from fedglad.core.records import Record
+from fedglad.events import Event, Listener, Notice, ignore
 from fedglad.federation.clients import is_full_disk
-from fedglad.privacy.data import SCORES_WITHHELD, is_scored_on_own_data
-from fedglad.runs import identity
-from fedglad.runs.folder import FORMAT, RunFolder
-from fedglad.runs.report.tensorboard import TensorBoardLog
+from fedglad.runs.estimate import Estimate
+from fedglad.runs.folder import FORMAT
+from fedglad.runs.result import Result
 
 Summary = dict[str, Any]
-RunSettings = TypeVar("RunSettings", bound=DistillSettings | TrainSettings)
 
 
-@contextmanager
-def resumable(path: Path, advice: str, listener: Listener) -> Iterator[None]:
-    """Say how to go on after Ctrl-C or a full disk."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        listener(Notice(f"Stopped. What was finished is kept: {advice}"))
-        raise
-    except Exception as error:
-        if not is_full_disk(error):
-            raise
-        raise RunError(f"There is no space left for {path}. Free some, then {advice}") from error
-
-
-class Runner(ABC, Generic[RunSettings]):
-    """A subclass supplies the work. A run that is refused, or is finished already, is left as it is."""
+class Runner(ABC):
+    """A subclass's constructor reads and checks all that it can, and writes nothing. `run` does the rest."""
 
     unit: ClassVar[str]
-    """What the run's progress is counted in, and the key of that number in its measurements."""
+    """What the work is counted in."""
+    length: int | None = None
+    """How many units there are, if that is known beforehand."""
+    advice = "give the same command again"
+    """How to continue after a stop."""
+    listener: Listener
 
-    def __init__(
-        self, settings: RunSettings, dataset: Dataset, length: int, private: bool, listener: Listener
-    ) -> None:
-        self.settings, self.length, self.private, self.listener = settings, length, private, listener
-        self.withholds_scores = private and is_scored_on_own_data(dataset)
+    def run(self, dry_run: bool = False) -> Result:
+        self.introduce()
+        if dry_run:
+            preview = self.preview()
+            if (estimate := self.estimate(dry_run=True)) is None:
+                return preview
+            self.listener(Notice(str(estimate)))
+            return replace(preview, summary=preview.summary | {"estimate": asdict(estimate)})
+        self._tell_estimate()
+        self.execute()
+        return self.result()
 
-    def execute(self, name: str) -> RunFolder:
-        """`name` begins that of the folder, if the settings leave it open."""
-        output = self.settings.output
-        with RunFolder.claim(output.out, output.logdir, name, output.resume) as folder:
-            self.folder, self.board = folder, TensorBoardLog(folder.path, output.tensorboard)
-            advice = f"continue with --out {shlex.quote(str(folder.path))} --resume"
-            with resumable(folder.path, advice, self.listener):
-                if self.private:
-                    folder.make_outside()
-                if self._resume() if folder.config.is_file() else self._start():
-                    self._finish()
-        return folder
+    def execute(self) -> None:
+        with self.claim() as path, self._resumable(path):
+            if not self.is_begun():
+                self.start()
+            elif (done := self.resume()) is None:
+                self.listener(Notice(f"{path} is finished already. These are its stored results."))
+                return
+            else:
+                count = f"{done:,}" if self.length is None else f"{done:,} of {self.length:,}"
+                self.emit(Notice(f"Resuming {path}: {count} {self.unit}s are done."))
+            self.finish(self.work())
 
     def emit(self, event: Event) -> None:
-        """Tell the listener and the logs."""
-        shareable = self.shareable(event) if self.private and isinstance(event, Measurement) else event
-        if shareable != event:
-            self.folder.log(event, outside=True)
-        if shareable is not None:
-            self.folder.log(shareable)
-            self.board(shareable)
+        """Tell the listener, and any logs."""
         self.listener(event)
 
-    def facts(self, backend: str) -> Summary:
-        """How the run was computed, with which every summary begins."""
-        compute = self.settings.compute
-        return {
-            "format": FORMAT,
-            "versions": versions(),
-            "backend": backend,
-            "device": compute.device,
-            "precision": compute.precision,
-            "threads": torch.get_num_threads(),
-        }
+    def introduce(self) -> None:
+        """Say what is about to be done."""
+
+    def estimate(self, dry_run: bool = False) -> Estimate | None:
+        """What the work will cost, from a few timed steps. None if it is told in some other way."""
+        return None
 
     @abstractmethod
-    def fingerprints(self) -> dict[str, str]:
-        """A digest of each thing that must be the same when the run is resumed."""
+    def preview(self) -> Result:
+        """That of a dry run."""
 
     @abstractmethod
-    def begin(self) -> None:
-        """Write what a new run needs before its first checkpoint."""
+    def claim(self) -> AbstractContextManager[Path]:
+        """Keep other processes out of the folder in which the work is kept."""
 
     @abstractmethod
-    def restore(self) -> tuple[int, int]:
-        """Load the last whole checkpoint. Returns the units done, and the first to be measured again."""
+    def is_begun(self) -> bool:
+        """Whether `start` has been done in that folder."""
+
+    @abstractmethod
+    def start(self) -> None:
+        """Store the configuration, after whatever else must precede the first checkpoint."""
+
+    @abstractmethod
+    def resume(self) -> int | None:
+        """Take up the checkpoints. Returns the units that are done, or None if nothing at all is left."""
 
     @abstractmethod
     def work(self) -> Summary:
-        """All that is left to do. Returns the full summary."""
+        """All that is left to do, with checkpoints on the way."""
 
     @abstractmethod
-    def shareable(self, measurement: Measurement) -> Measurement | None:
-        """As much of it as a private run's guarantee covers."""
+    def finish(self, summary: Summary) -> None:
+        """Write the summary, and only then delete the checkpoints that are no longer needed."""
 
     @abstractmethod
-    def shareable_summary(self, full: Summary) -> Summary:
-        """As much of it as the run's guarantee, if any, covers."""
+    def result(self) -> Result:
+        """What the command returns."""
 
-    def extension(self, then: dict[str, Any]) -> dict[str, Any]:
-        """The changes to these stored settings that only move the run's end."""
-        return {}
+    def _tell_estimate(self) -> None:
+        """Only the listener hears it: it depends on the data, so it stays out of the logs."""
+        try:
+            costs = None if self.listener is ignore else self.estimate()
+        except Exception as error:  # an estimate is not worth a run
+            self.listener(Notice(f"Could not estimate the cost: {error}"))
+        else:
+            if costs:
+                self.listener(Notice(str(costs)))
 
-    def is_finished(self) -> bool:
-        return self.folder.summary.is_file()
+    @contextmanager
+    def _resumable(self, path: Path) -> Iterator[None]:
+        """Say how to go on after Ctrl-C or a full disk."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.listener(Notice(f"Stopped. What was finished is kept: {self.advice}"))
+            raise
+        except Exception as error:
+            if not is_full_disk(error):
+                raise
+            raise RunError(f"There is no space left for {path}. Free some, then {self.advice}") from error
 
-    def tidy(self) -> None:
-        """Delete what a finished run no longer needs."""
 
-    def _start(self) -> bool:
-        """config.toml comes last: until it is there, nothing has run, and the folder can be started again."""
-        self.folder.remove_scratch()
-        self.folder.write_fingerprints(self.fingerprints(), torch.get_num_threads(), self.private)
-        self.begin()
-        write_config(self.folder.config, self.settings)
-        return True
+class PartsRunner(Runner):
+    """For work that measures what exists. Each finished part is kept in `folder` until the whole is written.
 
-    def _finish(self) -> None:
-        with self.board:
-            if self.withholds_scores:
-                self.emit(Notice(SCORES_WITHHELD))
-            full = self.work()
-        self.folder.write_summary(self.shareable_summary(full), full)
-        self.tidy()
+    A part is used again only under the same `identity`, so other settings or data simply start afresh.
+    """
 
-    def _resume(self) -> bool:
-        """Whether any work is left."""
-        folder, then = self.folder, identity.stored_settings(self.folder, self.settings)
-        extension = self.extension(then)
-        identity.check_same_settings(folder, then | extension, self.settings.flat(), self.listener)
-        identity.check_same_data(folder, self.fingerprints())
-        if self.is_finished():
-            if extension:  # one that was begun is called off
-                write_config(folder.config, self.settings)
-            self.listener(Notice(f"{folder.path} is finished already. These are its stored results."))
-            return False
-        if not (began := folder.read_fingerprints()):
-            raise InputError(
-                f"Cannot resume {folder.path} without {folder.place('fingerprints.json', self.private)}, "
-                "which tells if the data is the same. Put it back: a private run's folders move together."
-            )
-        if then["device"] == "cpu" and (threads := began.get("threads")) not in (
-            None,
-            torch.get_num_threads(),
-        ):
-            self.listener(Notice(f"The run began on {threads} threads, so it may differ by rounding."))
-        folder.remove_scratch()
-        folder.rewind_log(self.unit, math.inf)  # so that no notice is joined to a torn line
-        done, first = self.restore()
-        write_config(folder.config, self.settings)
-        folder.rewind_log(self.unit, first)
-        self.emit(Notice(f"Resuming {folder.path}: {done:,} of {self.length:,} {self.unit}s are done."))
-        return True
+    folder: Path
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """The settings and fingerprints that the parts depend on."""
+
+    def part(self, name: str, work: Callable[[], Record]) -> Record:
+        """The stored part of this name, or else the result of `work`, which is then stored."""
+        return self._parts.evaluation(f"{self._key}_{name}", work)
+
+    @contextmanager
+    def claim(self) -> Iterator[Path]:
+        with claimed(self.folder, "Wait for it, or choose another --out."):
+            yield self.folder
+
+    def is_begun(self) -> bool:
+        return self._configuration.is_file()
+
+    def start(self) -> None:
+        write_json(self._configuration, {"format": FORMAT} | self._identity)
+
+    def resume(self) -> int:
+        return len(list(self.folder.glob(f"evaluation_{self._key}_*")))
+
+    def forget_parts(self) -> None:
+        self._parts.forget_evaluations()
+        for path in (*self.folder.glob("settings_*.json"), *self.folder.glob(f"{SCRATCH_PREFIX}*")):
+            path.unlink()
+
+    @cached_property
+    def _identity(self) -> dict[str, Any]:
+        return self.identity()
+
+    @cached_property
+    def _key(self) -> str:
+        return hashlib.sha256(json.dumps(self._identity).encode()).hexdigest()[:16]
+
+    @property
+    def _configuration(self) -> Path:
+        return self.folder / f"settings_{self._key}.json"
+
+    @cached_property
+    def _parts(self) -> CheckpointStore:
+        return CheckpointStore(self.folder, ROUNDS, self.listener)

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedglad.config.files import read_config
 from fedglad.config.migration import as_recorded
 from fedglad.core.errors import InputError
 from fedglad.core.records import Tensors
@@ -16,6 +17,7 @@ from fedglad.data.dataset import Dataset
 from fedglad.data.source import some
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation.state import Origin
+from fedglad.runs.folder import RunFolder
 from fedglad.training.examples import ImageSet, Normalisation
 
 MNIST_SIDE, MNIST_BORDER = 28, 2
@@ -46,6 +48,11 @@ class StoredSet:
     def settings(self) -> dict[str, Any]:
         """Those of the run that made it, without its paths."""
         return as_recorded(self.manifest["provenance"]["settings"]) if self.manifest else {}
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """The same, with the paths if it was read from the run's own folder."""
+        return read_config(RunFolder(self.path).config) if self.origins else self.settings
 
     @property
     def classes(self) -> tuple[str, ...]:

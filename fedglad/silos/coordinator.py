@@ -1,8 +1,9 @@
 """The server of a run whose clients are silos. It holds test data, and no training data."""
 
 import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -21,7 +22,6 @@ from fedglad.federation.loop import quorum
 from fedglad.federation.validation import LeftOut
 from fedglad.models.backbones import load_backbone
 from fedglad.models.names import ModelSpec
-from fedglad.runs.distill.announcement import announce
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
 from fedglad.runs.distill.run import Distillation
 from fedglad.runs.folder import FORMAT
@@ -46,7 +46,26 @@ class Roster(BaseModel):
     absent: dict[str, str]
 
 
-def run_with_silos(settings: DistillSettings, listener: Listener, datasets: PythonData | None) -> Result:
+class SiloDistillation(Distillation):
+    def __init__(
+        self, plan: Plan, listener: Listener, roster: Roster, hub: Callable[[], Hub], patience: float
+    ) -> None:
+        """`hub` is opened only if work is left. Silos then have `patience` seconds to connect."""
+        super().__init__(plan.with_sizes(list(roster.sizes.values())), listener)
+        self.roster, self.hub, self.patience = roster, hub, patience
+
+    def engine(self) -> Engine:
+        write_json(self.folder.path / ROSTER, {"format": FORMAT} | self.roster.model_dump())
+        terms, held_out = terms_of(self.plan, self.roster.run), self.settings.data.held_out
+        silos, accounts = list(self.roster.sizes), self.ledgers.accounts
+        return FlowerEngine(self.hub(), terms, silos, accounts, self.patience, held_out)
+
+
+def run_with_silos(
+    settings: DistillSettings, listener: Listener, datasets: PythonData | None, dry_run: bool
+) -> Result:
+    if dry_run:
+        raise InputError("--dry-run needs the silos' sizes, which they state on joining. Leave it out.")
     if settings.data.client_dirs or datasets is not None:
         raise InputError("With --engine flower, silos hold the training data. Give only --data-path TEST.")
     require_flower()
@@ -62,28 +81,13 @@ def run_with_silos(settings: DistillSettings, listener: Listener, datasets: Pyth
     plan = plan_for(settings, dataset, [], [], listener).with_real_generator(listener)
 
     with ExitStack() as stack:
-        hub, roster = None, _stored_roster(settings.output.out)
-        if roster is None:
-            hub = stack.enter_context(open_hub(keys))
+        hub, patience = cache(lambda: stack.enter_context(open_hub(keys))), RECONNECT_SECONDS
+        if (roster := _stored_roster(settings.output.out)) is None:
+            listening, patience = hub(), 0
             listener(Notice(f"Listening on {keys.listen}. Waiting for {', '.join(keys.silos)}."))
-            roster = invite(hub, plan, [silo for silo in keys.silos if silo != held_out], listener)
+            roster = invite(listening, plan, [silo for silo in keys.silos if silo != held_out], listener)
             private.check_delta(settings, sum(roster.sizes.values()))
-
-        @contextmanager
-        def start_engine(run: Distillation) -> Iterator[Engine]:
-            write_json(run.folder.path / ROSTER, {"format": FORMAT} | roster.model_dump())
-            terms, patience = terms_of(run.plan, roster.run), 0 if hub else RECONNECT_SECONDS
-            yield FlowerEngine(
-                hub or stack.enter_context(open_hub(keys)),
-                terms,
-                list(roster.sizes),
-                run.ledgers.accounts,
-                patience,
-                held_out,
-            )
-
-        announce(plan := plan.with_sizes(list(roster.sizes.values())), listener)
-        return Distillation(plan, listener, start_engine).run()
+        return SiloDistillation(plan, listener, roster, hub, patience).run()
 
 
 def terms_of(plan: Plan, run: str) -> Terms:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,6 @@ from fedglad.federation.validation import MB
 from fedglad.models.backbone_files import WEIGHTS
 from fedglad.models.backbones import Backbone, load_backbone
 from fedglad.models.names import HUB_ID, SCATTERING
-from fedglad.runs.distill.announcement import announce
 from fedglad.runs.distill.plan import Plan, check_settings, plan_for
 from fedglad.runs.distill.run import Distillation
 from fedglad.runs.result import Result
@@ -66,26 +64,22 @@ class OfflineDistillation(Distillation):
     def __init__(
         self, plan: Plan, files: list[Contribution], uploads: list[Record], listener: Listener
     ) -> None:
-        self.engine = FileEngine(plan.context.site_names, uploads)
-        super().__init__(plan, listener, lambda run: nullcontext(self.engine))
+        super().__init__(plan, listener)
+        self.sites, self.uploads = plan.context.site_names, uploads
         self.spent = [file.header.privacy.mechanisms for file in files if file.header.privacy]
 
+    def engine(self) -> Engine:
+        return FileEngine(self.sites, self.uploads)
+
     def fingerprints(self) -> dict[str, str]:
-        contents = [
-            (site, upload.digest())
-            for site, upload in zip(self.engine.sites, self.engine.uploads, strict=True)
-        ]
+        contents = [(site, upload.digest()) for site, upload in zip(self.sites, self.uploads, strict=True)]
         return super().fingerprints() | {"contributions": Record(values={"sums": contents}).digest()}
 
 
-def run_on_files(settings: DistillSettings, listener: Listener, data: PythonData | None) -> Result:
-    plan, files, uploads = _prepare(settings, listener, data)
-    announce(plan, listener)
-    return OfflineDistillation(plan.with_real_generator(listener), files, uploads, listener).run()
-
-
-def plan_on_files(settings: DistillSettings, listener: Listener, data: PythonData | None) -> Plan:
-    return _prepare(settings, listener, data)[0]
+def run_on_files(
+    settings: DistillSettings, listener: Listener, data: PythonData | None, dry_run: bool
+) -> Result:
+    return OfflineDistillation(*_prepare(settings, listener, data), listener).run(dry_run)
 
 
 def _prepare(

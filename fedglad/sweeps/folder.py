@@ -1,7 +1,8 @@
 """A sweep's folder: a run folder and a log for each cell, beside the tables and plots."""
 
 import re
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -37,9 +38,11 @@ class SweepFolder:
             return any(map(_CELL.fullmatch, cells))
         return self.grid.is_file() or content_of(self.path) == {self.cells.name}
 
-    def claimed(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def claimed(self) -> Iterator[Path]:
         self.cells.mkdir(parents=True, exist_ok=True)
-        return claimed(self.path, "Wait for that sweep, or choose another --out.")
+        with claimed(self.path, "Wait for that sweep, or choose another --out."):
+            yield self.path
 
     def run(self, cell: Cell) -> Path:
         alike = (self._finished[one] for one in cell.experiments if one in self._finished)

@@ -1,7 +1,10 @@
 """Run the cells that are not finished, and write what is known."""
 
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass
+from pathlib import Path
 
 from fedglad.config.files import write_values
 from fedglad.core.errors import RunError
@@ -9,7 +12,7 @@ from fedglad.core.files import write_csv, write_text
 from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener, Notice, Progress
 from fedglad.runs.result import Result
-from fedglad.runs.runner import resumable
+from fedglad.runs.runner import Runner, Summary
 from fedglad.sweeps.cells import Cell
 from fedglad.sweeps.folder import SweepFolder
 from fedglad.sweeps.grid import Choices, file_content
@@ -21,46 +24,79 @@ from fedglad.sweeps.tables import all_figures, csv_value, reading_tables
 from fedglad.sweeps.workers import Slot, run_cells
 
 
-def run_sweep(
-    choices: Choices,
-    cells: Sequence[Cell],
-    slots: Sequence[Slot],
-    folder: SweepFolder,
-    listener: Listener,
-    columns: str | None,
-    data: PythonData | None,
-) -> Result:
-    """After Ctrl-C too, the tables and plots hold every cell that has finished.
+@dataclass
+class Sweep(Runner):
+    """Its checkpoints are its cells' own folders, and each cell's log has that cell's estimate."""
 
-    `columns` is the axis of the tables that compare methods, as `column_axis` gives it.
-    """
-    failures: dict[str, str] = {}
-    interrupted = False
-    with resumable(folder.path, "give the same command again", listener), folder.claimed():
-        write_values(folder.grid, file_content(choices))
-        pending = [cell for cell in cells if folder.summary(cell) is None]
+    unit = "cell"
+
+    choices: Choices
+    cells: Sequence[Cell]
+    slots: Sequence[Slot]
+    folder: SweepFolder
+    columns: str | None
+    """The axis of the tables that compare methods, as `column_axis` gives it."""
+    data: PythonData | None
+    listener: Listener
+
+    def __post_init__(self) -> None:
+        self.length = len(self.cells)
+
+    def introduce(self) -> None:
+        shares = ", ".join(f"{n} on {name}" for name, n in Counter(x.device for x in self.slots).items())
+        finished = len(self.cells) - len(self._pending())
+        self.listener(Notice(f"Cells: {self.length}, of which finished: {finished}. At a time: {shares}."))
+
+    def preview(self) -> Result:
+        rows = [{"cell": one.label, "finished": self.folder.summary(one) is not None} for one in self.cells]
+        return Result({}, self.folder.path, tables={"cells": rows})
+
+    def claim(self) -> AbstractContextManager[Path]:
+        return self.folder.claimed()
+
+    def is_begun(self) -> bool:
+        return self.folder.grid.is_file()
+
+    def start(self) -> None:
+        write_values(self.folder.grid, file_content(self.choices))
+
+    def resume(self) -> int:
+        """The grid may have changed, so it is stored again, and the tables are always made again."""
+        self.start()
+        return len(self.cells) - len(self._pending())
+
+    def work(self) -> Summary:
+        """Returns why each cell failed. After Ctrl-C too, the tables hold every cell that has finished."""
+        pending, failures = self._pending(), {}
+        if pending:
+            self.listener(Progress("Cells", 0, len(pending), "cell"))
         try:
-            if pending:
-                listener(Progress("Cells", 0, len(pending), "cell"))
-            with closing(run_cells(pending, slots, folder, data)) as endings:
+            with closing(run_cells(pending, self.slots, self.folder, self.data)) as endings:
                 for done, (cell, reason) in enumerate(endings, start=1):
                     if reason is not None:
                         failures[cell.key] = reason
-                        listener(Notice(f"Failed: {cell.label}. {reason}\n  Log: {folder.log(cell)}"))
-                    listener(Progress("Cells", done, len(pending), "cell"))
+                        log = self.folder.log(cell)
+                        self.listener(Notice(f"Failed: {cell.label}. {reason}\n  Log: {log}"))
+                    self.listener(Progress("Cells", done, len(pending), "cell"))
         except KeyboardInterrupt:
-            interrupted = True
-        result = _write(cells, failures, folder, columns)
-        if interrupted or failures:
-            listener(Notice(result.summary["text"]))
-        if interrupted:
-            raise KeyboardInterrupt
-    if failures:
-        raise RunError(
-            f"{len(failures)} of {len(cells)} cells failed; {result.files[0]} says why. "
-            "The same command tries them again."
-        )
-    return result
+            self.listener(Notice(_write(self.cells, failures, self.folder, self.columns).summary["text"]))
+            raise
+        return failures
+
+    def finish(self, summary: Summary) -> None:
+        self.written = _write(self.cells, summary, self.folder, self.columns)
+        if summary:
+            self.listener(Notice(self.written.summary["text"]))
+            raise RunError(
+                f"{len(summary)} of {len(self.cells)} cells failed; {self.written.files[0]} says why. "
+                "The same command tries them again."
+            )
+
+    def result(self) -> Result:
+        return self.written
+
+    def _pending(self) -> list[Cell]:
+        return [cell for cell in self.cells if self.folder.summary(cell) is None]
 
 
 def _write(

@@ -51,3 +51,7 @@ def command(*arguments, status=0):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
+
+
+def evaluate_set(path, given, **options):
+    return fedglad.evaluate(path, **given, **options).summary

@@ -3,6 +3,7 @@
 import re
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -16,13 +17,13 @@ from tests.fedglad.finished import command
 
 BRIEF = "--rounds 1 --frac 0.1 --budget 60 --iterations 2 --eval-mode S --epoch-eval-train 1"
 WORK = {
-    "audit": ["run_audit"],
+    "audit": ["open_target", "canaries_alone"],
     "contribute": ["write_contribution"],
-    "distill": ["launch", "preview"],
-    "evaluate": ["evaluate_set"],
+    "distill": ["launch"],
+    "evaluate": ["SetEvaluation"],
     "partition": ["load_dataset"],
     "sweep": ["choose_slots"],
-    "train": ["run_training", "preview"],
+    "train": ["run_training"],
 }
 """What each function calls once it has its settings. The other commands open a console then."""
 
@@ -61,7 +62,7 @@ def resolve(outside, monkeypatch):
     def stop(*_):
         raise Resolved
 
-    def evaluate(path, given, plugins, **_):
+    def evaluate(stored, given, plugins, *_):
         stop(evaluation_settings({}, given, plugins))
 
     def run(words):
@@ -83,6 +84,7 @@ def resolve(outside, monkeypatch):
             monkeypatch.setattr(
                 f"fedglad.commands.{name}.{function}", evaluate if name == "evaluate" else stop
             )
+    monkeypatch.setattr("fedglad.commands.evaluate.read_synthetic", lambda *_: SimpleNamespace(origins=[0]))
     monkeypatch.setattr(socket, "socket", None)  # should a command ever get further, it can reach nothing
     return run
 

@@ -66,10 +66,8 @@ class GeneratorSpace(Space):
         fetch: bool = True,
     ) -> Self:
         prior, source = settings.prior, sources.choose_source(settings, dataset)
-        seed, stand_in = (
-            Seed(settings.compute.seed).at("generator"),
-            sources.has_stand_in(source) and not fetch,
-        )
+        seed = Seed(settings.compute.seed).at("generator")
+        stand_in = sources.has_stand_in(source) and not fetch
         generator = sources.load_generator(source, dataset, seed, listener, stand_in).to(compute.device)
         layer = sources.choose_cut(prior.layer, source, generator.architecture)
         ids = sources.class_ids(generator, source, dataset)

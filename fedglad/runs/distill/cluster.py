@@ -3,9 +3,8 @@
 import atexit
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,8 +21,7 @@ from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.link import Closed, Link
 from fedglad.federation.engines.torchrun import CONTROL, TorchrunEngine, Worker
 from fedglad.runs import hardware
-from fedglad.runs.distill.announcement import announce
-from fedglad.runs.distill.launch import RankZeroFailed
+from fedglad.runs.distill.launch import RankZeroFailed, run_locally
 from fedglad.runs.distill.plan import Plan, make_plan
 from fedglad.runs.distill.run import Distillation
 from fedglad.runs.identity import differences, fingerprints
@@ -33,16 +31,37 @@ LONGEST_SILENCE = timedelta(days=365)
 """Ranks wait for as long as a job takes. One that dies is noticed by its connection."""
 
 
-def run_on_cluster(settings: DistillSettings, listener: Listener, datasets: PythonData | None) -> Result:
-    """Every rank returns the same result."""
+class RankZero(Distillation):
+    def __init__(self, plan: Plan, listener: Listener, links: list[Link]) -> None:
+        super().__init__(plan, listener)
+        self.links = links
+
+    @contextmanager
+    def claim(self) -> Iterator[Path]:
+        """Only once the other ranks agree, so that a refusal leaves no folder behind."""
+        _enlist(self.links, self.plan)
+        ranks, jobs = 1 + len(self.links), self.settings.compute.jobs
+        self.listener(Notice(f"Running on {ranks} ranks, each with --jobs {jobs}."))
+        with super().claim() as path:
+            yield path
+
+    def engine(self) -> Engine:
+        journals, log_error = self.ledgers.journals, self.ledgers.log_error
+        sources = self.plan.sources(journals)
+        return TorchrunEngine(self.plan.method, sources, self.checkpoints, log_error, journals, self.links)
+
+
+def run_on_cluster(
+    settings: DistillSettings, listener: Listener, datasets: PythonData | None, dry_run: bool
+) -> Result:
+    """Every rank returns the same result, but rank 0 alone makes a dry run."""
+    if dry_run:
+        first = int(os.environ["RANK"]) == 0
+        return run_locally(settings, listener, datasets, dry_run) if first else Result({}, Path())
     with _links() as links:
         if dist.get_rank() > 0:
             return _follow(links[0], datasets)
-        announce(plan := make_plan(_on_own_device(settings), listener, datasets), listener)
-        plan = plan.with_real_generator(listener)
-        _enlist(links, plan)
-        listener(Notice(f"Running on {1 + len(links)} ranks, each with --jobs {plan.settings.compute.jobs}."))
-        result = Distillation(plan, listener, partial(_start_engine, links)).run()
+        result = RankZero(make_plan(_on_own_device(settings), listener, datasets), listener, links).run()
         for link in links:
             link.send(CONTROL, _record_of(result))
         return result
@@ -72,7 +91,7 @@ def _on_own_device(settings: DistillSettings) -> DistillSettings:
         return settings
     index = ((device.index or 0) + int(os.environ["LOCAL_RANK"])) % torch.cuda.device_count()
     torch.cuda.set_device(index)
-    return settings.but(**{"device": f"cuda:{index}"})
+    return settings.but(device=f"cuda:{index}")
 
 
 def _identity(plan: Plan) -> dict[str, object]:
@@ -93,13 +112,6 @@ def _enlist(links: list[Link], plan: Plan) -> None:
                 f"Rank {link.rank} and rank 0 differ in their {' and '.join(changed)}. "
                 "Give every node the same files at the same paths."
             )
-
-
-def _start_engine(links: list[Link], run: Distillation) -> AbstractContextManager[Engine]:
-    plan, journals, log_error = run.plan, run.ledgers.journals, run.ledgers.log_error
-    return nullcontext(
-        TorchrunEngine(plan.method, plan.sources(journals), run.checkpoints, log_error, journals, links)
-    )
 
 
 def _record_of(result: Result) -> Record:

@@ -1,8 +1,10 @@
 """What a plan will cost: its method's own workload, and then the evaluation of its set."""
 
 from bisect import bisect
+from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import torch
 
 from fedglad.config.distill import DistillSettings
@@ -16,16 +18,21 @@ from fedglad.models.backbones import load_backbone
 from fedglad.models.names import ModelSpec
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.estimate import Estimate
+from fedglad.runs.folder import RunFolder
 from fedglad.runs.hardware import peak_bytes
+from fedglad.training.examples import RealExamples
 from fedglad.training.timing import Timer
 from fedglad.training.trainer import Recipe
 
 DRY_RUN_SECONDS = 0.25
 """A dry run times each kind of work for this long. A real run spares one step of each."""
+MOST_STAND_INS = 10**7
+"""A silo can state any size, and each example that stands in takes an index."""
 
 
 def estimate(plan: Plan, dry_run: bool = False) -> Estimate:
-    probe = Probe(plan.context, plan.training_data, plan.class_counts, DRY_RUN_SECONDS * dry_run)
+    data, counts = (plan.training_data, plan.class_counts) if plan.clients else _like_the_test_data(plan)
+    probe = Probe(plan.context, data, counts, DRY_RUN_SECONDS * dry_run)
     work = plan.method.workload(probe)
     seconds, evaluator = dict(work.seconds), plan.evaluator
     if work.set_size and evaluator.pool:
@@ -34,7 +41,26 @@ def estimate(plan: Plan, dry_run: bool = False) -> Estimate:
     if evaluator.pool and not is_frozen(evaluator.model) and (sizes := lone_sizes(evaluator)):
         passes = sum(size * alone_recipe(evaluator, size).epochs for size in sizes.values())
         seconds["sites alone"] = passes * _rate(evaluator, probe, evaluator.model)
-    return Estimate(seconds, peak_bytes(plan.context.compute.device) + work.memory_bytes, work.upload_bytes)
+    memory = peak_bytes(plan.context.compute.device) + work.memory_bytes
+    return Estimate(seconds, memory, work.upload_bytes, tuple(_notes(plan)))
+
+
+def _like_the_test_data(plan: Plan) -> tuple[RealExamples, np.ndarray]:
+    """What stands in for data that is at other sites: as many examples, and their counts by class."""
+    test, sizes, classes = plan.evaluator.test, plan.context.client_sizes, plan.context.classes
+    rows = torch.arange(min(sum(sizes), MOST_STAND_INS) if len(test) else 0) % max(len(test), 1)
+    shares = test.class_ids.bincount(minlength=classes).numpy() / max(len(test), 1)
+    return test.subset(rows), np.outer(sizes, shares).round().astype(int)
+
+
+def _notes(plan: Plan) -> Iterator[str]:
+    out, renderer = plan.settings.output.out, plan.context.renderer
+    if not plan.clients:
+        yield "That counts the sites' work as if it were done here, and no time on the network."
+    if out and RunFolder(out).config.is_file():
+        yield "That is for the whole run, including what is done."
+    if renderer and renderer.space.stands_in and renderer.device.type == "cpu":
+        yield "The quick alternative on a CPU is --generator compact, or --preset cpu-cifar10."
 
 
 def evaluation_seconds(evaluator: Evaluator, timer: Timer, size: int, earlier: int = 0) -> float:

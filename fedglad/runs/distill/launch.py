@@ -3,18 +3,15 @@
 import os
 import pkgutil
 from importlib.util import find_spec
-from pathlib import Path
 
 from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError, RunError
 from fedglad.data.readers.python import PythonData
-from fedglad.events import Listener, Notice
-from fedglad.runs.distill.announcement import announce, introduction
-from fedglad.runs.distill.estimate import estimate
+from fedglad.events import Listener
 from fedglad.runs.distill.plan import make_plan
 from fedglad.runs.distill.run import Distillation
 from fedglad.runs.hardware import explaining_memory
-from fedglad.runs.result import Result, dry_run_result
+from fedglad.runs.result import Result
 
 LAUNCHERS = {
     "local": "fedglad.runs.distill.launch:run_locally",
@@ -28,29 +25,18 @@ class RankZeroFailed(RunError):
     """Raised on torchrun's other ranks. Rank 0 reports the cause."""
 
 
-def launch(settings: DistillSettings, listener: Listener, data: PythonData | None = None) -> Result:
+def launch(
+    settings: DistillSettings, listener: Listener, data: PythonData | None = None, dry_run: bool = False
+) -> Result:
     """Start the run, or continue it."""
     with explaining_memory():
-        return pkgutil.resolve_name(LAUNCHERS[engine_name(settings)])(settings, listener, data)
+        return pkgutil.resolve_name(LAUNCHERS[engine_name(settings)])(settings, listener, data, dry_run)
 
 
-def run_locally(settings: DistillSettings, listener: Listener, data: PythonData | None) -> Result:
-    announce(plan := make_plan(settings, listener, data), listener)
-    return Distillation(plan.with_real_generator(listener), listener).run()
-
-
-def preview(settings: DistillSettings, listener: Listener, data: PythonData | None = None) -> Result:
-    """A dry run."""
-    if (engine := engine_name(settings)) == "flower":
-        raise InputError("--dry-run times steps on training data, and silos keep theirs. Leave one out.")
-    if engine == "torchrun" and int(os.environ["RANK"]) > 0:  # rank 0 speaks for the run
-        return Result({}, Path())
-    with explaining_memory():
-        planner = (
-            pkgutil.resolve_name("fedglad.silos.offline:plan_on_files") if engine == "files" else make_plan
-        )
-        listener(Notice(introduction(plan := planner(settings, listener, data))))
-        return dry_run_result(plan.settings, plan.dataset.classes, estimate(plan, dry_run=True), listener)
+def run_locally(
+    settings: DistillSettings, listener: Listener, data: PythonData | None, dry_run: bool
+) -> Result:
+    return Distillation(make_plan(settings, listener, data), listener).run(dry_run)
 
 
 def engine_name(settings: DistillSettings) -> str:

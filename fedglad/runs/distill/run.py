@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
@@ -25,45 +25,61 @@ from fedglad.federation.loop import Outcome, run_rounds
 from fedglad.federation.state import Origin
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs import backbones, schemas
+from fedglad.runs.distill.estimate import estimate
+from fedglad.runs.distill.introduction import introduction
 from fedglad.runs.distill.ledgers import ClientLedgers
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.distill.restoring import restored_outcome
 from fedglad.runs.distill.result import result_of
 from fedglad.runs.distill.selection import SetSelection
 from fedglad.runs.distill.sites import score_sites
+from fedglad.runs.estimate import Estimate
+from fedglad.runs.experiment import Experiment
+from fedglad.runs.folder import RunFolder
 from fedglad.runs.identity import fingerprints
 from fedglad.runs.report.page import report_run
 from fedglad.runs.result import Result
-from fedglad.runs.runner import Runner, Summary
+from fedglad.runs.runner import Summary
 from fedglad.training.examples import Examples
 
 REAL_EXAMPLES_PER_IMAGE_STEP = 2
 """For the progress bar: a step on one image takes about as long as a round's work on this many examples."""
 
 
-StartEngine = Callable[["Distillation"], AbstractContextManager[Engine]]
+class Distillation(Experiment[DistillSettings]):
+    """Its clients run in this process. A subclass reaches them through another `engine`."""
 
-
-def start_locally(run: "Distillation") -> AbstractContextManager[Engine]:
-    sources = run.plan.sources(run.ledgers.journals)
-    return nullcontext(LocalEngine(run.plan.method, sources, run.checkpoints, run.ledgers.log_error))
-
-
-class Distillation(Runner[DistillSettings]):
     unit = "round"
     spent: Sequence[dict[str, Mechanism]] = ()
     """By each client, if that was before the run."""
 
-    def __init__(self, plan: Plan, listener: Listener, start_engine: StartEngine = start_locally) -> None:
+    def __init__(self, plan: Plan, listener: Listener) -> None:
         settings, private = plan.settings, plan.settings.privacy.epsilon is not None
-        super().__init__(settings, plan.dataset, settings.federation.rounds, private, listener)
-        self.plan, self._start_engine = plan, start_engine
+        super().__init__(settings.federation.method, settings, plan.dataset, private, listener)
+        self.plan, self.length = plan, settings.federation.rounds
         self._restored: Outcome | None = None
         self._standing: set[int] = set()
         """The rounds behind a finished result, which stands until a newer one replaces it."""
 
-    def run(self) -> Result:
-        return result_of(self.plan, self.execute(self.settings.federation.method))
+    def introduce(self) -> None:
+        self.listener(Notice(introduction(self.plan)))
+
+    def estimate(self, dry_run: bool = False) -> Estimate | None:
+        out = self.settings.output.out
+        finished = out and RunFolder(out).summary.is_file()
+        return None if finished and not dry_run else estimate(self.plan, dry_run)
+
+    def execute(self) -> None:
+        """The generator is fetched after the estimate, which may put the user off, and before any writing."""
+        self.plan = self.plan.with_real_generator(self.listener)
+        super().execute()
+
+    def result(self) -> Result:
+        return result_of(self.plan, self.folder)
+
+    def engine(self) -> Engine:
+        sources = self.plan.sources(self.ledgers.journals)
+        return LocalEngine(self.plan.method, sources, self.checkpoints, self.ledgers.log_error)
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
@@ -112,28 +128,26 @@ class Distillation(Runner[DistillSettings]):
             )
         return done, done
 
-    def work(self) -> Summary:
+    def proceed(self) -> Summary:
         plan, validation = self.plan, self.plan.evaluator.validation
         if self.withholds_scores:  # private held-out data may choose nothing, so the last round is the best
             settings = plan.settings.but(eval_it=0, best_by=None)
             plan, validation = plan.with_context(replace(plan.context, settings=settings)), None
-        with self._start_engine(self) as engine:
-            selection = SetSelection(
-                plan, self.folder, self.emit, partial(self._trial, engine), engine.processes
-            )
-            self._seconds, self._since = self.folder.read_seconds(), time.monotonic()
-            for outcome in self._rounds(engine, validation):
-                scores = self._record(outcome, selection)
-                selection.consider(outcome)
-                self._pin(outcome, selection.best_origins())
-                if outcome.state.images is not None:
-                    write_json(self.folder.progress, self._summary(engine, outcome) | self._last_set(outcome))
-            self._clock("rounds")
-            selected = selection.conclude()
-            sites = score_sites(
-                selection.comparison, engine, outcome.state.weights, selected.images, selected.evaluation
-            )
-            self._clock("evaluation")
+        engine = self.engine()
+        selection = SetSelection(plan, self.folder, self.emit, partial(self._trial, engine), engine.processes)
+        self._seconds, self._since = self.folder.read_seconds(), time.monotonic()
+        for outcome in self._rounds(engine, validation):
+            scores = self._record(outcome, selection)
+            selection.consider(outcome)
+            self._pin(outcome, selection.best_origins())
+            if outcome.state.images is not None:
+                write_json(self.folder.progress, self._summary(engine, outcome) | self._last_set(outcome))
+        self._clock("rounds")
+        selected = selection.conclude()
+        sites = score_sites(
+            selection.comparison, engine, outcome.state.weights, selected.images, selected.evaluation
+        )
+        self._clock("evaluation")
         model = plan.context.network(outcome.state.weights)
         backbones.save_model(model, self.folder.path, plan.dataset.classes)
         full = self._summary(engine, outcome) | self._figures(scores) | selected.summary | sites
@@ -154,7 +168,8 @@ class Distillation(Runner[DistillSettings]):
         emptied: Summary = {name: {} for name in ("server_models", "evaluation", "worst_site")}
         return full | dict.fromkeys(scores) | emptied | {"sites": without_scores(full["sites"])}
 
-    def tidy(self) -> None:
+    def finish(self, summary: Summary) -> None:
+        super().finish(summary)
         self.checkpoints.pinned = self._holding_latents
         self.checkpoints.prune(self.length)
         self.ledgers.forget_releases()

@@ -17,10 +17,11 @@ from fedglad.core.interrupts import interrupts_deferred
 from fedglad.core.records import Record
 from fedglad.events import Listener, Measurement, Notice, Progress, ignore
 from fedglad.runs.estimate import Estimate
+from fedglad.runs.experiment import Experiment
 from fedglad.runs.grids import save_grid
 from fedglad.runs.hardware import peak_bytes
 from fedglad.runs.result import Classifier, Result, existing
-from fedglad.runs.runner import Runner, Summary
+from fedglad.runs.runner import Summary
 from fedglad.runs.schemas import UNPACKING_ERRORS, fitting_together
 from fedglad.training.tasks.base import GenerativeTask, Task
 from fedglad.training.tasks.classifier import Classification, starting_network
@@ -31,30 +32,15 @@ SAMPLING = "sampling"
 LANDMARKS = 10
 """About so many checkpoints over the whole run are kept for an audit, besides the last two."""
 TIMED_STEPS = 3
+"""The quickest counts, since the first also builds kernels."""
 
 
-def make_task(plan: TrainingPlan[Any], listener: Listener) -> Task[Any]:
-    return pkgutil.resolve_name(plan.settings.runner)(plan, listener)
-
-
-def timed_step(task: Task[Any], step: int) -> float:
-    began = time.perf_counter()
-    with task.stopwatch.phase("other"):
-        task.step(step)
-    return time.perf_counter() - began
-
-
-def estimate(plan: TrainingPlan[Any], times: list[float], done: int = 0) -> Estimate:
-    """Of what is not `done`. From the seconds of a few steps, of which the first also builds kernels."""
-    return Estimate({"training": min(times) * (plan.steps - done)}, peak_bytes(plan.compute.device))
-
-
-class Training(Runner[TrainSettings]):
+class Training(Experiment[TrainSettings]):
     unit = "step"
 
     def __init__(self, plan: TrainingPlan[Any], listener: Listener) -> None:
-        super().__init__(plan.settings, plan.dataset, plan.steps, plan.private, listener)
-        self.plan, self.step = plan, 0
+        super().__init__(plan.settings.task, plan.settings, plan.dataset, plan.private, listener)
+        self.plan, self.length, self.step = plan, plan.steps, 0
         self.checkpoint_every = self.settings.checkpoint_every or plan.evaluate_every
         self._figures: dict[str, Any] | None = None
         """Those of the present weights, if they were measured."""
@@ -64,15 +50,24 @@ class Training(Runner[TrainSettings]):
 
     @cached_property
     def task(self) -> Task[Any]:
-        return make_task(self.plan, self.listener)
+        return pkgutil.resolve_name(self.settings.runner)(self.plan, self.listener)
 
     @cached_property
     def checkpoints(self) -> CheckpointStore:
         return CheckpointStore(self.folder.checkpoints, STEPS, self.emit)
 
-    def run(self) -> Result:
-        """The result is read back from the folder, since the run may have been finished already."""
-        folder, dataset, model = self.execute(self.settings.task), self.plan.dataset, None
+    def estimate(self, dry_run: bool = False) -> Estimate | None:
+        """A real run times its own first steps, since a step that was thrown away would cost privacy."""
+        while dry_run and self.step < min(TIMED_STEPS, self.length):
+            self._take_step()
+        if not self._times:
+            return None
+        left = self.length - self.step + len(self._times)
+        return Estimate({"training": min(self._times) * left}, peak_bytes(self.plan.compute.device))
+
+    def result(self) -> Result:
+        """It is read back from the folder, since the run may have been finished already."""
+        folder, dataset, model = self.folder, self.dataset, None
         if (weights := folder.path / Classification.file).is_file():
             network = starting_network(self.plan, ignore)
             with fitting_together(folder.path, safetensors.SafetensorError, *UNPACKING_ERRORS):
@@ -102,7 +97,7 @@ class Training(Runner[TrainSettings]):
         stored, self.step = self.step, self.task.continue_from(self.step)
         return self.step, stored + 1
 
-    def work(self) -> Summary:
+    def proceed(self) -> Summary:
         plan, task = self.plan, self.task
         data = f"a synthetic set of {plan.dataset.name}" if plan.synthetic else plan.dataset.name
         size = f"{len(plan.batches.members):,} examples, {plan.steps:,} steps"
@@ -130,13 +125,19 @@ class Training(Runner[TrainSettings]):
             full = full | dict.fromkeys(self._scores) | {"data": full["data"] | {"test_images": None}}
         return full | dict.fromkeys(("seconds", "backward_seconds")) if self.private else full
 
-    def _advance(self) -> None:
-        seconds = timed_step(self.task, self.step)
+    def _take_step(self) -> None:
+        began = time.perf_counter()
+        with self.task.stopwatch.phase("other"):
+            self.task.step(self.step)
         self.step, self._figures = self.step + 1, None
         if len(self._times) < TIMED_STEPS:
-            self._times.append(seconds)
-            if len(self._times) == TIMED_STEPS:
-                self.listener(Notice(str(estimate(self.plan, self._times, self.step - TIMED_STEPS))))
+            self._times.append(time.perf_counter() - began)
+
+    def _advance(self) -> None:
+        last_timed = len(self._times) == TIMED_STEPS - 1
+        self._take_step()
+        if last_timed:
+            self.listener(Notice(str(self.estimate())))
         self.emit(Progress("Training", self.step, self.length))
         if isinstance(self.task, GenerativeTask) and self._due(self.task.sample_every):
             self._draw(self.task)

@@ -36,7 +36,7 @@ def parsed(line, monkeypatch):
     """The settings that a command line gives."""
     seen = []
 
-    def stop(settings, listener, data):
+    def stop(settings, *_):
         seen.append(settings)
         raise click.exceptions.Exit
 

@@ -9,10 +9,9 @@ import torch
 
 import fedglad
 from fedglad.evaluation import recipes
-from fedglad.runs.evaluate import evaluate_set
 from tests.fedglad import toy
 from tests.fedglad.data.making import write
-from tests.fedglad.finished import CLASSES, MODEL, command, copy
+from tests.fedglad.finished import CLASSES, MODEL, command, copy, evaluate_set
 
 BRIEF = [
     "--eval-mode=S",

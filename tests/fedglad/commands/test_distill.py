@@ -45,7 +45,7 @@ def test_the_documented_plugin_commands_run(words, reduced, outside):
 
 
 def test_keywords_reach_their_settings(monkeypatch):
-    monkeypatch.setattr("fedglad.commands.distill.launch", lambda settings, listener, datasets: settings)
+    monkeypatch.setattr("fedglad.commands.distill.launch", lambda settings, *_: settings)
     given = {"dataset": "MNIST", "data_path": Path.cwd(), "nworkers": 3, "beta": 0.25, "rounds": 7, "ipc": 4}
     given |= {"seed": 9, "model": "VGG11", "objective": "dc", "method": "feddm", "out": Path("here")}
     settings = fedglad.distill(**given)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import fedglad
+from fedglad.audits import run as audits
 from fedglad.evaluation.evaluator import Evaluator
 from fedglad.events import Notice, Progress
 from tests.fedglad import toy
@@ -72,6 +73,28 @@ def test_an_evaluation_continues_where_it_stopped_but_only_on_the_same_data(run,
     assert [path.name for path in Path().iterdir()] == ["scores.json"]
 
 
+def test_an_audit_continues_from_its_finished_parts_but_only_with_the_same_settings(run, data, monkeypatch):
+    def audit(out, **options):
+        fedglad.audit(run, **data, **{"examples": 4, "order": 2} | options, out=out)
+        return {path.name: path.read_bytes() for path in Path(out).iterdir()}
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    unbroken = audit("unbroken")
+    with monkeypatch.context() as patch:
+        patch.setattr(audits, "audit_model", stop)
+        for examples in (3, 4):
+            with pytest.raises(KeyboardInterrupt):
+                audit("stopped", examples=examples)
+    monkeypatch.setattr(audits, "audit_set", stop)
+    monkeypatch.setattr(audits.GradientAudit, "_measure", stop)
+    said = []
+    assert audit("stopped", listener=said.append) == unbroken
+    estimate, resuming = (event.text for event in said if "Estim" in str(event) or "Resum" in str(event))
+    assert "the set" in estimate and resuming == "Resuming stopped: 2 parts are done."
+
+
 def test_a_training_gives_its_model_when_it_finishes_and_after(run, data):
     trained = fedglad.train(**data, **TRAINING, out="run")
     again = fedglad.train(**data, out="run", resume=True)
@@ -85,7 +108,7 @@ def test_a_dry_run_writes_nothing_and_enters_no_ledger(run, data):
     assert {"setting": "epochs", "value": 2, "origin": "given"} in training.tables["settings"]
     assert training.summary["estimate"]["seconds"]["training"] > 0
     assert fedglad.evaluate(run, **data, out="scores.json", dry_run=True).tables["evaluation"] == []
-    assert fedglad.audit(run, **data, out="audit", dry_run=True).summary == {"checkpoints": [1]}
+    assert fedglad.audit(run, **data, out="audit", dry_run=True).summary["checkpoints"] == [1]
     assert fedglad.partition(**data, out="partition.json", dry_run=True).files == []
     cells = fedglad.sweep(**data, method="fedavg", beta=np.array([1, 2]), seed=range(2), dry_run=True)
     assert [row["finished"] for row in cells.tables["cells"]] == [False] * 4

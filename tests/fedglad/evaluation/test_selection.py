@@ -15,14 +15,13 @@ from fedglad.evaluation.controls import random_real
 from fedglad.evaluation.evaluator import Evaluator
 from fedglad.events import Measurement, Notice
 from fedglad.runs.distill.estimate import earlier_evaluations
-from fedglad.runs.evaluate import evaluate_set
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.report.galleries import Galleries
 from fedglad.runs.report.records import RunRecord
 from fedglad.training.examples import ImageSet
 from fedglad.training.tiles import unpack_tiles
 from tests.fedglad import toy
-from tests.fedglad.finished import MODEL
+from tests.fedglad.finished import MODEL, evaluate_set
 
 
 def figures(accuracy, auroc=0.5, recall=(0.5, 0.5, 0.5)):

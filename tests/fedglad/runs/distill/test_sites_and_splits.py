@@ -8,8 +8,9 @@ import torch
 from torch.utils.data import TensorDataset
 
 import fedglad
-from fedglad.runs.evaluate import evaluate_set, save_results
+from fedglad.runs.evaluate import save_results
 from tests.fedglad.data.making import noise, write
+from tests.fedglad.finished import evaluate_set
 
 BRIEF = {"preset": "tiny", "rounds": 1, "width": 8, "jobs": 1}
 

@@ -9,9 +9,9 @@ from fedglad.events import Notice
 from fedglad.federation.clients import ClientHalf
 from fedglad.runs.distill import model_check
 from fedglad.runs.distill.plan import make_plan
-from fedglad.runs.evaluate import evaluate_set
 from fedglad.training.trainer import Trainer
 from tests.fedglad import finished, toy
+from tests.fedglad.finished import evaluate_set
 from tests.fedglad.runs.distill.test_resume import content, resume, stop_at
 
 pytestmark = pytest.mark.usefixtures("narrow_layers_sliced")

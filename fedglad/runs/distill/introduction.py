@@ -2,24 +2,7 @@
 
 from fedglad.config.distill import DistillSettings
 from fedglad.data.named.sample import SAMPLE_NAME
-from fedglad.events import Listener, Notice
-from fedglad.runs.distill.estimate import estimate
 from fedglad.runs.distill.plan import Plan
-from fedglad.runs.estimate import tell_estimate
-from fedglad.runs.folder import RunFolder
-
-
-def announce(plan: Plan, listener: Listener) -> None:
-    """Only the listener hears it: the estimate depends on the data, so it stays out of the run's logs."""
-    listener(Notice(introduction(plan)))
-    out = plan.settings.output.out
-    if not plan.clients or (out and RunFolder(out).summary.is_file()):
-        return
-    tell_estimate(lambda: estimate(plan), listener)
-    if out and RunFolder(out).config.is_file():
-        listener(Notice("That is for the whole run, including what is done."))
-    if (renderer := plan.context.renderer) and renderer.space.stands_in and renderer.device.type == "cpu":
-        listener(Notice("The quick alternative on a CPU is --generator compact, or --preset cpu-cifar10."))
 
 
 def introduction(plan: Plan) -> str:
