@@ -16,16 +16,15 @@ from scipy.special import expit
 from scipy.stats import binom
 from torch import Tensor
 
-from fedglad.config.privacy import PrivateRunSettings
 from fedglad.core.compute import Compute
 from fedglad.core.records import Tensors
 from fedglad.core.seeds import Seed
 from fedglad.data.dataset import Split
-from fedglad.distillation.private_source import PrivateSource
-from fedglad.federation.journal import Journal, TurnReleases
+from fedglad.distillation.sums import noised_sums
 from fedglad.federation.methods.sums import sum_demands
 from fedglad.models.backbones import Backbone
 from fedglad.privacy.accounting import calibrate
+from fedglad.privacy.journal import Journal, TurnReleases
 from fedglad.privacy.ledger import Account, Ledger
 from fedglad.privacy.secret import Secret
 from fedglad.privacy.sums import SCATTER, SUMS
@@ -45,7 +44,7 @@ class _Pixels(Backbone):
         self.name = self.identity = "canaries"
         self.width = torch.Size(SHAPE).numel()
 
-    def __call__(self, images: Tensor, *, exact: bool = False) -> Tensor:
+    def __call__(self, images: Tensor) -> Tensor:
         return F.normalize(images.flatten(1) - 0.5)
 
 
@@ -100,11 +99,8 @@ def lower_bound(right: int, guesses: int, canaries: int, delta: float, error: fl
 def _upload(images: Tensor, planted: Tensor, account: Account, secret: Secret) -> Tensors:
     """Each canary is a class of its own, so that nothing but noise hides it."""
     examples = RealExamples.of(Split(images[planted], planted.nonzero()[:, 0]), Normalisation([0.0], [1.0]))
-    releases = TurnReleases(Journal(account, account.ledger.path.parent), "audit")
-    compute, unused = Compute(torch.device("cpu")), PrivateRunSettings()
-    return PrivateSource(examples, CANARIES, SHAPE, CANARIES, compute, unused, releases, secret).sums(
-        _Pixels()
-    )
+    releases = TurnReleases(Journal(account, account.ledger.path.parent), "audit", secret)
+    return noised_sums(_Pixels(), examples, CANARIES, Compute(torch.device("cpu")), releases.noised)
 
 
 def _scores(upload: Tensors, images: Tensor) -> Tensor:

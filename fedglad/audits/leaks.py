@@ -15,7 +15,7 @@ from fedglad.audits.targets import AuditTarget
 from fedglad.core.compute import Compute
 from fedglad.core.files import write_csv
 from fedglad.models.network import Network
-from fedglad.privacy.copies import Originals
+from fedglad.privacy.copies import CopyDetector
 from fedglad.runs.grids import save_grid
 from fedglad.training.examples import ImageSet, RealExamples, in_order
 from fedglad.training.inference import predict
@@ -29,8 +29,8 @@ def audit_set(target: AuditTarget, images: ImageSet, out: Path) -> dict[str, Any
     members, classes = target.members, target.dataset.classes
     pictures = pictures_of(images, members.normalisation)
     inside, outside = nearest_distances(pictures, [members]), nearest_distances(pictures, target.non_members)
-    originals = Originals(members.normalisation.undo(batch) for batch, _ in in_order(members, _BATCH))
-    found = originals.compare(pictures)
+    detector = CopyDetector(members.normalisation.undo(batch) for batch, _ in in_order(members, _BATCH))
+    found = detector.compare(pictures)
     order, copies = found.ratio.argsort(stable=True), found.copies
     partners = torch.where(copies, found.nearest, inside.nearest_real)
     batches = (members.batch(places)[0] for places in partners.split(_BATCH))

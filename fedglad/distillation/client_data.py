@@ -80,11 +80,14 @@ class HeadData(Protocol):
 
 
 class ClientData(Protocol):
+    gradient_bound: float | None = None
+    """The norm to which `gradients` clips each example's, if it does."""
+
     def __len__(self) -> int:
         """The size that weighs this client in averages."""
 
     def train(
-        self, network: Network, recipe: Recipe, seed: Seed, penalty: Penalty | None = None, meter: Meter = ...
+        self, network: Network, recipe: Recipe, seed: Seed, penalty: Penalty | None, meter: Meter
     ) -> None: ...
 
     def class_counts(self) -> list[int]: ...
@@ -106,15 +109,12 @@ class ClientData(Protocol):
 
     def clipping(self, cells: Cells, statistic: Statistic) -> Statistic:
         """What `means` does to each row of the statistic, so that synthetic rows can be treated alike."""
+        return lambda rows, owners: rows
 
     def gradients(
         self, cells: Cells, network: Network, view: Statistic, limit: int, seed: Seed
     ) -> list[Sequence[Tensor]]:
         """The gradient of each cell's mean cross-entropy, with its images seen through `view`."""
-
-    @property
-    def gradient_bound(self) -> float | None:
-        """The norm to which `gradients` clips each example's, if it does."""
 
     def sums(self, backbone: Backbone) -> Tensors:
         """Of the backbone's features, as `distillation.sums` describes."""

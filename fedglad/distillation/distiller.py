@@ -22,6 +22,9 @@ from fedglad.training.tiles import pack_tiles
 CHECK_EVERY = 25
 """Steps between looks at the loss, each of which waits for a GPU."""
 
+Amend = Callable[[Problem, Target], Target] | None
+"""Adds a method's own terms to each target."""
+
 
 def random_latents(renderer: Renderer, labels: Tensor, seed: Seed) -> Latents:
     seeds = [seed.at(row) for row in range(len(labels))]
@@ -57,7 +60,7 @@ def encoded(
     latents = random_latents(renderer, labels, seed)
     encoder, rates = space.encoder()
     optimizer = LatentOptimizer(latents, rates or space.rates(settings), "adam")
-    tick, target = meter.ticker(steps), Copies(images)
+    tick, target = meter.ticker(steps), Reconstruction(images)
     for step in range(steps):
         optimizer.begin_step(min(1, 2 * (1 - step / steps)))
         replace(renderer, space=encoder, tiles=1).backward(
@@ -71,13 +74,7 @@ def encoded(
 class Fit:
     """Steps latents in place. A decoder whose weights take gradients is trained as well."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        renderer: Renderer,
-        latents: Latents,
-        amend: Callable[[Target], Target] = lambda target: target,
-    ) -> None:
+    def __init__(self, problem: Problem, renderer: Renderer, latents: Latents, amend: Amend = None) -> None:
         self.problem, self.renderer, self.latents, self._amend = problem, renderer, latents, amend
         settings = problem.settings
         self.objective: Objective = OBJECTIVES.load(settings.fitting.objective)(
@@ -100,7 +97,8 @@ class Fit:
 
         @functools.lru_cache(maxsize=distinct if distinct < steps else 0)
         def target(index: int) -> Target:
-            return self._amend(objective.measure(problem.seed.at("target", index), (index + 0.5) / distinct))
+            measured = objective.measure(problem.seed.at("target", index), (index + 0.5) / distinct)
+            return self._amend(problem, measured) if self._amend else measured
 
         watches = objective.federated or problem.networks.learns
         labels = problem.image_labels.repeat_interleave(settings.synthesis.tiles)
@@ -165,7 +163,7 @@ class _Watched:
 
 
 @dataclass(frozen=True)
-class Copies:
+class Reconstruction:
     """The target of reproducing given images."""
 
     images: Tensor

@@ -6,11 +6,9 @@ by its label and by centres that are already released, so one query over all cel
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +18,7 @@ from fedglad.config.distill import DistillSettings
 from fedglad.config.privacy import PrivateRunSettings
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
-from fedglad.core.meter import UNWATCHED, Meter
+from fedglad.core.meter import Meter
 from fedglad.core.seeds import Seed
 from fedglad.distillation.client_data import SMALLEST_CLUSTER, Cells, ClassCounts, ClientData, Statistic
 from fedglad.distillation.objectives.base import Queries
@@ -30,9 +28,9 @@ from fedglad.models.network import Network, Shape
 from fedglad.privacy.accounting import Demand
 from fedglad.privacy.clipping import clip
 from fedglad.privacy.gradients import ExampleGradients
+from fedglad.privacy.journal import TurnReleases
 from fedglad.privacy.ledger import BudgetExhausted
 from fedglad.privacy.mechanism import Mechanism
-from fedglad.privacy.secret import Secret
 from fedglad.privacy.sgd import DpSgd
 from fedglad.training.examples import Examples, RealExamples
 from fedglad.training.trainer import Penalty, Recipe, train
@@ -87,17 +85,6 @@ def set_demands(settings: DistillSettings, queries: Queries, size: int, classes:
     }
 
 
-class Releases(Protocol):
-    declared: dict[str, Mechanism]
-    made: Counter[str]
-    """How many of each this turn has asked for."""
-
-    def once(
-        self, name: str, times: int, measure: Callable[[Mechanism], dict[str, Tensor]]
-    ) -> dict[str, Tensor]:
-        """The result of `measure`, given what was paid for: now, or before an interruption."""
-
-
 @dataclass(frozen=True)
 class Centres(Cells):
     """Cells that are described wholly by released values."""
@@ -117,28 +104,24 @@ class PrivateSource(ClientData):
         classes: int,
         compute: Compute,
         settings: PrivateRunSettings,
-        releases: Releases,
-        secret: Secret,
-        makes_set: bool = False,
+        releases: TurnReleases,
+        makes_set: bool,
     ) -> None:
         """A turn that `makes_set` goes on without training, should the budget for that be spent."""
         self._examples, self._nominal_size = examples, nominal_size
         self._shape, self._classes, self._makes_set = shape, classes, makes_set
-        self._compute, self._settings, self._releases, self._secret = compute, settings, releases, secret
+        self._compute, self._releases = compute, releases
+        self._batch, self._max_norm = settings.max_physical_batch_size, settings.max_grad_norm
+        self.gradient_bound = self._max_norm
 
     def __len__(self) -> int:
         return self._nominal_size
 
     def train(
-        self,
-        network: Network,
-        recipe: Recipe,
-        seed: Seed,
-        penalty: Penalty | None = None,
-        meter: Meter = UNWATCHED,
+        self, network: Network, recipe: Recipe, seed: Seed, penalty: Penalty | None, meter: Meter
     ) -> None:
         def trained(paid: Mechanism) -> dict[str, Tensor]:
-            privacy = DpSgd(paid, len(self), self._settings.max_grad_norm, self._batch, self._secret)
+            privacy = DpSgd(paid, len(self), self._max_norm, self._batch, self._releases.secret)
             train(network, self._examples, recipe, seed, self._compute,
                   rate_flag="--lr-net", penalty=penalty, privacy=privacy, meter=meter)  # fmt: skip
             return network.state_dict()
@@ -206,27 +189,14 @@ class PrivateSource(ClientData):
         labels, sizes = torch.tensor(cells.labels), [parameter.numel() for parameter in each.parameters]
 
         def rows(images: Tensor, owners: Tensor) -> Tensor:
-            return each(view(images, owners), labels[owners].to(images.device)).clipped_rows(
-                self.gradient_bound
-            )
+            return each(view(images, owners), labels[owners].to(images.device)).clipped_rows(self._max_norm)
 
-        means = self._release(TARGETS, cells, rows, sum(sizes), self.gradient_bound) / cells.counts[:, None]
+        means = self._release(TARGETS, cells, rows, sum(sizes), self._max_norm) / cells.counts[:, None]
         return [list(map(Tensor.view_as, mean.split(sizes), each.parameters)) for mean in means]
 
-    @property
-    def gradient_bound(self) -> float:
-        return self._settings.max_grad_norm
-
     def sums(self, backbone: Backbone) -> dict[str, Tensor]:
-        def release(name: str, total: Callable[[], Tensor], bound: float) -> tuple[Tensor, float]:
-            def measure(paid: Mechanism) -> dict[str, Tensor]:
-                return {"sum": self._secret.noised(total(), paid.noise_multiplier * bound)}
-
-            noised = self._releases.once(name, 1, measure)["sum"]
-            return noised, self._releases.declared[name].noise_multiplier
-
         assert isinstance(self._examples, RealExamples)
-        return noised_sums(backbone, self._examples, self._classes, self._compute, release)
+        return noised_sums(backbone, self._examples, self._classes, self._compute, self._releases.noised)
 
     def reveal(self, sizes: dict[int, int], seed: Seed) -> Tensor:
         raise InputError("A private client never shows real images. Use --pix-init clusters or noise.")
@@ -243,12 +213,8 @@ class PrivateSource(ClientData):
         return suppress(*[BudgetExhausted] * self._makes_set)
 
     def _counts(self, mechanism: str) -> list[int]:
-        def measure(paid: Mechanism) -> dict[str, Tensor]:
-            labels = self._examples.class_ids[self._secret.lot(len(self._examples), paid.rate)]
-            counts = torch.bincount(labels, minlength=self._classes).double()
-            return {"counts": self._secret.noised(counts, paid.noise_multiplier) / paid.rate}
-
-        noised = self._releases.once(mechanism, 1, measure)["counts"]
+        counts = torch.bincount(self._examples.class_ids, minlength=self._classes).double()
+        noised, _ = self._releases.noised(mechanism, lambda: counts, 1.0)
         return noised.clamp(0, len(self)).round().long().tolist()
 
     def _class_centres(self, labels: Sequence[int]) -> Centres:
@@ -296,17 +262,17 @@ class PrivateSource(ClientData):
     ) -> Tensor:
         """Each cell's sum of its members' rows, estimated from a lot. Clean sums never leave here."""
 
-        def measure(paid: Mechanism) -> dict[str, Tensor]:
+        def total() -> Tensor:
             totals = torch.zeros(len(cells.labels), width, device=self._compute.device)
-            for images, owners in self._lot(cells, paid.rate):
+            for images, owners in self._lot(cells, self._releases.declared[mechanism].rate):
                 totals.index_add_(0, owners.to(totals.device), clip(rows(images, owners), bound))
-            return {"sums": self._secret.noised(totals, paid.noise_multiplier * bound) / paid.rate}
+            return totals
 
-        return self._releases.once(mechanism, 1, measure)["sums"].to(self._compute.device)
+        return self._releases.noised(mechanism, total, bound)[0].to(self._compute.device)
 
     def _lot(self, cells: Centres, rate: float) -> Iterator[tuple[Tensor, Tensor]]:
         """A new lot's images with their cells, in batches. Those of a class with no cell are left out."""
-        lot, labels = self._secret.lot(len(self._examples), rate), torch.tensor(cells.labels)
+        lot, labels = self._releases.secret.lot(len(self._examples), rate), torch.tensor(cells.labels)
         lot = lot[torch.isin(self._examples.class_ids[lot], labels)]
         for start in range(0, len(lot), self._batch):
             images, classes = self._examples.batch(lot[start : start + self._batch])
@@ -320,10 +286,6 @@ class PrivateSource(ClientData):
 
     def _enlarged(self, images: Tensor) -> Tensor:
         return F.interpolate(images, size=self._shape[1:], mode="bicubic")
-
-    @property
-    def _batch(self) -> int:
-        return self._settings.max_physical_batch_size
 
 
 def _thumbnails(images: Tensor, side: int) -> Tensor:

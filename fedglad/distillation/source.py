@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedglad.core.compute import Compute
 from fedglad.core.devices import send
-from fedglad.core.meter import UNWATCHED, Meter
+from fedglad.core.meter import Meter
 from fedglad.core.records import Tensors
 from fedglad.core.seeds import Seed
 from fedglad.data.duplicates import duplicate_ids
@@ -26,7 +26,7 @@ from fedglad.distillation.clustering import cluster
 from fedglad.distillation.sums import exact_sums
 from fedglad.models.backbones import Backbone
 from fedglad.models.network import Network
-from fedglad.privacy.copies import Originals
+from fedglad.privacy.copies import CopyDetector
 from fedglad.training.examples import Examples, RealExamples, in_order, take
 from fedglad.training.inference import predict
 from fedglad.training.trainer import Penalty, Recipe, train
@@ -57,12 +57,7 @@ class Source(ClientData):
         return len(self.examples)
 
     def train(
-        self,
-        network: Network,
-        recipe: Recipe,
-        seed: Seed,
-        penalty: Penalty | None = None,
-        meter: Meter = UNWATCHED,
+        self, network: Network, recipe: Recipe, seed: Seed, penalty: Penalty | None, meter: Meter
     ) -> None:
         examples, compute = self.examples, self._compute
         train(network, examples, recipe, seed, compute, rate_flag="--lr-net", penalty=penalty, meter=meter)
@@ -120,9 +115,6 @@ class Source(ClientData):
         assert means is not None
         return means
 
-    def clipping(self, cells: Cells, statistic: Statistic) -> Statistic:
-        return lambda rows, owners: rows
-
     def gradients(
         self, cells: Cells, network: Network, view: Statistic, limit: int, seed: Seed
     ) -> list[Sequence[Tensor]]:
@@ -134,10 +126,6 @@ class Source(ClientData):
                 logits = network(view(images, torch.full_like(rows, cell)), fused=True).float()
             gradients.append(torch.autograd.grad(F.cross_entropy(logits, labels), list(network.parameters())))
         return gradients
-
-    @property
-    def gradient_bound(self) -> None:
-        return None
 
     def sums(self, backbone: Backbone) -> Tensors:
         assert isinstance(self.examples, RealExamples)
@@ -160,8 +148,8 @@ class Source(ClientData):
     def copies(self, pictures: Tensor) -> Tensor:
         assert isinstance(self.examples, RealExamples)
         pixels = self.examples.normalisation.undo
-        originals = Originals(pixels(images) for images, _ in in_order(self.examples, self._batch))
-        found = originals.compare(pixels(pictures))
+        detector = CopyDetector(pixels(images) for images, _ in in_order(self.examples, self._batch))
+        found = detector.compare(pixels(pictures))
         return found.copies & (found.likeness > LEAST_LIKENESS)
 
     @torch.no_grad()

@@ -16,7 +16,7 @@ from fedglad.distillation.private_source import PrivateSource
 from fedglad.federation.messages import Request
 from fedglad.federation.methods.base import Method, Turn
 from fedglad.federation.patience import NEARBY_SECONDS, Overdue, Patience, PutOff
-from fedglad.federation.private import Holding, PrivateData
+from fedglad.federation.private import LocalData, PrivateData
 from fedglad.federation.validation import LeftOut, UploadValidator
 from fedglad.privacy.ledger import BudgetExhausted
 
@@ -30,11 +30,11 @@ class ClientHalf:
     """Runs a method's client half. A bad upload is stopped here too, before it is stored or sent."""
 
     def __init__(self, method: Method, may_put_off: bool = False) -> None:
-        self.method, self.context, self._inspector = method, method.context, UploadValidator(method)
+        self.method, self.context, self._validator = method, method.context, UploadValidator(method)
         self._patience = Patience(self.context.settings.transport.deadline, NEARBY_SECONDS, may_put_off)
 
     def take_turn(
-        self, request: Request, client: int, data: Holding, meter: Meter, state: Record
+        self, request: Request, client: int, data: LocalData, meter: Meter, state: Record
     ) -> tuple[Record, Record]:
         """The upload and the new state, or LeftOut."""
         if self.context.settings.privacy.epsilon is not None and not request.exchange.kept:
@@ -44,7 +44,7 @@ class ClientHalf:
         wait = self._patience.start(request, self.context.client_name(client), len(own), meter.listener)
         try:
             upload, state = self.context.compute.watching(partial(self.method.client, turn), wait.check)
-            self._inspector.check(request, upload)
+            self._validator.check(request, upload)
             if isinstance(own, PrivateSource):
                 own.forfeit_rest()
             wait.answered()

@@ -81,14 +81,14 @@ def run_rounds(
             len(context.client_sizes), method.fraction(number), context.seed.at("sample", number)
         )
         needed = quorum(context.settings.transport.quorum, len(asked))
-        line = _Line(engine, validator, listener, number, asked, needed)
-        this = Round(number, line.ask, context.seed.at("server", number), meter, validation, line.tell)
+        cohort = _Cohort(engine, validator, listener, number, asked, needed)
+        this = Round(number, cohort.ask, context.seed.at("server", number), meter, validation, cohort.tell)
         try:
             state = method.server(last.state, this)
         except _NobodyCanPay:
             state = last.state
-        total, absences = last.total_upload_bytes + line.upload_bytes, last.absences + line.absences
-        record = Outcome(number, state, line.clients, line.upload_bytes, total, absences).record().dense()
+        total, absences = last.total_upload_bytes + cohort.upload_bytes, last.absences + cohort.absences
+        record = Outcome(number, state, cohort.clients, cohort.upload_bytes, total, absences).record().dense()
         checkpoints.commit(number, record)
         last = Outcome.of(record, context)  # as a resumed run would have it
         yield last
@@ -108,8 +108,8 @@ class _NobodyCanPay(Exception):
 
 
 @dataclass
-class _Line:
-    """The server's line to one round's clients. One that fails is not asked again in that round."""
+class _Cohort:
+    """One round's clients, as the server reaches them. One that fails is not asked again in that round."""
 
     engine: Engine
     validator: UploadValidator

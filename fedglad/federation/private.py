@@ -11,10 +11,10 @@ from fedglad.distillation.client_data import ClientData
 from fedglad.distillation.private_source import PrivateSource
 from fedglad.distillation.source import Source
 from fedglad.federation.context import Context
-from fedglad.federation.journal import Journal, TurnReleases
 from fedglad.federation.messages import Request
 from fedglad.privacy.accounting import calibrate
 from fedglad.privacy.data import check_delta_for
+from fedglad.privacy.journal import Journal, TurnReleases
 from fedglad.privacy.layers import check_apart
 from fedglad.privacy.ledger import Account
 from fedglad.privacy.mechanism import Mechanism
@@ -99,18 +99,17 @@ class PrivateData:
             context.classes,
             context.compute,
             settings.privacy,
-            TurnReleases(self.journal, request.record().digest()),
-            Secret(),
+            TurnReleases(self.journal, request.record().digest(), Secret()),
             makes_set=METHODS.load(settings.federation.method).clients_distil
             and settings.distils_in(request.round),
         )
 
 
-Holding = ClientData | PrivateData
+LocalData = ClientData | PrivateData
 """A client's data, as an engine holds it."""
 
 
-def client_source(context: Context, examples: Examples, client: int, journal: Journal | None) -> Holding:
+def client_source(context: Context, examples: Examples, client: int, journal: Journal | None) -> LocalData:
     if context.settings.privacy.epsilon is None:
         return Source(examples, context.classes, context.compute)
     assert journal is not None

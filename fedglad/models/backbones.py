@@ -53,13 +53,12 @@ class Backbone:
         if self.module(torch.cat([self._sample(), torch.nan * self._sample()]))[0].isnan().any():
             raise InputError(f"The backbone {name} mixes a batch's images, or gives NaN. Choose another.")
 
-    def __call__(self, images: Tensor, *, exact: bool = False) -> Tensor:
+    def __call__(self, images: Tensor) -> Tensor:
         """N×`width` float32 features of N×C×S×S images from 0 to 1, on their device. C is 1 or 3.
 
-        It computes in bfloat16 where the device does so natively, unless `exact`. It can be differentiated
-        once, to the images.
+        It computes in bfloat16 where that is native. It can be differentiated once, to the images.
         """
-        half = not exact and has_bfloat16(images.device)
+        half = has_bfloat16(images.device)
         with torch.autocast(images.device.type, enabled=False):
             module, prepared = self._on(images.device, half), self.prepare(images)
         with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
@@ -124,7 +123,7 @@ class Scattering(Backbone):
         self.digest = hashlib.sha256(b"scattering 1").hexdigest()
         self.width = scatter(torch.zeros(1, 3, 32, 32, device="cpu")).shape[1]
 
-    def __call__(self, images: Tensor, *, exact: bool = False) -> Tensor:
+    def __call__(self, images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
             return scatter(images.float())
 

@@ -24,7 +24,7 @@ _TINY = 1e-4
 
 
 @dataclass(frozen=True)
-class Resemblance:
+class Matches:
     """An entry for each picture, on the CPU."""
 
     nearest: Tensor
@@ -39,8 +39,8 @@ class Resemblance:
         return self.ratio < COPY_RATIO
 
 
-class Originals:
-    """Training images, of which duplicates count as one. It keeps a thumbnail of each."""
+class CopyDetector:
+    """It keeps a thumbnail of each training image. Duplicates count as one."""
 
     def __init__(self, batches: Iterable[Tensor]) -> None:
         """From N×C×H×W pixels, 0 black and 1 white, on any device."""
@@ -48,7 +48,7 @@ class Originals:
         self._places = duplicate_ids(levels).unique()
         self._levels = levels[self._places]
 
-    def compare(self, pictures: Tensor) -> Resemblance:
+    def compare(self, pictures: Tensor) -> Matches:
         """`pictures` are pixels too. They may be smaller, as tiles are, or mirrored, paler or brighter."""
         pictures = _shrunk(pictures, self._levels.shape[2])
         images = _directions(_shrunk(self._levels / 255, pictures.shape[2]))
@@ -60,7 +60,7 @@ class Originals:
         )
         ratio, way = ratios.min(0)
         nearest, likeness = (values.gather(0, way[None])[0] for values in (nearest, likeness))
-        return Resemblance(self._places[nearest], ratio, likeness)
+        return Matches(self._places[nearest], ratio, likeness)
 
 
 def _fit(pictures: Tensor, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:

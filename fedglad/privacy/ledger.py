@@ -63,7 +63,7 @@ class Ceiling:
         return math.floor(100 * most) / 100
 
 
-class _Line(BaseModel):
+class _Entry(BaseModel):
     declared: Mechanism
     charged: NonNegativeInt = 0
     unused: dict[str, NonNegativeInt] = {}
@@ -74,12 +74,12 @@ class _Line(BaseModel):
         return replace(self.declared, count=self.charged)
 
 
-class _Book(BaseModel):
+class _State(BaseModel):
     ceiling: Ceiling | None = None
-    runs: dict[str, dict[str, _Line]] = {}
+    runs: dict[str, dict[str, _Entry]] = {}
 
     def spent(self) -> list[Mechanism]:
-        return [line.spent for lines in self.runs.values() for line in lines.values()]
+        return [entry.spent for entries in self.runs.values() for entry in entries.values()]
 
 
 @dataclass(frozen=True)
@@ -92,64 +92,67 @@ class Ledger:
 
     def declare(self, run: str, mechanisms: Mapping[str, Mechanism]) -> "Account":
         """Fix all that a run may release. Declaring the same again changes nothing."""
-        with self._open() as book:
-            if self.ceiling and book.ceiling not in (None, self.ceiling):
-                assert book.ceiling
+        with self._open() as state:
+            if self.ceiling and state.ceiling and state.ceiling != self.ceiling:
                 raise InputError(
-                    f"{self.path} has a ceiling of ε = {book.ceiling.epsilon:g} at δ = "
-                    f"{book.ceiling.delta:g}, which cannot change. Give the same one."
+                    f"{self.path} has a ceiling of ε = {state.ceiling.epsilon:g} at δ = "
+                    f"{state.ceiling.delta:g}, which cannot change. Give the same one."
                 )
-            book.ceiling = book.ceiling or self.ceiling
-            if run not in book.runs:
-                self._check_ceiling(book, list(mechanisms.values()))
-                book.runs[run] = {name: _Line(declared=one) for name, one in mechanisms.items()}
-            elif {name: line.declared for name, line in book.runs[run].items()} != dict(mechanisms):
+            state.ceiling = state.ceiling or self.ceiling
+            if run not in state.runs:
+                self._check_ceiling(state, list(mechanisms.values()))
+                state.runs[run] = {name: _Entry(declared=one) for name, one in mechanisms.items()}
+            elif {name: entry.declared for name, entry in state.runs[run].items()} != dict(mechanisms):
                 raise InputError(
                     f"{self.path} holds other mechanisms for this run, and a private run cannot change "
                     "them. Restore its settings, or start a new run."
                 )
-            self._write(book)
+            self._write(state)
         return Account(self, run)
 
     def account(self, run: str) -> "Account":
         """The account of a run that has declared. A resumed run uses this, so that loss is noticed."""
-        with self._open() as book:
-            self._lines(book, run)
+        with self._open() as state:
+            self._entries(state, run)
         return Account(self, run)
 
     def history(self) -> dict[str, dict[str, Mechanism]]:
         """What each run has spent, by the names that it declared."""
-        with self._open() as book:
+        with self._open() as state:
             return {
-                run: {name: line.spent for name, line in lines.items()} for run, lines in book.runs.items()
+                run: {name: entry.spent for name, entry in entries.items()}
+                for run, entries in state.runs.items()
             }
 
     def epsilon(self, delta: float) -> float:
         """The ε of all runs together, if none was chosen in the light of another. A ceiling needs no if."""
         return epsilon_of((one for spent in self.history().values() for one in spent.values()), delta)
 
-    def _lines(self, book: _Book, run: str) -> dict[str, _Line]:
-        if run not in book.runs:
+    def _entries(self, state: _State, run: str) -> dict[str, _Entry]:
+        if run not in state.runs:
             raise InputError(
                 f"The privacy ledger {self.path} is missing, or has no record of this run. Restore it: "
                 "without it, the budget spent is unknown."
             )
-        return book.runs[run]
+        return state.runs[run]
 
-    def _check_ceiling(self, book: _Book, more: list[Mechanism]) -> None:
-        if book.ceiling and (reached := book.ceiling.reached_by(book.spent() + more)) > book.ceiling.epsilon:
+    def _check_ceiling(self, state: _State, more: list[Mechanism]) -> None:
+        if (
+            state.ceiling
+            and (reached := state.ceiling.reached_by(state.spent() + more)) > state.ceiling.epsilon
+        ):
             raise BudgetExhausted(
                 f"This would take {self.path} to ε = {reached:.3g} by its Rényi filter, past its ceiling of "
-                f"{book.ceiling.epsilon:g}. Ask for a smaller ε, or use other data."
+                f"{state.ceiling.epsilon:g}. Ask for a smaller ε, or use other data."
             )
 
     @contextmanager
-    def _open(self) -> Iterator[_Book]:
+    def _open(self) -> Iterator[_State]:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             path = self.path.resolve()  # every link to a ledger must take the same lock
             with FileLock(path.with_name(f"{path.name}.lock"), timeout=_LOCK_SECONDS):
-                yield self._read() if path.exists() else _Book()
+                yield self._read() if path.exists() else _State()
         except Timeout:
             raise RunError(
                 f"Another process has held {self.path} for a minute. Stop it, and retry."
@@ -157,7 +160,7 @@ class Ledger:
         except OSError as error:
             raise RunError(f"Cannot keep the privacy ledger {self.path}: {error.strerror}.") from error
 
-    def _read(self) -> _Book:
+    def _read(self) -> _State:
         try:
             content = json.loads(read_text(self.path, MAX_JSON_BYTES))
             version, checksum = content.pop("format"), content.pop("checksum")
@@ -167,7 +170,7 @@ class Ledger:
         if checksum != _checksum(content):
             raise self._damaged()
         try:
-            return _Book.model_validate(content)
+            return _State.model_validate(content)
         except ValidationError:
             raise self._damaged() from None
 
@@ -177,8 +180,8 @@ class Ledger:
             "Restore its latest copy: a new ledger would forget what was released."
         )
 
-    def _write(self, book: _Book) -> None:
-        content, path = book.model_dump(mode="json"), self.path.resolve()
+    def _write(self, state: _State) -> None:
+        content, path = state.model_dump(mode="json"), self.path.resolve()
         write_json(path, {"format": FORMAT, **content, "checksum": _checksum(content)})
         if os.name == "posix":  # the rename must outlast a power cut too
             folder = os.open(path.parent, os.O_RDONLY)
@@ -200,48 +203,44 @@ class Account:
 
         A charge with a `ticket` is made once, however often it is asked for, until that is used.
         """
-        with self.ledger._open() as book:
-            line = self.ledger._lines(book, self.run).get(name)
-            if line and ticket in line.unused:
-                return replace(line.declared, count=line.unused[ticket])
-            line = self._afford(book, name, times)
-            line.charged += times
+        with self.ledger._open() as state:
+            entry = self.ledger._entries(state, self.run).get(name)
+            if entry and ticket in entry.unused:
+                return replace(entry.declared, count=entry.unused[ticket])
+            left = entry.declared.count - entry.charged if entry else 0
+            if entry is None or times > left:
+                raise BudgetExhausted(
+                    f"The privacy budget is spent: {times} releases of {name} are needed, and the run has "
+                    f"{left} left. More would need a new run, whose ε adds to this one's."
+                )
+            self.ledger._check_ceiling(state, [replace(entry.declared, count=times)])
+            entry.charged += times
             if ticket is not None:
-                line.unused[ticket] = times
-            self.ledger._write(book)
-        return replace(line.declared, count=times)
+                entry.unused[ticket] = times
+            self.ledger._write(state)
+        return replace(entry.declared, count=times)
 
     def holds(self, name: str, ticket: str) -> bool:
-        with self.ledger._open() as book:
-            return ticket in self.ledger._lines(book, self.run)[name].unused
+        return ticket in self._entries()[name].unused
 
     def use(self, name: str, ticket: str) -> None:
         """From now on, the same ticket is charged anew."""
-        with self.ledger._open() as book:
-            if self.ledger._lines(book, self.run)[name].unused.pop(ticket, None) is not None:
-                self.ledger._write(book)
+        with self.ledger._open() as state:
+            if self.ledger._entries(state, self.run)[name].unused.pop(ticket, None) is not None:
+                self.ledger._write(state)
 
     def declared(self) -> dict[str, Mechanism]:
-        with self.ledger._open() as book:
-            return {name: line.declared for name, line in self.ledger._lines(book, self.run).items()}
+        return {name: entry.declared for name, entry in self._entries().items()}
 
     def spent(self) -> dict[str, Mechanism]:
-        with self.ledger._open() as book:
-            return {name: line.spent for name, line in self.ledger._lines(book, self.run).items()}
+        return {name: entry.spent for name, entry in self._entries().items()}
 
     def epsilon(self, delta: float) -> float:
         return epsilon_of(self.spent().values(), delta)
 
-    def _afford(self, book: _Book, name: str, times: int) -> _Line:
-        line = self.ledger._lines(book, self.run).get(name)
-        left = line.declared.count - line.charged if line else 0
-        if line is None or times > left:
-            raise BudgetExhausted(
-                f"The privacy budget is spent: {times} releases of {name} are needed, and the run has "
-                f"{left} left. More would need a new run, whose ε adds to this one's."
-            )
-        self.ledger._check_ceiling(book, [replace(line.declared, count=times)])
-        return line
+    def _entries(self) -> dict[str, _Entry]:
+        with self.ledger._open() as state:
+            return self.ledger._entries(state, self.run)
 
 
 def _checksum(content: dict[str, Any]) -> str:

@@ -4,7 +4,6 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from fedglad.config.privacy import PrivateRunSettings
 from fedglad.config.silo import PLAIN_STEM, ContributeSettings
 from fedglad.core.compute import Compute
 from fedglad.core.errors import InputError
@@ -14,14 +13,14 @@ from fedglad.data.dataset import Dataset, Split
 from fedglad.data.readers.python import PythonData
 from fedglad.data.source import in_order
 from fedglad.distillation.client_data import SMALLEST_CLUSTER, ClientData
-from fedglad.distillation.private_source import PrivateSource
 from fedglad.distillation.source import Source
+from fedglad.distillation.sums import noised_sums
 from fedglad.events import Listener, Notice
-from fedglad.federation.journal import TurnReleases
 from fedglad.federation.methods.sums import sum_demands, sum_record, withheld_text
 from fedglad.models.backbones import load_backbone
 from fedglad.models.names import SCATTERING, ModelSpec
 from fedglad.privacy.accounting import calibrate
+from fedglad.privacy.journal import TurnReleases
 from fedglad.privacy.ledger import Ceiling
 from fedglad.privacy.outlook import outlook
 from fedglad.privacy.secret import Secret
@@ -46,7 +45,7 @@ def write_contribution(
     train = Split(dataset.train.images.expand(-1, CHANNELS, -1, -1), dataset.train.labels)
     examples = RealExamples.of(train, Normalisation([0.0] * CHANNELS, [1.0] * CHANNELS, compute.device))
     classes, state = len(dataset.classes), SiteState(settings, listener)
-    source: ClientData = Source(examples, classes, compute)
+    source = Source(examples, classes, compute)
     header = Header(
         site=site,
         origin=_origin(settings, state, site),
@@ -73,11 +72,12 @@ def write_contribution(
         state.folder_of(run, guarantee is not None), "It writes the same contribution: wait for it."
     ):
         if guarantee:
-            releases = TurnReleases(state.journal(state.ledger.declare(run, guarantee.mechanisms)), run)
-            shape, unused = (CHANNELS, header.side, header.side), PrivateRunSettings()
-            source = PrivateSource(examples, len(train), shape, classes, compute, unused, releases, Secret())
-        upload = sum_record([source.sums(backbone) for backbone in backbones], header.withheld)
-    Contribution(out, header, upload.parts["sums"]).write()
+            journal = state.journal(state.ledger.declare(run, guarantee.mechanisms))
+            releases = TurnReleases(journal, run, Secret())
+            sums = [noised_sums(one, examples, classes, compute, releases.noised) for one in backbones]
+        else:
+            sums = [source.sums(one) for one in backbones]
+    Contribution(out, header, sum_record(sums, header.withheld).parts["sums"]).write()
     return Result(summary, out, header.classes, files=[out])
 
 

@@ -20,11 +20,11 @@ from fedglad.data.loading import load_own_test_data
 from fedglad.events import Listener, Notice, ignore
 from fedglad.federation import private
 from fedglad.federation.clients import ClientHalf, redacted
-from fedglad.federation.journal import Journal
 from fedglad.federation.messages import Request
 from fedglad.federation.validation import LeftOut
 from fedglad.models.backbones import load_backbone
 from fedglad.privacy.accounting import epsilon_of
+from fedglad.privacy.journal import Journal
 from fedglad.privacy.ledger import Account, BudgetExhausted
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs import hardware

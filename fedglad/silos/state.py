@@ -12,8 +12,8 @@ from fedglad.data.loading import load_training_data
 from fedglad.data.readers.python import PythonData
 from fedglad.events import Listener, Notice
 from fedglad.federation.checkpoints import Checkpoints
-from fedglad.federation.journal import Journal
 from fedglad.privacy.data import check_delta_for, check_whole, check_window
+from fedglad.privacy.journal import Journal
 from fedglad.privacy.ledger import Account, Ceiling, Ledger
 from fedglad.silos.processes import OWNER_ONLY
 

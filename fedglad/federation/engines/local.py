@@ -12,7 +12,7 @@ from fedglad.federation.engines.base import Answer, Engine
 from fedglad.federation.messages import Request
 from fedglad.federation.methods.base import Method
 from fedglad.federation.patience import PutOff
-from fedglad.federation.private import Holding
+from fedglad.federation.private import LocalData
 from fedglad.federation.validation import LeftOut
 
 
@@ -24,7 +24,7 @@ class LocalEngine(Engine):
     def __init__(
         self,
         method: Method,
-        sources: Sequence[Holding],
+        sources: Sequence[LocalData],
         checkpoints: Checkpoints,
         log_error: ErrorLog | None = None,
     ) -> None:

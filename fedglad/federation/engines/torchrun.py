@@ -20,12 +20,12 @@ from fedglad.federation.checkpoints import Checkpoints
 from fedglad.federation.clients import ClientHalf, ErrorLog, overdue
 from fedglad.federation.engines.link import POLL_SECONDS, Closed, Link
 from fedglad.federation.engines.local import LocalEngine
-from fedglad.federation.journal import Journal
 from fedglad.federation.messages import Request
 from fedglad.federation.methods.base import Method
 from fedglad.federation.patience import DISTANT_SECONDS, Overdue, Patience
-from fedglad.federation.private import Holding
+from fedglad.federation.private import LocalData
 from fedglad.federation.validation import LeftOut
+from fedglad.privacy.journal import Journal
 from fedglad.privacy.ledger import BudgetExhausted
 
 CONTROL, JOBS, _SILENT = 0, 1, 2
@@ -42,7 +42,7 @@ class TorchrunEngine(LocalEngine):
     def __init__(
         self,
         method: Method,
-        sources: Sequence[Holding],
+        sources: Sequence[LocalData],
         checkpoints: Checkpoints,
         log_error: ErrorLog | None,
         journals: Sequence[Journal],
@@ -77,7 +77,7 @@ class TorchrunEngine(LocalEngine):
 
     def evaluate(self, job: Record, here: Callable[[], Record]) -> Record:
         with self._place() as link:
-            return here() if link is None else self._ask(link, job.under("trial")).section("marks")
+            return here() if link is None else self._ask(link, job.under("trial")).section("scores")
 
     @contextmanager
     def _place(self) -> Iterator[Link | None]:
@@ -105,7 +105,7 @@ class TorchrunEngine(LocalEngine):
 
         link.send(JOBS, job | Record(values={"channel": channel, "threads": torch.get_num_threads()}))
         while "call" in (values := (answer := link.receive(channel, while_waiting)).values):
-            link.send(channel, _book(self._journals[job.values["client"]], answer))
+            link.send(channel, _call_journal(self._journals[job.values["client"]], answer))
         link.forget(channel)
         if "left out" in values:
             raise LeftOut(*values["left out"])
@@ -120,7 +120,7 @@ class Worker:
     def __init__(
         self,
         method: Method,
-        source: Callable[[int, Journal], Holding],
+        source: Callable[[int, Journal], LocalData],
         run_trial: Callable[[Record], Record],
         link: Link,
     ) -> None:
@@ -152,7 +152,7 @@ class Worker:
 
     def _do(self, job: Record) -> Record:
         if "trial" in job.values:
-            return self._run_trial(job.section("trial")).under("marks")
+            return self._run_trial(job.section("trial")).under("scores")
         client, request = job.values["client"], Request.of(job.section("request").to(self._compute.device))
         data = self._source(client, _DistantJournal(self._link, job.values["channel"], self._compute))
         upload, state = self._half.take_turn(request, client, data, UNWATCHED, job.section("state"))
@@ -182,7 +182,7 @@ class _DistantJournal(Journal):
         return answer.section("answer")
 
 
-def _book(journal: Journal, message: Record) -> Record:
+def _call_journal(journal: Journal, message: Record) -> Record:
     """Carry out a `_DistantJournal`'s call."""
     name, *arguments = message.values["call"]
     calls: dict[str, Callable[..., Record]] = {

@@ -5,7 +5,7 @@ from functools import partial
 
 from fedglad.config.names import OBJECTIVES
 from fedglad.distillation.allocation import SMALLEST_CLASS
-from fedglad.distillation.distiller import Copies
+from fedglad.distillation.distiller import Reconstruction
 from fedglad.distillation.spaces.base import Latents
 from fedglad.distillation.split_backward import Renderer
 from fedglad.federation.methods.base import Method
@@ -17,7 +17,8 @@ PROBE_EXAMPLES = 256
 
 def start_step(renderer: Renderer, latents: Latents) -> Work:
     """A step that moves the latents towards given images."""
-    return partial(replace(renderer, tiles=1).backward, latents, Copies(renderer.render(latents)), discard)
+    target = Reconstruction(renderer.render(latents))
+    return partial(replace(renderer, tiles=1).backward, latents, target, discard)
 
 
 def server_training(method: Method, probe: Probe) -> float:

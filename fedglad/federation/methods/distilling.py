@@ -1,6 +1,5 @@
 """What the methods that make images share: sizing a set, distilling it, sending it and pooling it."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -19,13 +18,13 @@ from fedglad.core.records import Record, Tensors
 from fedglad.core.seeds import Seed
 from fedglad.distillation import allocation
 from fedglad.distillation.client_data import SMALLEST_CLUSTER
-from fedglad.distillation.distiller import Fit, random_latents, require_finite, start_latents
+from fedglad.distillation.distiller import Amend, Fit, random_latents, require_finite, start_latents
 from fedglad.distillation.latents import MAX_RESIDENT_BYTES, gather, on_device
 from fedglad.distillation.objectives.base import Problem, Trajectory
 from fedglad.distillation.private_source import CLASS_PER_NOISE, IMAGES, set_demands
 from fedglad.distillation.source import Source
 from fedglad.distillation.spaces.base import Latents
-from fedglad.distillation.split_backward import Renderer, Target
+from fedglad.distillation.split_backward import Renderer
 from fedglad.federation.averaging import average
 from fedglad.federation.messages import Upload
 from fedglad.federation.methods import costs
@@ -208,11 +207,7 @@ class DistillingMethod(Method):
         )
 
     def distil_locally(
-        self,
-        turn: Turn,
-        meter: Meter,
-        trained: Network | None = None,
-        amend: Callable[[Problem, Target], Target] = lambda problem, target: target,
+        self, turn: Turn, meter: Meter, trained: Network | None = None, amend: Amend = None
     ) -> tuple[Record, Record]:
         """The upload that carries this client's set, and the state that holds its latents."""
         if not self.settings.distils_in(turn.request.round):
@@ -223,16 +218,10 @@ class DistillingMethod(Method):
         generator = turn.request.content.parts.get("generator")
         renderer = self.renderer(generator, self.settings.prior.learns_generator)
         kept = turn.state.parts.get("latents") if self.settings.synthesis.keep_latents else None
-        latents = self.distil(problem, renderer, meter, kept, lambda target: amend(problem, target))
-        return self.upload(turn, problem, renderer, latents)
+        return self.upload(turn, problem, renderer, self.distil(problem, renderer, meter, kept, amend))
 
     def distil(
-        self,
-        problem: Problem,
-        renderer: Renderer,
-        meter: Meter,
-        kept: Latents | None = None,
-        amend: Callable[[Target], Target] = lambda target: target,
+        self, problem: Problem, renderer: Renderer, meter: Meter, kept: Latents | None, amend: Amend = None
     ) -> Latents:
         starting = self.start_steps(renderer) * (kept is None)
         start, fit = meter.split([starting, self.settings.fitting.iterations])
@@ -297,9 +286,8 @@ class DistillingMethod(Method):
         )
         if decoder and any(weight.requires_grad for weight in decoder.parameters()):
             parts["generator"] = decoder.state_dict()
-        return Record(parts, {"labels": labels.tolist()}), Record(
-            {"latents": latents, "set": {"labels": labels}}
-        )
+        kept = Record({"latents": latents, "set": {"labels": labels}})
+        return Record(parts, {"labels": labels.tolist()}), kept
 
     def sets(self, uploads: list[Upload], renderer: Renderer) -> dict[int, ImageSet]:
         """The images of each client that sent some."""

@@ -1,6 +1,7 @@
 """FedAF (Wang et al., 2024): FedDM, with all clients' class-mean logits guiding both sides."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -41,12 +42,8 @@ class FedAF(DistillingMethod):
             self.context.classes, DIRECTIONS, generator=turn.seed.at("slices").generator()
         )
         directions = F.normalize(directions, dim=0).to(self.context.compute.device)
-        logits = parts["targets"]["logits"]
-        return self.distil_locally(
-            turn,
-            turn.meter,
-            amend=lambda problem, target: _WithLogits(target, problem, network, logits, directions),
-        )
+        amend = partial(_WithLogits, network, parts["targets"]["logits"], directions)
+        return self.distil_locally(turn, turn.meter, amend=amend)
 
     def server(self, state: ServerState, this: Round) -> ServerState:
         measuring, distilling, training = this.meter.split([1, 20, 2])
@@ -78,15 +75,8 @@ class FedAF(DistillingMethod):
                 cells, lambda images, _: network(images, fused=True), None, turn.seed
             )
         weights = logits.new_tensor([count * (label in held) for label, count in enumerate(counts)])
-        return Record(
-            {
-                "targets": {
-                    "logits": logits,
-                    "soft_labels": (logits / TEMPERATURE).softmax(1),
-                    "counts": weights,
-                }
-            }
-        )
+        soft_labels = (logits / TEMPERATURE).softmax(1)
+        return Record({"targets": {"logits": logits, "soft_labels": soft_labels, "counts": weights}})
 
 
 def _pooled_means(uploads: list[Upload], name: str) -> Tensor:
@@ -114,11 +104,11 @@ def label_divergence(logits: Tensor, labels: Tensor, soft_labels: Tensor) -> Ten
 class _WithLogits:
     """A target, plus the distance of the set's class-mean logits from those of all clients' real images."""
 
-    target: Target
-    problem: Problem
     network: Network
     logits: Tensor
     directions: Tensor
+    problem: Problem
+    target: Target
 
     @property
     def terms(self) -> list[int]:

@@ -91,7 +91,7 @@ class FedDG(DistillingMethod):
         ipc = synthesis.server_ipc if client == SERVER else synthesis.ipc or self.quota(client) // classes
         problem = self.problem(dict.fromkeys(range(classes), ipc or 1), None, this.seed.at("distil", client))
         problem = replace(problem, trajectory=Trajectory(*map(self.context.network, (state.weights, end))))
-        latents = self.distil(problem, self.renderer(), meter)
+        latents = self.distil(problem, self.renderer(), meter, kept=None)
         return self.finished(problem, self.renderer(), latents), latents
 
     def _train(self, state: ServerState, this: Round, spec: ModelSpec, meter: Meter) -> Tensors:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedglad.federation import private
 from fedglad.federation.context import Context
-from fedglad.federation.journal import Journal
+from fedglad.privacy.journal import Journal
 from fedglad.privacy.ledger import Ledger
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.runs.folder import RunFolder

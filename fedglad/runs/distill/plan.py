@@ -23,12 +23,12 @@ from fedglad.evaluation.metrics import check_figure
 from fedglad.events import Listener, Notice
 from fedglad.federation import private
 from fedglad.federation.context import Context
-from fedglad.federation.journal import Journal
 from fedglad.federation.methods.base import Method
 from fedglad.models.build import build_model
 from fedglad.models.kernel.binding import backend_name
 from fedglad.models.sparse import pays
 from fedglad.privacy.data import check_whole, check_window
+from fedglad.privacy.journal import Journal
 from fedglad.runs import hardware
 from fedglad.runs.distill.model_check import check_models
 from fedglad.runs.folder import RunFolder
@@ -66,11 +66,11 @@ class Plan:
         renderer = self.context.renderer
         return renderer.space.backend() if renderer else backend_name(self.context.compute.device)
 
-    def source(self, client: int, journal: Journal | None = None) -> private.Holding:
+    def source(self, client: int, journal: Journal | None = None) -> private.LocalData:
         own = self.training_data.subset(torch.from_numpy(self.clients[client]))
         return private.client_source(self.context, own, client, journal)
 
-    def sources(self, journals: Sequence[Journal] = ()) -> list[private.Holding]:
+    def sources(self, journals: Sequence[Journal] = ()) -> list[private.LocalData]:
         return [self.source(k, journals[k] if journals else None) for k in range(len(self.clients))]
 
     def with_real_generator(self, listener: Listener) -> "Plan":

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from fedglad.config.names import FEATURES, OBJECTIVES
+from fedglad.core.meter import UNWATCHED
 from fedglad.core.seeds import Seed
 from fedglad.distillation.distiller import Fit, random_latents, start_latents
 from fedglad.distillation.objectives.base import Trajectory
@@ -26,7 +27,7 @@ def setting(**options):
     source = Source(plan.training_data, context.classes, context.compute)
     start = context.fresh_network(Seed(1))
     end = copy.deepcopy(start)
-    source.train(end, replace(context.local_recipe(1), lr=0.005), Seed(2))
+    source.train(end, replace(context.local_recipe(1), lr=0.005), Seed(2), None, UNWATCHED)
     problem = plan.method.problem(SIZES, copy.deepcopy(end), Seed(3))
     problem = replace(problem, source=source, trajectory=Trajectory(start, end))
     objective = OBJECTIVES.load(plan.settings.objective)(problem)

@@ -15,10 +15,10 @@ from fedglad.core.records import Record
 from fedglad.core.seeds import Seed
 from fedglad.distillation.private_source import TARGETS, PrivateSource
 from fedglad.federation import private
-from fedglad.federation.journal import Journal
 from fedglad.federation.messages import Exchange, Request
 from fedglad.federation.methods.base import Turn
 from fedglad.federation.methods.fedglad import TRAIN_AND_DISTIL
+from fedglad.privacy.journal import Journal, TurnReleases
 from fedglad.privacy.ledger import BudgetExhausted, Ledger
 from fedglad.privacy.secret import Secret
 from fedglad.training.examples import ImageSet
@@ -58,14 +58,13 @@ def take_turn(plan, examples, secret, ledger):
     context, paid = plan.context, []
     account = Ledger(ledger).declare("run", private.client_mechanisms(context, 0))
 
-    class Watched:
-        declared = account.declared()
-
+    class Watched(TurnReleases):
         def once(self, name, times, measure):
             paid.append((len(secret.clean), account.charge(name, times)))
             return measure(paid[-1][1])
 
-    source = PrivateSource(examples, 120, context.shape, 3, context.compute, plan.settings, Watched(), secret)
+    releases = Watched(Journal(account, ledger.parent), "request", secret)
+    source = PrivateSource(examples, 120, context.shape, 3, context.compute, plan.settings, releases, False)
     request = Request(
         plan.settings.rounds, TRAIN_AND_DISTIL, Record({"weights": plan.method.start().weights})
     )

@@ -2,6 +2,7 @@ import hashlib
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import huggingface_hub
 import pytest
@@ -43,6 +44,11 @@ def with_gradient(function, x):
     return y, torch.autograd.grad(y.square().sum(), x)[0]
 
 
+def in_float32(backbone, x):
+    with mock.patch("fedglad.models.backbones.has_bfloat16", return_value=False):
+        return backbone(x)
+
+
 def reference(folder, side):
     """The model as timm builds it, behind PyTorch's own resizing."""
     config = json.loads(Path(folder, "config.json").read_text())
@@ -55,7 +61,7 @@ def reference(folder, side):
 @pytest.mark.parametrize(("channels", "side", "seen"), [(1, 32, 128), (3, 128, 128), (3, 135, 135)])
 def test_features_and_their_gradient_are_timms(tiny, channels, side, seen):
     backbone, x = load_backbone(tiny), pixels(2, channels, side, side)
-    features, gradient = with_gradient(lambda x: backbone(x, exact=True), x)
+    features, gradient = with_gradient(lambda x: in_float32(backbone, x), x)
     expected, expected_gradient = with_gradient(reference(tiny, seen), x)
     assert features.shape == (2, backbone.width) == (2, 16)
     assert relative(features, expected) < 1e-5 and relative(gradient, expected_gradient) < 1e-2
@@ -109,7 +115,7 @@ def test_a_transformers_encoder_gives_its_class_token(tmp_path):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": MEAN, "image_std": STD}))
     backbone, x = load_backbone(str(tmp_path)), pixels(2, 3, 128, 128)
     expected = model.vit(Normalisation(MEAN, STD).apply(x)).last_hidden_state[:, 0]
-    assert relative(backbone(x, exact=True), expected) < 1e-5
+    assert relative(in_float32(backbone, x), expected) < 1e-5
     assert len(blocks(backbone.module)) == 2
 
     (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
@@ -121,7 +127,7 @@ def test_the_published_resnet_is_timms():
     backbone, x = published(), pixels(2, 3, 128, 128)
     expected = backbone.module(Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)).apply(x))
     assert backbone.digest.startswith("80c49dee") and len(blocks(backbone.module)) == 8
-    assert relative(backbone(x, exact=True), expected) < 1e-4 and relative(backbone(x), expected) < 0.03
+    assert relative(in_float32(backbone, x), expected) < 1e-4 and relative(backbone(x), expected) < 0.03
 
 
 def configured(**values):

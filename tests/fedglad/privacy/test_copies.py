@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fedglad.privacy.copies import Originals
+from fedglad.privacy.copies import CopyDetector
 from tests.fedglad.data.making import load
 
 RARE = 8
@@ -30,7 +30,7 @@ def test_an_image_stored_ten_times_is_found_in_its_copy(real, change, jitter):
     common, _, rare = real
     stored = rare.repeat(10, 1, 1, 1)
     stored = stored + noise(stored, jitter)
-    found = Originals([common, stored]).compare(change(stored.view(10, *rare.shape).mean(0)))
+    found = CopyDetector([common, stored]).compare(change(stored.view(10, *rare.shape).mean(0)))
     assert found.copies.all()
     assert found.nearest.tolist() == list(range(600, 606))
 
@@ -41,10 +41,10 @@ def test_means_of_five_are_seldom_flagged(real, change, nearest):
     images, labels, _ = real
     apart = torch.cdist(*[images.flatten(1)] * 2)
     members = ((apart if nearest else noise(apart, 1)) + 1e3 * (labels[:, None] != labels)).argsort()[:, :5]
-    assert Originals([images, images[:50]]).compare(change(images[members].mean(1))).copies.sum() <= 6
+    assert CopyDetector([images, images[:50]]).compare(change(images[members].mean(1))).copies.sum() <= 6
 
 
 def test_a_picture_of_nothing_copies_nothing(real):
     blank = torch.full((1, 1, 32, 32), 0.5)
     for images in (real[0], real[0][:1], blank):
-        assert not Originals([images]).compare(torch.cat([blank, blank + noise(blank, 0.2)])).copies.any()
+        assert not CopyDetector([images]).compare(torch.cat([blank, blank + noise(blank, 0.2)])).copies.any()

@@ -11,8 +11,8 @@ import torch
 import fedglad
 from fedglad.core.errors import InputError
 from fedglad.core.records import Record
-from fedglad.federation.journal import Journal
 from fedglad.models.backbones import load_backbone
+from fedglad.privacy.journal import Journal
 from fedglad.privacy.ledger import Ledger
 from fedglad.silos.contribution import Contribution
 from tests.fedglad import toy

@@ -10,8 +10,8 @@ import fedglad
 from fedglad.core.records import Record
 from fedglad.distillation import inversion
 from fedglad.federation import private
-from fedglad.federation.journal import Journal, TurnReleases
 from fedglad.federation.methods.fedavg import FedAvg
+from fedglad.privacy.journal import Journal, TurnReleases
 from fedglad.privacy.ledger import Account, BudgetExhausted, Ledger
 from fedglad.privacy.mechanism import Mechanism
 from fedglad.privacy.secret import Secret
@@ -118,9 +118,8 @@ def test_a_release_that_was_used_or_failed_is_paid_for_again(tmp_path):
     account = Ledger(tmp_path / "ledger.json").declare("run", {"counts": Mechanism(1.0, 1.0, 3)})
 
     def release(measure=lambda paid: {"x": Secret().noised(toy.arrays()[0][1].double(), 1.0)}):
-        return TurnReleases(Journal(account, tmp_path / "releases"), "request").once("counts", 1, measure)[
-            "x"
-        ]
+        releases = TurnReleases(Journal(account, tmp_path / "releases"), "request", Secret())
+        return releases.once("counts", 1, measure)["x"]
 
     def diverge(paid):
         raise fedglad.RunError("diverged")

@@ -12,10 +12,13 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from torch import Tensor
+
 from fedglad.core.errors import InputError, RunError
 from fedglad.core.records import DamagedRecord, Record, Tensors
 from fedglad.privacy.ledger import Account
 from fedglad.privacy.mechanism import Mechanism
+from fedglad.privacy.secret import Secret
 
 RELEASE = "release"
 
@@ -60,12 +63,26 @@ class Journal:
 class TurnReleases:
     """Those of one attempt at the request that has this digest."""
 
-    def __init__(self, journal: Journal, request: str) -> None:
-        self._journal, self._turn, self._so_far = journal, request[:16], request
+    def __init__(self, journal: Journal, request: str, secret: Secret) -> None:
+        self._journal, self._turn, self._so_far, self.secret = journal, request[:16], request, secret
         self.declared = {name: Mechanism(**one) for name, one in journal.open(self._turn).values.items()}
         self.made = Counter[str]()
+        """How many of each this turn has asked for."""
+
+    def noised(self, name: str, total: Callable[[], Tensor], bound: float) -> tuple[Tensor, float]:
+        """A sum that one example moves by at most `bound`, with noise, and that noise's multiplier.
+
+        `total` is over a lot at the mechanism's rate, and the result stands for all the examples.
+        """
+
+        def measure(paid: Mechanism) -> Tensors:
+            return {"sum": self.secret.noised(total(), paid.noise_multiplier * bound) / paid.rate}
+
+        (released,) = self.once(name, 1, measure).values()
+        return released, self.declared[name].noise_multiplier
 
     def once(self, name: str, times: int, measure: Callable[[Mechanism], Tensors]) -> Tensors:
+        """The result of `measure`, given what was paid for: now, or before an interruption."""
         if name not in self.declared:
             raise InputError(f"The method asks for {name}, which are not among its `demands`. Declare them.")
         # A query follows from the request and the releases before it, so together they name it.
