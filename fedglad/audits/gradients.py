@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,24 +38,17 @@ def chosen_checkpoints(history: History, wanted: tuple[int, ...]) -> list[int]:
     return sorted(set(wanted or (kept and (kept[0], kept[len(kept) // 2], kept[-1]))))
 
 
-@dataclass(frozen=True)
 class GradientAudit:
     """The same batches serve at every checkpoint, so that an example can be followed through the run."""
 
-    history: History
-    settings: AuditSettings
-    step: Step
-    batch: Tensor
-    alternatives: list[Tensor]
-
-    @staticmethod
-    def prepare(history: History, settings: AuditSettings) -> "GradientAudit":
+    def __init__(self, history: History, settings: AuditSettings) -> None:
+        self.history, self.settings = history, settings
         rows, seed = history.rows, Seed(settings.seed).at("audit")
         points = check_points(settings.points, rows, "--points")
         size = max(min(settings.examples or history.batch_size, len(rows)), len(points))
         rest = rows[~torch.isin(rows, points)]
-        batch = torch.cat([points, rest[some_of(len(rest), size - len(points), seed)]])
-        alternatives = [rows[some_of(len(rows), size, seed.at(k))] for k in range(settings.order)]
+        self.batch = torch.cat([points, rest[some_of(len(rest), size - len(points), seed)]])
+        self.alternatives = [rows[some_of(len(rows), size, seed.at(k))] for k in range(settings.order)]
         saved = 4 * size * sum(parameter.numel() for parameter in history.network.parameters())
         if settings.save_gradients and saved > MAX_SAVED_BYTES:
             raise InputError(
@@ -64,14 +56,13 @@ class GradientAudit:
                 f"{MAX_SAVED_BYTES >> 30}. Lower --examples."
             )
         lot = min(history.batch_size, history.nominal_size)
-        step = Step(
+        self.step = Step(
             max_grad_norm=settings.max_grad_norm or history.max_grad_norm,
             noise_multiplier=settings.noise_multiplier or history.noise_multiplier or UNNOISED_MULTIPLIER,
             rate=lot / history.nominal_size,
             expected_size=lot,
             order=settings.order,
         )
-        return GradientAudit(history, settings, step, batch, alternatives)
 
     def seconds(self, timer: Timer) -> float:
         """Of one checkpoint, from a few examples."""
@@ -136,10 +127,5 @@ class GradientAudit:
 def _spread(values: Tensor) -> dict[str, float] | None:
     if not len(values := values[values.isfinite()]):
         return None
-    figures = {
-        "min": values.min(),
-        "median": values.quantile(0.5),
-        "mean": values.mean(),
-        "max": values.max(),
-    }
-    return {name: float(figure) for name, figure in figures.items()}
+    figures = values.min(), values.quantile(0.5), values.mean(), values.max()
+    return dict(zip(("min", "median", "mean", "max"), map(float, figures), strict=True))

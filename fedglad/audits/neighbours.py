@@ -48,10 +48,7 @@ def shrunk_like(pictures: Tensor, images: Tensor, normalisation: Normalisation) 
 
 def nearest_distances(pictures: Tensor, splits: Sequence[RealExamples]) -> NearestDistances:
     flat = pictures.flatten(1)
-    to_real, nearest_real = (
-        flat.new_full((len(flat),), torch.inf),
-        flat.new_zeros(len(flat), dtype=torch.int64),
-    )
+    to_real, nearest_real = flat.new_full((len(flat),), torch.inf), flat.new_zeros(len(flat)).long()
     to_set, start = [], 0
     for split in splits:
         batch = max(_VALUES_AT_ONCE // max(len(flat), split.split_images[0].numel()), 1)

@@ -183,7 +183,7 @@ def _gradient_audit(
     elif mixing_layer(history.network):
         listener(Notice("Gradients are not audited: under batch norm, an example has none of its own."))
     else:
-        return GradientAudit.prepare(history, settings)
+        return GradientAudit(history, settings)
     return None
 
 

@@ -53,10 +53,9 @@ class Sensitivities:
     def measure(self, batch: Tensor, alternatives: Sequence[Tensor]) -> Figures:
         """The Rényi target is `batch` without the example, and the `alternatives` are the α other batches."""
         size, total = len(batch), self._sum(batch)
-        sums = (self._sum(other) for other in alternatives)
         by_sum, by_mean = _Renyi(), _Renyi()
-        for other, gradient in zip(alternatives, sums, strict=True):
-            by_sum.add(gradient)
+        for other in alternatives:
+            by_sum.add(gradient := self._sum(other))
             by_mean.add(gradient / max(len(other), 1))
         remaining = size - 1 or torch.nan
         pieces = []
@@ -115,8 +114,5 @@ class _Renyi:
 
     def sensitivity(self, targets: Tensor) -> Tensor:
         others = self._order - 1
-        return (
-            self._squares
-            - others * targets.square().sum(1)
-            - (self._total - others * targets).square().sum(1)
-        )
+        apart = self._total - others * targets
+        return self._squares - others * targets.square().sum(1) - apart.square().sum(1)

@@ -36,8 +36,9 @@ from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet
 from fedglad.runs.train.plan import make_plan, real_examples
 from fedglad.training.examples import Examples, ImageSet, Normalisation, RealExamples
+from fedglad.training.tasks.base import MODEL
 from fedglad.training.tasks.budget import WEIGHTS
-from fedglad.training.tasks.classifier import MODEL, starting_network
+from fedglad.training.tasks.classifier import starting_network
 
 _OF_A_DISTILLATION = {*DataSettings.fields(), "model", "width", "depth", "norm", "model_options"}
 _OF_A_DISTILLATION |= {"backbone", "fine_tune", "batch_train", "lot_size", "max_grad_norm"}

@@ -16,7 +16,7 @@ from fedglad.runs.folder import RunFolder
 from fedglad.runs.grids import SAMPLES, SMALLEST_CELL, save_grid
 from fedglad.runs.hardware import choose_device
 from fedglad.runs.tensors import FILE_FORMATS, save_tensors
-from fedglad.training.tasks.ddpm_model import FILE, DiffusionModel, draw, spread_classes
+from fedglad.training.tasks.ddpm_model import FILE, DiffusionModel, spread_classes
 
 MAX_GRID_PIXELS = 1 << 26
 MAX_SET_BYTES = 2 << 30
@@ -39,7 +39,7 @@ def write_samples(run: Path, settings: SampleSettings, listener: Listener = igno
     class_ids = spread_classes(_class_ids(settings.classes, design.classes), count)
     settings.out.parent.mkdir(parents=True, exist_ok=True)
 
-    images = draw(model, count, class_ids, Seed(settings.seed), steps, settings.batch_size, listener)
+    images = model.sample(count, class_ids, Seed(settings.seed), steps, settings.batch_size, listener)
     if file_format == "png":
         save_grid(images, settings.out, math.ceil(math.sqrt(count)), SAMPLES)
     else:

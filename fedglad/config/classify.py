@@ -55,7 +55,7 @@ class ClassifySettings(TrainSettings):
 
     heading = "Training"
     task_name = "classify"
-    runner = "fedglad.training.tasks.classifier:Classification"
+    runner = "fedglad.training.tasks.private:classification"
     presets = PRESETS
     conditional_defaults = defaults.CLASSIFY
     rivals = (*TrainSettings.rivals, ("anneal", "milestones"))

@@ -70,9 +70,8 @@ def combined(sites: Sequence[Tensors], unit: bool) -> Gaussians | None:
     means = (trust[..., None] * sums).sum(0) / totals[labels, None]
 
     # Each site's scatter is about its own class means, so their distances from the pooled ones are added.
-    apart = ((sums - counts[..., None] * means) * (trust / counts.clamp(min=1)).sqrt()[..., None]).flatten(
-        0, 1
-    )
+    scales = (trust / counts.clamp(min=1)).sqrt()
+    apart = ((sums - counts[..., None] * means) * scales[..., None]).flatten(0, 1)
     within, (rows, columns) = torch.zeros(width, width).double(), torch.triu_indices(width, width)
     within[rows, columns] = within[columns, rows] = sum(
         weight * site["scatter"].cpu().double() for weight, site in zip(site_trust, sites, strict=True)

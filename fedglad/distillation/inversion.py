@@ -51,10 +51,9 @@ def fit(
     stages = FOR_BACKBONES if any(one.backbone.pretrained for one in known) else FOR_NEW_NETWORKS
     tick, draws = meter.ticker(fitting.iterations), seed.generator()
     for stage in stages:
-        steps, target = (
-            round(stage.share * fitting.iterations),
-            _Target(renderer, latents, known, stage, draws),
-        )
+        if not (steps := round(stage.share * fitting.iterations)):
+            continue
+        target = _Target(renderer, latents, known, stage, draws)
         optimizer = LatentOptimizer(latents, space.rates(settings), fitting.latent_optimizer)
         for step in range(steps):
             optimizer.begin_step(stage.rate * min((step + 1) / 10, 1 - step / steps))
@@ -106,9 +105,8 @@ def _zoomed(pixels: Tensor, strength: float, draws: torch.Generator) -> Tensor:
     matrices = torch.stack([cos, -sin, across / 2, sin, cos, down / 2], 1).view(-1, 2, 3)
     place = pixels.device if pixels.is_cuda else torch.device("cpu")  # Apple's GPUs lack the backward pass
     grid = F.affine_grid(send(matrices, place), list(pixels.shape), align_corners=False)
-    return F.grid_sample(pixels.to(place), grid, padding_mode="reflection", align_corners=False).to(
-        pixels.device
-    )
+    zoomed = F.grid_sample(pixels.to(place), grid, padding_mode="reflection", align_corners=False)
+    return zoomed.to(pixels.device)
 
 
 def _coarse_first(gradient: Tensor) -> Tensor:

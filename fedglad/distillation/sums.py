@@ -59,9 +59,8 @@ def noised_sums(
 
     features = real_features(backbone, examples, compute).cpu()
     found = private.feature_sums(features, examples.class_ids, classes, release)
-    return _stored(
-        found | {"images": private.mean_image(thumbnails, float(found["examples"]), release)[None]}
-    )
+    found["images"] = private.mean_image(thumbnails, float(found["examples"]), release)[None]
+    return _stored(found)
 
 
 def sum_forms(backbone: Backbone, shape: Shape, classes: int, noised: bool) -> Forms:

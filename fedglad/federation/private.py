@@ -27,10 +27,8 @@ def check(settings: DistillSettings) -> None:
     if settings.privacy.epsilon is None:
         return
     method, objective = METHODS.load(settings.federation.method), settings.fitting.objective
-    measures = method.clients_distil
-    tested_on_clients = settings.data.client_dirs and (
-        settings.data.holdout or settings.data.data_path is None
-    )
+    measures, data = method.clients_distil, settings.data
+    tested_on_clients = data.client_dirs and (data.holdout or data.data_path is None)
     for refused, reason in (
         (method.why_not_private, method.why_not_private),
         (
@@ -58,11 +56,8 @@ def check(settings: DistillSettings) -> None:
 
 def check_delta(settings: DistillSettings, examples: int) -> None:
     """A run that has begun keeps the δ that it has."""
-    begun = (
-        settings.output.resume
-        and settings.output.out is not None
-        and (settings.output.out / "config.toml").is_file()
-    )
+    out = settings.output.out
+    begun = settings.output.resume and out is not None and (out / "config.toml").is_file()
     if settings.privacy.epsilon is not None and not begun:
         check_delta_for(examples, settings.privacy.delta)
 

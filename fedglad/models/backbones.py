@@ -186,6 +186,5 @@ def _levels(mean: tuple[float, ...], std: tuple[float, ...], device: torch.devic
 def _bicubic(side: int, new_side: int, device: torch.device) -> Tensor:
     """Resizing along one axis, as a matrix: its gradient is quicker than `interpolate`'s, and repeatable."""
     identity = torch.eye(side, device="cpu")[None, None]
-    return F.interpolate(identity, (new_side, side), mode="bicubic", antialias=new_side < side)[0, 0].to(
-        device
-    )
+    resized = F.interpolate(identity, (new_side, side), mode="bicubic", antialias=new_side < side)
+    return resized[0, 0].to(device)

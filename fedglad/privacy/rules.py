@@ -108,9 +108,8 @@ def parts_of(
     elif _is_plain_convolution(layer):
         yield from _convolution_parts(layer, inputs, backprops)
     else:
-        for parameter, values in GradSampleModule.GRAD_SAMPLERS[type(layer)](
-            layer, [inputs], backprops
-        ).items():
+        rule = GradSampleModule.GRAD_SAMPLERS[type(layer)]
+        for parameter, values in rule(layer, [inputs], backprops).items():
             yield parameter, Dense(values)
 
 

@@ -62,11 +62,8 @@ class TorchrunEngine(LocalEngine):
             with self._place() as link:
                 if link is None:
                     return super().take_turn(request, client, meter, state)
-                job = (
-                    request.record().under("request")
-                    | state.under("state")
-                    | Record(values={"client": client})
-                )
+                job = request.record().under("request") | state.under("state")
+                job |= Record(values={"client": client})
                 size = self.context.client_sizes[client]
                 wait = self._patience.start(request, self.name(client), size, meter.listener)
                 answer = self._ask(link, job, partial(wait.check, grace=GRACE_SECONDS))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
-from fedglad.config.sparsity import TOO_NARROW, Sparsity
+from fedglad.config.sparsity import TOO_NARROW
 from fedglad.config.train import GenerativeSettings
 from fedglad.core.records import Record
 from fedglad.core.seeds import Seed
@@ -17,9 +17,12 @@ from fedglad.models.kernel.binding import backend_name
 from fedglad.models.sparse import pays
 from fedglad.training.stopwatch import Stopwatch
 from fedglad.training.tasks.plan import TaskSettings, TrainingPlan
+from fedglad.training.tasks.state import RunningMeans, optimizer_state, restore_optimizer
+from fedglad.training.trainer import Recipe, Trainer
 
 GRID_SAMPLES = 64
 GRIDS = 5
+MODEL, OPTIMIZER = "model", "optimizer"
 
 Generative = TypeVar("Generative", bound=GenerativeSettings)
 
@@ -31,6 +34,8 @@ class Task(ABC, Generic[TaskSettings]):
     """The name of what `finish` writes."""
     unscored: ClassVar[frozenset[str]] = frozenset({"privacy", "backbones", "conditional", "trained_on"})
     """The keys from `finish` that owe nothing to held-out data."""
+    rate_flags: ClassVar[str] = "--lr"
+    """What to lower if the training diverges."""
     label: str
     """What is trained, for messages and the summary."""
 
@@ -38,11 +43,19 @@ class Task(ABC, Generic[TaskSettings]):
         self.plan, self.settings, self.seed = plan, plan.settings, Seed(plan.settings.compute.seed)
         self.stopwatch = Stopwatch(plan.compute.device)
         """`step` times its "data", "forward" and "backward" with it."""
+        self.means, self._listener = RunningMeans(), listener
+        self.networks: dict[str, nn.Module] = {}
+        self.trainers: dict[str, Trainer] = {}
+        """Checkpoints hold the networks, and the trainers' optimisers, under these names."""
 
-    @staticmethod
-    def warn_if_dense(sparsity: Sparsity, network: nn.Module, label: str, listener: Listener) -> None:
+    def add_trainer(self, name: str, network: nn.Module, recipe: Recipe, label: str, **how: Any) -> Trainer:
+        """`how` are the trainer's own options."""
+        plan, sparsity = self.plan, recipe.sparsity
         if not (sparsity.dense or any(pays(sparsity.lowest, weight) for weight in network.parameters())):
-            listener(Notice(TOO_NARROW.format(label)))
+            self._listener(Notice(TOO_NARROW.format(label)))
+        trainer = Trainer(network, plan.training, recipe, plan.compute, stopwatch=self.stopwatch, **how)
+        self.trainers[name] = trainer
+        return trainer
 
     @abstractmethod
     def step(self, step: int) -> None:
@@ -52,13 +65,25 @@ class Task(ABC, Generic[TaskSettings]):
     def measure(self, steps_done: int) -> dict[str, Any]:
         """The figures to log, as JSON values. Measuring must not change the course of the training."""
 
-    @abstractmethod
+    def check_finite(self) -> None:
+        for trainer in self.trainers.values():
+            trainer.check_finite(self.rate_flags)
+
     def state(self) -> Record:
         """All that a resume needs. Raises RunError if the training has diverged."""
+        self.check_finite()
+        record = Record({name: dict(network.state_dict()) for name, network in self.networks.items()})
+        for name, trainer in self.trainers.items():
+            record |= optimizer_state(trainer.optimizer, name)
+        return record | self.means.state()
 
-    @abstractmethod
     def restore(self, record: Record) -> None:
         """Take back what `state` gave."""
+        for name, network in self.networks.items():
+            network.load_state_dict(record.parts[name])
+        for name, trainer in self.trainers.items():
+            restore_optimizer(trainer.optimizer, record, name)
+        self.means.restore(record)
 
     @abstractmethod
     def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:

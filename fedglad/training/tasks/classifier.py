@@ -1,7 +1,6 @@
 """The task of classifying: what one step is, what is measured, and what a checkpoint holds."""
 
 import math
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +16,17 @@ from fedglad.models.build import build_model
 from fedglad.models.network import Network
 from fedglad.privacy.gradients import Criterion
 from fedglad.privacy.layers import repair
+from fedglad.privacy.sgd import DpSgd
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Examples, Normalisation
 from fedglad.training.inference import predict
 from fedglad.training.multilabel import attribute_accuracies, majority_accuracies, sigmoid_loss
-from fedglad.training.tasks.base import Task
+from fedglad.training.tasks.base import MODEL, OPTIMIZER, Task
 from fedglad.training.tasks.plan import TrainingPlan
-from fedglad.training.tasks.private import PrivateTraining
-from fedglad.training.tasks.state import RunningMeans, optimizer_state, restore_optimizer, save_weights
-from fedglad.training.trainer import Recipe, Trainer
+from fedglad.training.tasks.state import save_weights
+from fedglad.training.trainer import Recipe
 
 MILESTONE_DECAY = 0.1
-MODEL = "model"
 BACKBONE = "backbone"
 
 
@@ -50,8 +48,7 @@ class Classification(Task[ClassifySettings]):
         Augmentation.parse(settings.dsa_strategy, flip=True)  # refused before any ledger is touched
         plan.check_sparsity(settings.sparse)
         self.label = settings.network.spec(plan.shape[1]).label
-        self.network = starting_network(plan, listener)
-        self.warn_if_dense(settings.sparse, self.network, self.label, listener)
+        self.networks[MODEL] = self.network = starting_network(plan, listener)
         self._recipe = Recipe(
             epochs=plan.epochs,
             batch_size=settings.batch_size,
@@ -64,63 +61,41 @@ class Classification(Task[ClassifySettings]):
             flip=plan.dataset.flip,
             sparsity=settings.sparse,
         )
-        epsilon = settings.privacy.epsilon
-        self._private = PrivateTraining(plan, self.network, epsilon) if epsilon else None
         self._criterion: Criterion = sigmoid_loss if plan.dataset.multi_label else F.cross_entropy
-        self._trainer = Trainer(
+        self._trainer = self.add_trainer(
+            OPTIMIZER,
             self.network,
-            plan.training,
             self._recipe,
-            plan.compute,
+            self.label,
             criterion=self._criterion,
-            privacy=self._private.sgd if self._private else None,
-            stopwatch=self.stopwatch,
+            privacy=self._dp_sgd(),
         )
-        self._means = RunningMeans()
-
-    def enter(self, folder: Path) -> None:
-        if self._private:
-            self._private.enter(folder)
-
-    def continue_from(self, step: int) -> int:
-        return self._private.continue_from(step) if self._private else step
-
-    def notices(self) -> Iterable[str]:
-        return self._private.notices() if self._private else ()
 
     def step(self, step: int) -> None:
-        rows = self._private.paid_lot(step) if self._private else self.plan.batches.at(step)
-        keep = self.plan.kept(self._recipe.sparsity, step)
+        rows, keep = self._batch(step), self.plan.kept(self._recipe.sparsity, step)
         loss = self._trainer.step(rows, self._rate(step), self.seed.at("draws", step).generator(), keep)
-        self._means.add(keep=keep)
+        self.means.add(keep=keep)
         if loss is not None:
-            self._means.add(loss=loss)
+            self.means.add(loss=loss)
 
     def measure(self, steps_done: int) -> dict[str, Any]:
         """Means over the steps since the last call, but no private loss, and the held-out figures."""
-        self._trainer.check_finite("--lr")
+        self.check_finite()
         figures: dict[str, Any] = {"lr": self._rate(steps_done - 1), "loss": None, "keep": None}
-        figures |= self._means.take()
+        figures |= self.means.take()
         for name, examples in self.plan.held_out.items():
             figures[name] = self._score(*self._predict(examples))
         self.network.train()
-        return figures | {"epsilon": self._private.epsilon() if self._private else None}
+        return figures | {"epsilon": None}
 
     def state(self) -> Record:
-        self._trainer.check_finite("--lr")
-        record = Record({MODEL: self.network.state_dict()}) | optimizer_state(self._trainer.optimizer)
-        if isinstance(self.network, Pretrained):
-            record |= Record(values={BACKBONE: self.network.backbone.digest})
-        return record | self._means.state() | (self._private.state() if self._private else Record())
+        backbone = {BACKBONE: self.network.backbone.digest} if isinstance(self.network, Pretrained) else {}
+        return super().state() | Record(values=backbone)
 
     def restore(self, record: Record) -> None:
         if isinstance(self.network, Pretrained):
             self.network.backbone.check_digest(record.values[BACKBONE])
-        self.network.load_state_dict(record.parts[MODEL])
-        restore_optimizer(self._trainer.optimizer, record)
-        self._means.restore(record)
-        if self._private:
-            self._private.restore(record)
+        super().restore(record)
 
     def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:
         description: dict[str, Any] = {"model": self.label}
@@ -133,9 +108,15 @@ class Classification(Task[ClassifySettings]):
             "backbones": backbones,
             "accuracy": figures["test"]["accuracy"],
             "validation_accuracy": figures.get("validation", {}).get("accuracy"),
-            "privacy": self._private.describe() if self._private else None,
+            "privacy": None,
         }
         return summary | (self._by_attribute() if self.plan.dataset.multi_label else {})
+
+    def _dp_sgd(self) -> DpSgd | None:
+        return None
+
+    def _batch(self, step: int) -> Tensor:
+        return self.plan.batches.at(step)
 
     def _predict(self, examples: Examples) -> tuple[Tensor, Tensor]:
         return predict(self.network, examples, self.settings.batch_test, self.plan.compute)

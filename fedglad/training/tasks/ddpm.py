@@ -12,16 +12,15 @@ from torch import Tensor
 from fedglad.config.ddpm import SAMPLING_STEPS, DdpmSettings
 from fedglad.core.devices import send
 from fedglad.core.errors import InputError, RunError
-from fedglad.core.records import Record
 from fedglad.events import Listener
+from fedglad.models.streams import DrawFrom
 from fedglad.training.diffusion import noise_from
 from fedglad.training.examples import Normalisation, RealExamples
-from fedglad.training.tasks.base import GRID_SAMPLES, GenerativeTask
+from fedglad.training.tasks.base import GRID_SAMPLES, MODEL, OPTIMIZER, GenerativeTask
 from fedglad.training.tasks.batches import FIXED, some_of
-from fedglad.training.tasks.ddpm_model import FILE, Design, DiffusionModel, draw, spread_classes
+from fedglad.training.tasks.ddpm_model import FILE, Design, DiffusionModel, spread_classes
 from fedglad.training.tasks.plan import TrainingPlan
-from fedglad.training.tasks.state import RunningMeans, optimizer_state, restore_optimizer
-from fedglad.training.trainer import Recipe, Trainer
+from fedglad.training.trainer import Recipe
 
 WARMUP = 0.05
 SAMPLING_SHARE = 0.1
@@ -50,7 +49,9 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
             sampling_steps=settings.sampling_steps or min(SAMPLING_STEPS, settings.timesteps),
         )
         self.label = f"{'Conditional' if design.classes else 'Unconditional'} UNet-w{settings.width}"
-        self.model = DiffusionModel.create(design, self.seed.at("weights"), plan.compute)
+        with DrawFrom(self.seed.at("weights").generator()):
+            self.networks[MODEL] = network = design.network()
+        self.model = DiffusionModel(design, network, plan.compute)
         self._normalisation = Normalisation(dataset.mean, dataset.std, plan.compute.device)
         self._recipe = Recipe(
             epochs=plan.epochs,
@@ -64,16 +65,7 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
             flip=bool(settings.data.flip),
             sparsity=settings.sparse,
         )
-        self._trainer = Trainer(
-            self.model.network,
-            plan.training,
-            self._recipe,
-            plan.compute,
-            loss=self._loss,
-            stopwatch=self.stopwatch,
-        )
-        self.warn_if_dense(self.settings.sparse, self.model.network, "The U-Net", listener)
-        self._means = RunningMeans()
+        self._trainer = self.add_trainer(OPTIMIZER, network, self._recipe, "The U-Net", loss=self._loss)
         self._affordable = SAMPLING_SHARE * PASSES_IN_A_STEP * settings.batch_size / GRID_SAMPLES
         """The steps of a grid's sampling that one step of training pays for."""
         affordable = max(round(self._affordable * plan.steps), FEWEST_GRID_STEPS)
@@ -93,29 +85,19 @@ class DiffusionTraining(GenerativeTask[DdpmSettings]):
         draws = self.seed.at("draws", step).generator()
         loss = self._trainer.step(self.plan.batches.at(step), rate, draws, keep)
         assert loss is not None
-        self._means.add(loss=loss, keep=keep)
+        self.means.add(loss=loss, keep=keep)
 
     def measure(self, steps_done: int) -> dict[str, Any]:
-        self._trainer.check_finite("--lr")
+        self.check_finite()
         held_out = {name: {"loss": self._held_out_loss(split)} for name, split in self.plan.held_out.items()}
-        return {"lr": self._recipe.rate(steps_done - 1, self.plan.steps)} | self._means.take() | held_out
+        return {"lr": self._recipe.rate(steps_done - 1, self.plan.steps)} | self.means.take() | held_out
 
     def samples(self) -> Tensor:
-        self._trainer.check_finite("--lr")
+        self.check_finite()
         class_ids = spread_classes(range(len(self.model.design.classes)), GRID_SAMPLES)
-        return draw(
-            self.model, GRID_SAMPLES, class_ids, self.seed, self._grid_steps, self.settings.batch_test
+        return self.model.sample(
+            GRID_SAMPLES, class_ids, self.seed, self._grid_steps, self.settings.batch_test
         )
-
-    def state(self) -> Record:
-        self._trainer.check_finite("--lr")
-        weights = Record({"model": self.model.network.state_dict()})
-        return weights | optimizer_state(self._trainer.optimizer) | self._means.state()
-
-    def restore(self, record: Record) -> None:
-        self.model.network.load_state_dict(record.parts["model"])
-        restore_optimizer(self._trainer.optimizer, record)
-        self._means.restore(record)
 
     def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:
         self.model.save(folder / self.file)

@@ -19,7 +19,6 @@ from fedglad.core.files import check_format
 from fedglad.core.interrupts import interrupts_deferred
 from fedglad.core.seeds import Seed
 from fedglad.events import Listener, Progress, ignore
-from fedglad.models.streams import DrawFrom
 from fedglad.models.unet import UNet
 from fedglad.training.diffusion import Diffusion, noise_from
 from fedglad.training.tasks.state import FORMAT, save_weights
@@ -40,17 +39,14 @@ class Design(BaseModel, frozen=True):
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.side, self.side
 
+    def network(self) -> UNet:
+        return UNet(self.channels, self.side, self.width, len(self.classes))
+
 
 class DiffusionModel:
     def __init__(self, design: Design, network: UNet, compute: Compute) -> None:
         self.design, self.compute, self.process = design, compute, Diffusion(design.timesteps)
         self.network = network.to(compute.device)
-
-    @classmethod
-    def create(cls, design: Design, seed: Seed, compute: Compute) -> Self:
-        with DrawFrom(seed.generator()):
-            network = _network(design)
-        return cls(design, network, compute)
 
     @classmethod
     def load(cls, path: Path, compute: Compute) -> Self:
@@ -61,7 +57,7 @@ class DiffusionModel:
                 design = Design.model_validate(described["ddpm"])
                 weights = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
             with torch.device("meta"):  # so the file's own size bounds the memory
-                network = _network(design)
+                network = design.network()
             network.load_state_dict(weights, assign=True)
         except InputError:
             raise
@@ -85,36 +81,28 @@ class DiffusionModel:
             correction = self.network(noisy, levels, class_ids)
         return spread * noisy + signal * correction.float()
 
-    def sample(self, seeds: Sequence[Seed], class_ids: Tensor | None, steps: int) -> Tensor:
-        """An image for each seed, on the CPU, 0 black and 1 white."""
-        device = self.compute.device
-        noise = partial(noise_from, [seed.generator() for seed in seeds], self.design.shape, device)
-        denoiser = partial(self.estimate_noise, class_ids=None if class_ids is None else class_ids.to(device))
-        return (self.process.sample(denoiser, noise, steps).cpu() + 1) / 2
-
-
-def _network(design: Design) -> UNet:
-    return UNet(design.channels, design.side, design.width, len(design.classes))
+    def sample(
+        self,
+        count: int,
+        class_ids: Tensor | None,
+        seed: Seed,
+        steps: int,
+        batch_size: int,
+        listener: Listener = ignore,
+    ) -> Tensor:
+        """On the CPU, 0 black and 1 white. Each image has its own stream, whatever the batch size."""
+        images, device = torch.empty(count, *self.design.shape), self.compute.device
+        for places in torch.arange(count).split(batch_size):
+            listener(Progress("Sampling", int(places[0]), count, "image"))
+            streams = [seed.at("sample", place).generator() for place in places.tolist()]
+            noise = partial(noise_from, streams, self.design.shape, device)
+            own = None if class_ids is None else class_ids[places].to(device)
+            sampled = self.process.sample(partial(self.estimate_noise, class_ids=own), noise, steps)
+            images[places] = (sampled.cpu() + 1) / 2
+        listener(Progress("Sampling", count, count, "image"))
+        return images
 
 
 def spread_classes(classes: Sequence[int], count: int) -> Tensor | None:
     """A class for each of `count` images, in even runs. None if there are no classes."""
     return torch.tensor(classes)[torch.arange(count) * len(classes) // count] if classes else None
-
-
-def draw(
-    model: DiffusionModel,
-    count: int,
-    class_ids: Tensor | None,
-    seed: Seed,
-    steps: int,
-    batch_size: int,
-    listener: Listener = ignore,
-) -> Tensor:
-    images = torch.empty(count, *model.design.shape)
-    for places in torch.arange(count).split(batch_size):
-        listener(Progress("Sampling", int(places[0]), count, "image"))
-        seeds = [seed.at("sample", place) for place in places.tolist()]
-        images[places] = model.sample(seeds, None if class_ids is None else class_ids[places], steps)
-    listener(Progress("Sampling", count, count, "image"))
-    return images

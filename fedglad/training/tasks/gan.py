@@ -22,11 +22,10 @@ from fedglad.models.streams import DrawFrom
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.codes import principal_codes
 from fedglad.training.examples import Examples, Normalisation
-from fedglad.training.tasks.base import GRID_SAMPLES, GenerativeTask
+from fedglad.training.tasks.base import GRID_SAMPLES, OPTIMIZER, GenerativeTask
 from fedglad.training.tasks.gan_start import record_after, starting_generator
 from fedglad.training.tasks.plan import TrainingPlan
-from fedglad.training.tasks.state import RunningMeans, optimizer_state, restore_optimizer
-from fedglad.training.trainer import Recipe, Trainer
+from fedglad.training.trainer import Recipe
 from stylegan_xl import Generator
 from stylegan_xl.ops import backend_name
 from stylegan_xl.statistics import input_magnitudes, update_w_avg
@@ -40,7 +39,7 @@ MAGNITUDE_INTERVAL = 16
 """Steps between measurements, each of which takes a forward pass."""
 CODE_LENGTH, CODE_SHARE = 12, 0.9
 """How many of z's numbers describe the real image, and how much of their variance does."""
-JUDGED_IMAGES = 256
+HELD_OUT_IMAGES = 256
 
 
 class GanTraining(GenerativeTask[GanSettings]):
@@ -51,6 +50,7 @@ class GanTraining(GenerativeTask[GanSettings]):
     """
 
     file = "generator.safetensors"
+    rate_flags = "--lr or --d-lr"
 
     def __init__(self, plan: TrainingPlan[GanSettings], listener: Listener) -> None:
         super().__init__(plan, listener)
@@ -69,8 +69,6 @@ class GanTraining(GenerativeTask[GanSettings]):
             self.discriminator = Discriminator(plan.shape, self.generator.c_dim, settings.d_width).to(device)
         kind = "Conditional" if self.generator.c_dim else "Unconditional"
         self.label = f"{kind} generator of {self.generator.architecture.parameter_count:,} parameters"
-        self.warn_if_dense(settings.sparse, self.generator, "The generator", listener)
-        self.warn_if_dense(settings.d_sparse.d_sparsity, self.discriminator, "The discriminator", listener)
 
         self.recipe = Recipe(
             epochs=plan.epochs,
@@ -83,14 +81,17 @@ class GanTraining(GenerativeTask[GanSettings]):
             sparsity=sparsity,
         )
         self.d_recipe = replace(self.recipe, lr=settings.d_lr, warmup=0.0, sparsity=d_sparsity)
-        self.trainer, self.d_trainer = (
-            Trainer(network, plan.training, recipe, plan.compute, loss=loss, stopwatch=self.stopwatch)
-            for network, recipe, loss in (
-                (self.generator, self.recipe, self._generator_loss),
-                (self.discriminator, self.d_recipe, self._discriminator_loss),
-            )
+        self.trainer = self.add_trainer(
+            OPTIMIZER, self.generator, self.recipe, "The generator", loss=self._generator_loss
         )
-        self.means = RunningMeans()
+        self.d_trainer = self.add_trainer(
+            "d_optimizer",
+            self.discriminator,
+            self.d_recipe,
+            "The discriminator",
+            loss=self._discriminator_loss,
+        )
+        self.networks.update(generator=self.generator, average=self.average, discriminator=self.discriminator)
         self._labels = plan.training.class_ids if self.generator.c_dim else torch.zeros(len(plan.training))
         self._codes = None
         if settings.pixel_pull:
@@ -125,17 +126,17 @@ class GanTraining(GenerativeTask[GanSettings]):
         self._stepped = True
 
     def measure(self, steps_done: int) -> dict[str, Any]:
-        self._check_finite()
+        self.check_finite()
         rates = {
             "lr": self.recipe.rate(steps_done - 1, self.plan.steps),
             "d_lr": self.d_recipe.rate(steps_done - 1, self.plan.steps),
         }
-        held_out = {name: self._judge(examples) for name, examples in self.plan.held_out.items()}
+        held_out = {name: self._held_out_loss(examples) for name, examples in self.plan.held_out.items()}
         return rates | self.means.take() | held_out
 
     def samples(self) -> Tensor:
         """Classes run in order, with an equal share of the grid."""
-        self._check_finite()
+        self.check_finite()
         z = self._noise(GRID_SAMPLES, self.seed.at("samples").generator())
         labels = torch.arange(GRID_SAMPLES) * self.generator.c_dim // GRID_SAMPLES
         return (self._draw(self.average, z, labels) + 1) / 2
@@ -144,13 +145,10 @@ class GanTraining(GenerativeTask[GanSettings]):
         self._folder = folder
 
     def state(self) -> Record:
-        self._check_finite()
+        record = super().state() | Record(values={"start": self.start})
         if self._folder and self._stepped:  # a run that is stopped early has a result too
             self._write(self._folder)
-        record = Record({name: dict(network.state_dict()) for name, network in self._networks().items()})
-        record |= optimizer_state(self.trainer.optimizer)
-        record |= optimizer_state(self.d_trainer.optimizer, "d_optimizer")
-        return record | self.means.state() | Record(values={"start": self.start})
+        return record
 
     def restore(self, record: Record) -> None:
         if record.values["start"] != self.start:
@@ -158,11 +156,7 @@ class GanTraining(GenerativeTask[GanSettings]):
                 f"This run did not start from {self.settings.generator} as it is now. "
                 "Give the generator that it started from with --generator, or start a new run."
             )
-        for name, network in self._networks().items():
-            network.load_state_dict(record.parts[name])
-        restore_optimizer(self.trainer.optimizer, record)
-        restore_optimizer(self.d_trainer.optimizer, record, "d_optimizer")
-        self.means.restore(record)
+        super().restore(record)
 
     def finish(self, folder: Path, figures: dict[str, Any]) -> dict[str, Any]:
         self._write(folder)
@@ -177,25 +171,25 @@ class GanTraining(GenerativeTask[GanSettings]):
 
     def _discriminator_loss(self, images: Tensor, _: Tensor, draws: torch.Generator) -> Tensor:
         both = torch.cat([self._as_generated(images), self._generated])
-        return self._confusion(self.augmentation(both, draws), self._class_ids)
+        return self._adversarial_loss(self.augmentation(both, draws), self._class_ids)
 
-    def _confusion(self, both: Tensor, class_ids: Tensor | None) -> Tensor:
+    def _adversarial_loss(self, both: Tensor, class_ids: Tensor | None) -> Tensor:
         """The discriminator's loss on real images and then as many generated ones. 2 ln 2 is chance."""
         twice = None if class_ids is None else class_ids.repeat(2)
         real, generated = self.discriminator(both, twice, batches=2).chunk(2)
         return F.softplus(-real).mean() + F.softplus(generated).mean()
 
     @torch.no_grad()
-    def _judge(self, examples: Examples) -> dict[str, float]:
+    def _held_out_loss(self, examples: Examples) -> dict[str, float]:
         """Far above the training loss, it shows that the discriminator has learnt its images by heart."""
         self.discriminator.eval()
         draws, total = self.seed.at("judge").generator(), 0.0
-        chosen = torch.randperm(len(examples), generator=draws)[:JUDGED_IMAGES]
+        chosen = torch.randperm(len(examples), generator=draws)[:HELD_OUT_IMAGES]
         for rows in chosen.split(self.settings.batch_size):
             labels = examples.class_ids[rows]
             generated = self._draw(self.generator, self._noise(len(rows), draws), labels)
             both = torch.cat([self._as_generated(examples.batch(rows)[0]), generated])
-            loss = self._confusion(self.augmentation(both, draws), self._conditions(labels))
+            loss = self._adversarial_loss(self.augmentation(both, draws), self._conditions(labels))
             total += len(rows) * float(loss)
         return {"d_loss": total / len(chosen)}
 
@@ -210,10 +204,6 @@ class GanTraining(GenerativeTask[GanSettings]):
         for layer, magnitude in input_magnitudes(self.generator, ws):
             if layer.weight.requires_grad:
                 layer.magnitude_ema.lerp_(magnitude, 1 - MAGNITUDE_DECAY**MAGNITUDE_INTERVAL)
-
-    def _check_finite(self) -> None:
-        for trainer in (self.trainer, self.d_trainer):
-            trainer.check_finite("--lr or --d-lr")
 
     def _write(self, folder: Path) -> None:
         result = copy.deepcopy(self.average)
@@ -236,9 +226,6 @@ class GanTraining(GenerativeTask[GanSettings]):
 
     def _conditions(self, labels: Tensor) -> Tensor | None:
         return send(labels, self.plan.compute.device) if self.generator.c_dim else None
-
-    def _networks(self) -> dict[str, nn.Module]:
-        return {"generator": self.generator, "average": self.average, "discriminator": self.discriminator}
 
 
 def _default_rate(generator: Generator) -> float:

@@ -38,7 +38,7 @@ class RunningMeans:
         self._totals = {name: (total, count) for name, (total, count) in record.values["means"].items()}
 
 
-def optimizer_state(optimizer: torch.optim.Optimizer, name: str = "optimizer") -> Record:
+def optimizer_state(optimizer: torch.optim.Optimizer, name: str) -> Record:
     return Record(
         {
             f"{name}/{index}": {key: x for key, x in tensors.items() if isinstance(x, Tensor)}
@@ -47,7 +47,7 @@ def optimizer_state(optimizer: torch.optim.Optimizer, name: str = "optimizer") -
     )
 
 
-def restore_optimizer(optimizer: torch.optim.Optimizer, record: Record, name: str = "optimizer") -> None:
+def restore_optimizer(optimizer: torch.optim.Optimizer, record: Record, name: str) -> None:
     moments = {
         int(part.removeprefix(f"{name}/")): {key: x.clone() for key, x in tensors.items()}
         for part, tensors in record.parts.items()
