@@ -10,6 +10,7 @@ import numpy as np
 
 from fedglad.config.data import NO_COLUMN, SourceSettings
 from fedglad.core.errors import InputError, printable, suggestion
+from fedglad.data.classes import composed
 from fedglad.data.names import role_of, splits_among, words
 from fedglad.data.source import Part, Role, some
 from fedglad.data.tables import NUMBER
@@ -235,4 +236,4 @@ def _as_read(name: str) -> str:
 def _tidy(cell: str) -> str:
     if _WHOLE.fullmatch(cell):
         return f"{Decimal(cell.replace(',', '.')).normalize():f}"
-    return "" if cell.lower() in _MISSING else cell
+    return "" if cell.lower() in _MISSING else composed(cell)

@@ -237,6 +237,11 @@ def test_a_slip_of_spelling_makes_no_new_class_group_or_client(tmp_path, column,
         load(write(tmp_path, IMAGES | {"a.csv": rows}))
 
 
+def test_an_accent_that_is_stored_apart_is_no_slip(tmp_path):
+    rows = table("id,label", "{id},{c}\xe9").replace("\xe9".encode(), "e\u0301".encode(), 1)
+    assert load(write(tmp_path, IMAGES | {"a.csv": rows}))[0].classes == ("a\xe9", "b\xe9", "c\xe9")
+
+
 def test_tables_that_give_no_labels_leave_class_folders_alone(tmp_path):
     rows = [f"{n:03}.png,who{n // 2}" for n in range(20)]
     files = {"groups.csv": "\n".join(["file,group", *rows]).encode(), "notes.csv": b"a,b\n1,2\n"}
