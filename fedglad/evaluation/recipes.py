@@ -12,8 +12,8 @@ QUICK = {"ConvNet": (1500, 5e-3), "AlexNet": (1000, 2e-3), "VGG11": (1000, 5e-3)
 QUICK_OTHERS = (500, 1e-2)
 QUICK_FINE_TUNING = (200, 1.6e-3)
 NARROW = 32
-MUON_STEPS = {"ConvNet": 500, "AlexNet": 360, "ResNet18": 200, "VGG11": 400}
-"""Narrow convolutional networks get as far in these with Muon. ViT does not, and wide ones are untried."""
+MUON_STEPS = {"ConvNet": 500, "AlexNet": 360, "ResNet18": 200, "VGG11": 400, "ViT": 700}
+"""Narrow networks get as far in these with Muon. Wide ones are untried."""
 QUICK_FEWEST_EPOCHS = 10
 REFERENCE_EPOCHS = 1000
 FULL_EPOCHS = {"quick": 30, "reference": 100}

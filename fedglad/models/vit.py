@@ -12,7 +12,7 @@ from fedglad.models.network import Network, Shape
 from fedglad.models.streams import on_device
 
 _HEAD_WIDTH = 64
-_KEEP = 0.9  # the share of values that dropout keeps
+_DROPPED = 26  # of 256 values, which is a dropout of 0.1
 
 
 class TransformerBlock(nn.Module):
@@ -93,6 +93,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 def _dropout(x: Tensor, generator: Generator | None) -> Tensor:
     if generator is None:
         return x
-    # Rounding down is quicker on a CPU than comparing, which goes through Booleans.
-    keep = (torch.rand(x.shape, generator=generator, device=x.device) + _KEEP).floor()
-    return x * (keep / _KEEP).to(x.dtype)
+    # Drawing is what takes the time on a CPU, so each draw gives eight bytes. Comparing them would be slow too.
+    draws = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device)
+    levels = draws.random_(-(2**63), None, generator=generator).view(torch.uint8)[: x.numel()].view(x.shape)
+    return x * (levels.to(x.dtype) - (_DROPPED - 1)).clamp_(0, 1).mul_(256 / (256 - _DROPPED))
