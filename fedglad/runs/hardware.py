@@ -49,9 +49,10 @@ def choose_device(name: str) -> torch.device:
 def _keep_freed_memory() -> None:
     """glibc would return a step's activations to the system, and fault each page in at the next step."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # as malloc.h numbers them
+        trim_threshold, mmap_threshold, arenas = -1, -3, -8  # as malloc.h numbers them
         ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(arenas, 1)  # or each thread would keep freed memory of its own
 
 
 def memory_budget(settings: DistillSettings, device: torch.device) -> float:
