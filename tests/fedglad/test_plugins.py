@@ -193,7 +193,25 @@ SEARCHED = """
 class Searched(HalfSize):
     def encode(self, images):
         return None
+
+class Small(HalfSize):
+    def render(self, latents):
+        return latents["small"]
+
+class Unrated(HalfSize):
+    def rates(self, settings):
+        return {"pixels": 0.1}
 """
+
+
+@pytest.mark.parametrize(
+    ("space", "message"), [("Small", r"as \(1, 1, 16, 16\)"), ("Unrated", "'small' with no")]
+)
+def test_a_wrong_space_is_refused_before_anything_is_written(space, message, outside, tmp_path):
+    outside("mine", DOCUMENTED + SEARCHED)
+    with pytest.raises(InputError, match=message):
+        toy.distill(tmp_path / "run", space=f"mine:{space}")
+    assert not (tmp_path / "run").exists()
 
 
 def test_the_documented_method_that_distils_is_fedglad_with_clients_sets(outside, tmp_path):

@@ -1,7 +1,6 @@
 """Matching mean embeddings: of whole classes (`dm`; Zhao and Bilen, 2023), or of clusters within them."""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,12 +20,14 @@ THUMBNAIL_SIDE, THUMBNAIL_WEIGHT = 8, 0.1
 MARGIN, MARGIN_WEIGHT = 2.5, 0.002
 
 
-class MeanMatching(Objective):
+class DistributionMatching(Objective):
     """Σ over cells of ‖mean h(real) − mean h(synthetic)‖², with both sides of a cell augmented alike."""
 
+    queries = Queries(by_class=1)
+
     @property
-    @abstractmethod
-    def pairing(self) -> Pairing: ...
+    def pairing(self) -> Pairing:
+        return self.problem.by_group if self.by_cluster else self.problem.by_class
 
     def measure(self, seed: Seed, position: float) -> Target:
         problem, pairing = self.problem, self.pairing
@@ -49,23 +50,11 @@ class MeanMatching(Objective):
         return self.embed(network, draw.apply(images, cells))
 
 
-class DistributionMatching(MeanMatching):
-    queries = Queries(by_class=1)
-
-    @property
-    def pairing(self) -> Pairing:
-        return self.problem.by_class
-
-
-class ClusterMatching(MeanMatching):
+class ClusterMatching(DistributionMatching):
     """Each picture stands for a cluster of similar examples, and lies a margin inside its class."""
 
     queries = Queries(by_cluster=1)
     by_cluster = True
-
-    @property
-    def pairing(self) -> Pairing:
-        return self.problem.by_group
 
     def embed(self, network: Network, images: Tensor) -> Tensor:
         """With a thumbnail, since normalisation hides brightness from the embedding."""
@@ -84,7 +73,7 @@ class ClusterMatching(MeanMatching):
 
 @dataclass(frozen=True)
 class MeanEmbeddings:
-    objective: MeanMatching
+    objective: DistributionMatching
     network: Network
     draw: Draw
     means: Tensor

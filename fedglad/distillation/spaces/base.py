@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fedglad.config.distill import DistillSettings
 from fedglad.core.compute import Compute
+from fedglad.core.errors import InputError
 from fedglad.core.seeds import Seed
 from fedglad.data.dataset import Dataset
 from fedglad.events import Listener
@@ -66,7 +67,18 @@ class Space(ABC):
         fetch: bool = True,
     ) -> Self:
         """The space of a run. Unless it may `fetch` its decoder, one of the same shape can stand in."""
-        return cls(image_format, compute)
+        space = cls(image_format, compute)
+        space._check(settings)
+        return space
+
+    @torch.no_grad()
+    def _check(self, settings: DistillSettings) -> None:
+        """A new space's usual mistakes would otherwise show only deep in a fit."""
+        latents, name = self.example(), f"The space {settings.prior.space}"
+        if unrated := sorted(latents.keys() - self.rates(settings).keys()):
+            raise InputError(f"{name} starts a tensor {unrated[0]!r} with no rate. Add it to `rates`.")
+        if (shape := tuple(self.render(latents).shape)) != (wanted := (1, *self.image_format.shape)):
+            raise InputError(f"{name} renders one image as {shape}. Make `render` give {wanted}.")
 
     @abstractmethod
     def start(self, labels: Tensor, seeds: list[Seed]) -> Latents:
