@@ -155,7 +155,7 @@ class FittingSettings(Section):
         names=FEATURES,
     )
     blend: tuple[float, float] = option(
-        (0.0, 1.0),
+        (0.0, 0.5),
         "Those networks mix the global model's weights with random ones. The range of the global model's "
         "share.",
         metavar="LOW HIGH",

@@ -93,7 +93,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 def _dropout(x: Tensor, generator: Generator | None) -> Tensor:
     if generator is None:
         return x
-    # Drawing is what takes the time on a CPU, so each draw gives eight bytes. Comparing them would be slow too.
+    # Drawing and comparing are slow on a CPU, so each draw gives eight bytes, which are clamped.
     draws = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device)
     levels = draws.random_(-(2**63), None, generator=generator).view(torch.uint8)[: x.numel()].view(x.shape)
     return x * (levels.to(x.dtype) - (_DROPPED - 1)).clamp_(0, 1).mul_(256 / (256 - _DROPPED))

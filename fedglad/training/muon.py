@@ -35,8 +35,10 @@ class Muon(torch.optim.AdamW):
         super().step()
         lr, (beta, _), decay = (self.param_groups[0][key] for key in ("lr", "betas", "weight_decay"))
         for weights, momentum in self._stacks:
-            gradient = torch.stack([weight.grad for weight in weights if weight.grad is not None])
-            gradient = gradient.reshape(momentum.shape)
+            gradients = [
+                torch.zeros_like(x) if x.grad is None else x.grad for x in weights
+            ]  # it may be unused
+            gradient = torch.stack(gradients).reshape(momentum.shape)
             ahead = gradient.add_(momentum.mul_(beta).add_(gradient), alpha=beta)  # Nesterov's
             steps = orthogonalised(ahead).reshape(-1, *weights[0].shape).unbind()
             torch._foreach_mul_(weights, 1 - lr * decay)

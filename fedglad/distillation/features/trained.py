@@ -16,7 +16,8 @@ LIFETIME = 100
 WITHOUT_NORMS = 5
 """This member has none. They hide brightness and contrast, which would drift and mislead other networks."""
 LESSON_STEPS = 2
-LESSON = Recipe(epochs=1, batch_size=50, optimizer="adam", lr=0.005, momentum=0.9, augmentation="shift")
+LESSON = Recipe(epochs=1, batch_size=50, optimizer="muon", lr=0.003, momentum=0.9, augmentation="shift")
+"""Muon also learns faint patterns within a lifetime, so the set is fitted against those too."""
 
 
 @dataclass
