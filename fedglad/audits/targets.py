@@ -29,8 +29,8 @@ from fedglad.models.network import Network
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.hardware import choose_device
 from fedglad.runs.identity import check_same_data, split_digest
-from fedglad.runs.origins import data_of, given_source
 from fedglad.runs.reading import not_a_set, read_synthetic, run_of
+from fedglad.runs.real_data import data_of, given_source
 from fedglad.runs.schemas import Summary, TrainingSummary, checked
 from fedglad.runs.sets import SetStore
 from fedglad.runs.stored import StoredSet

@@ -2,13 +2,21 @@
 
 from pathlib import Path
 
-from fedglad.core.files import PathLike, as_path
+from fedglad.core.files import PathLike, as_path, check_destination, write_text
 from fedglad.events import Listener, ignore
-from fedglad.runs.report.page import write_report
+from fedglad.runs.folder import RunFolder
+from fedglad.runs.report.page import KIND, render
+from fedglad.runs.report.records import RunRecord, find_runs
 
 
 def report(
     run: PathLike, *others: PathLike, out: PathLike | None = None, listener: Listener = ignore
 ) -> Path:
     """Run `fedglad report` on results, runs' folders or folders of runs. Returns the page."""
-    return write_report(list(map(as_path, (run, *others))), None if out is None else as_path(out), listener)
+    paths = list(map(as_path, (run, *others)))
+    found, usual = find_runs(paths, listener), Path() if others else paths[0]
+    page = usual if out is None else as_path(out)
+    page = RunFolder(page).report if page.is_dir() else page
+    check_destination(page, KIND)
+    write_text(page, render([RunRecord.read(path, name) for name, path in found.items()], listener))
+    return page

@@ -11,8 +11,8 @@ from fedglad.runs.result import Result
 from fedglad.sweeps import grid
 from fedglad.sweeps.cells import checked_cells
 from fedglad.sweeps.folder import SweepFolder
-from fedglad.sweeps.paper import column_axis
 from fedglad.sweeps.sweep import Sweep
+from fedglad.sweeps.tables import column_axis
 from fedglad.sweeps.workers import choose_slots
 
 

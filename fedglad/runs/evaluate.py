@@ -17,13 +17,11 @@ from fedglad.core.errors import InputError
 from fedglad.core.files import check_destination, write_json
 from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset, load_test_data
-from fedglad.data.named.sample import SAMPLE_NAME
 from fedglad.data.readers.python import PythonData
-from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.distillation.split_backward import Renderer
 from fedglad.evaluation.comparison import Candidate, Comparison
 from fedglad.evaluation.evaluator import RECIPE, Evaluator
-from fedglad.evaluation.metrics import check_figure, validation_mean
+from fedglad.evaluation.metrics import validation_mean
 from fedglad.evaluation.probe import LinearProbe
 from fedglad.evaluation.sites import site_rows, with_sets, worst_sites
 from fedglad.evaluation.tables import FULL, Evaluation, evaluation_rows, without_real_data
@@ -32,12 +30,13 @@ from fedglad.events import Listener, Notice
 from fedglad.privacy.data import is_scored_on_own_data
 from fedglad.runs import backbones, hardware
 from fedglad.runs.distill.estimate import evaluation_seconds
-from fedglad.runs.distill.model_check import check_models
 from fedglad.runs.estimate import Estimate
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.identity import ROUNDING, fingerprints
 from fedglad.runs.manifest import shareable
+from fedglad.runs.model_check import checked_format
 from fedglad.runs.reading import read_run, run_of
+from fedglad.runs.real_data import check_source
 from fedglad.runs.result import Result
 from fedglad.runs.runner import PartsRunner, Summary
 from fedglad.runs.schemas import fitting_together
@@ -139,8 +138,8 @@ class SetEvaluation(PartsRunner):
 
     def _load_data(self, settings: DistillSettings) -> Dataset:
         stored, manifest = self.stored, self.stored.manifest
-        if manifest and self.data is None:
-            _check_source(stored, settings)
+        if self.data is None:
+            check_source(stored, settings.data)
         remote = self.recorded.get("engine") == "flower" or self.recorded.get("contributions")
         if self.test_only or (remote and self.given.keys().isdisjoint(names.SOURCE)):
             dataset = load_test_data(settings.data, self.listener, manifest.get("classes", ()), self.data)
@@ -228,27 +227,14 @@ def _settings(
     return settings
 
 
-def _check_source(stored: StoredSet, settings: DistillSettings) -> None:
-    """An export holds no paths, and a run on torch Datasets never had any."""
-    made_from, data = stored.manifest["provenance"]["data"], settings.data
-    if made_from != SAMPLE_NAME and not (data.dataset or data.data_path or data.client_dirs):
-        raise InputError(
-            f"{stored.path} was made from {made_from}, and does not say where that is. "
-            "Name the data with --data-path, --client-dirs or --dataset, or give it again from Python."
-        )
-
-
 def _comparison(
     settings: DistillSettings, dataset: Dataset, stored: StoredSet, listener: Listener
 ) -> Comparison:
     device = hardware.choose_device(settings.compute.device)
-    _, channels, side, _ = dataset.test.images.shape
     normalisation = Normalisation(dataset.mean, dataset.std, device)
     if stored.whitened:
         normalisation = Whitening(dataset.train.images, device)
-    image_format = ImageFormat((channels, side, side), normalisation, settings.prior.clamp)
-    check_models(settings, image_format, len(dataset.classes))
-    check_figure(settings.evaluation.best_by, dataset.classes)
+    image_format = checked_format(settings, dataset, normalisation)
     compute = Compute(device, settings.compute.precision, hardware.choose_jobs(settings, device, 0.0))
     settings = settings.but(device=str(device), jobs=compute.jobs)
     renderer = None

@@ -17,10 +17,9 @@ from fedglad.sweeps.cells import Cell
 from fedglad.sweeps.folder import SweepFolder
 from fedglad.sweeps.grid import Choices, file_content
 from fedglad.sweeps.labels import heading
-from fedglad.sweeps.paper import paper_tables
 from fedglad.sweeps.plots import save_plots
 from fedglad.sweeps.rows import figures, gather
-from fedglad.sweeps.tables import all_figures, csv_value, reading_tables
+from fedglad.sweeps.tables import all_figures, csv_value, paper_tables, reading_tables
 from fedglad.sweeps.workers import Slot, run_cells
 
 

@@ -16,23 +16,20 @@ from fedglad.data.dataset import Dataset
 from fedglad.data.loading import load_dataset
 from fedglad.data.partition import class_counts, partition
 from fedglad.data.readers.python import PythonData
-from fedglad.distillation.spaces.base import ImageFormat
 from fedglad.distillation.split_backward import Renderer
 from fedglad.evaluation.evaluator import Evaluator
-from fedglad.evaluation.metrics import check_figure
 from fedglad.events import Listener, Notice
 from fedglad.federation import private
 from fedglad.federation.context import Context
 from fedglad.federation.methods.base import Method
-from fedglad.models.build import build_model
 from fedglad.models.kernel.binding import backend_name
 from fedglad.models.sparse import pays
 from fedglad.privacy.data import check_whole, check_window
 from fedglad.privacy.journal import Journal
 from fedglad.runs import hardware
-from fedglad.runs.distill.model_check import check_models
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.identity import with_first_schedule
+from fedglad.runs.model_check import checked_format
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Normalisation, RealExamples
 
@@ -134,12 +131,8 @@ def plan_for(
     settings = with_first_schedule(settings)
     method_class: type[Method] = METHODS.load(settings.federation.method)
     device = hardware.choose_device(settings.compute.device)
-    _, channels, side, _ = dataset.train.images.shape
     normalisation = Normalisation(dataset.mean, dataset.std, device)
-    image_format = ImageFormat((channels, side, side), normalisation, settings.prior.clamp)
-    check_models(settings, image_format, len(dataset.classes))
-    _warn_if_too_narrow(settings, image_format, len(dataset.classes), listener)
-    check_figure(settings.evaluation.best_by, dataset.classes)
+    image_format = checked_format(settings, dataset, normalisation)
 
     compute, space = Compute(device, settings.compute.precision), None
     if method_class.distils:
@@ -167,6 +160,7 @@ def plan_for(
         [site.name for site in dataset.clients],
     )
     private.check_model(context)
+    _warn_if_too_narrow(context, listener)
     evaluator = Evaluator.of(settings, compute, dataset, normalisation)
     method = method_class(context, **settings.federation.method_options)
     _ = method.most_images  # --storage may hold none
@@ -174,16 +168,11 @@ def plan_for(
     return Plan(method, dataset, clients, training, evaluator)
 
 
-def _warn_if_too_narrow(
-    settings: DistillSettings, image_format: ImageFormat, classes: int, listener: Listener
-) -> None:
-    if {"clients", "server"} & set(settings.sparse.sparse_stages):
-        spec, lowest = settings.network.spec(image_format.shape[1]), settings.sparse.lowest
-        network = build_model(
-            spec, image_format.shape, classes, torch.Generator(), image_format.normalisation
-        )
-        if not any(pays(lowest, weight) for weight in network.parameters()):
-            listener(Notice(TOO_NARROW.format(spec.label)))
+def _warn_if_too_narrow(context: Context, listener: Listener) -> None:
+    if {"clients", "server"} & set((sparse := context.settings.sparse).sparse_stages):
+        weights = context.fresh_network(context.seed).parameters()
+        if not any(pays(sparse.lowest, weight) for weight in weights):
+            listener(Notice(TOO_NARROW.format(context.model.label)))
 
 
 def _check_classes(dataset: Dataset, clients: list[np.ndarray], smallest: int) -> None:

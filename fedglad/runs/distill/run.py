@@ -7,6 +7,8 @@ from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
 
+import torch
+
 from fedglad.config import migration
 from fedglad.config.distill import DistillSettings
 from fedglad.config.files import read_config
@@ -16,9 +18,10 @@ from fedglad.core.files import write_json
 from fedglad.core.meter import Meter
 from fedglad.core.records import Record
 from fedglad.data.partition import save_partition
-from fedglad.evaluation.sites import without_scores
+from fedglad.evaluation.sites import site_rows, without_scores
+from fedglad.evaluation.tables import evaluation_rows
 from fedglad.events import Listener, Measurement, Notice
-from fedglad.federation.checkpoints import Checkpoints
+from fedglad.federation.checkpoints import Checkpoints, stored_state
 from fedglad.federation.engines.base import Engine
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.loop import Outcome, run_rounds
@@ -30,7 +33,6 @@ from fedglad.runs.distill.introduction import introduction
 from fedglad.runs.distill.ledgers import ClientLedgers
 from fedglad.runs.distill.plan import Plan
 from fedglad.runs.distill.restoring import restored_outcome
-from fedglad.runs.distill.result import result_of
 from fedglad.runs.distill.selection import SetSelection
 from fedglad.runs.distill.sites import score_sites
 from fedglad.runs.estimate import Estimate
@@ -38,9 +40,10 @@ from fedglad.runs.experiment import Experiment
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.identity import fingerprints
 from fedglad.runs.report.page import report_run
-from fedglad.runs.result import Result
+from fedglad.runs.result import Classifier, Result, existing
 from fedglad.runs.runner import Summary
-from fedglad.training.examples import Examples
+from fedglad.runs.sets import SetStore
+from fedglad.training.examples import Examples, Normalisation
 
 REAL_EXAMPLES_PER_IMAGE_STEP = 2
 """For the progress bar: a step on one image takes about as long as a round's work on this many examples."""
@@ -75,7 +78,35 @@ class Distillation(Experiment[DistillSettings]):
         super().execute()
 
     def result(self) -> Result:
-        return result_of(self.plan, self.folder)
+        """It is read back from the folder, since the run may have been finished already."""
+        folder, dataset, context = self.folder, self.dataset, self.plan.context
+        summary = folder.read_summary()
+        images, labels = torch.empty(0, *context.shape), torch.empty(0).long()
+        if summary["synthetic_set"]:
+            best = SetStore(folder.path).load(summary["synthetic_set"]["best_round"]).images
+            images, labels = Normalisation(dataset.mean, dataset.std).undo(best.images), best.labels
+        state = stored_state(folder.checkpoints, summary["rounds"], None)
+        weights = state.parts.get(f"model/{context.model.label}")  # the checkpoints may have been deleted
+        rounds = [
+            {"round": line["round"]}
+            | line["accuracy"].get(context.model.label, {})
+            | {key: line[key] for key in ("synthetic_images", "upload_bytes", "epsilon") if key in line}
+            for line in folder.measurements("round")
+        ]
+        return Result(
+            summary,
+            folder.path,
+            list(dataset.classes),
+            {
+                "rounds": rounds,
+                "evaluation": evaluation_rows(summary["evaluation"]),
+                "sites": site_rows(summary.get("sites", {})),
+            },
+            existing(folder.path, "summary.json", "report.html", "images_best.pt", "images_best.png"),
+            Classifier(context.network(weights), dataset.mean, dataset.std) if weights else None,
+            images.clamp(0, 1) if self.settings.prior.clamp else images,
+            labels,
+        )
 
     def engine(self) -> Engine:
         sources = self.plan.sources(self.ledgers.journals)

@@ -1,20 +1,18 @@
 """report.html: one file with no scripts, which fetches nothing."""
 
 import functools
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from fedglad.core.errors import InputError
-from fedglad.core.files import check_destination, write_text
+from fedglad.core.files import write_text
 from fedglad.evaluation import sites, tables
-from fedglad.events import Listener, Notice, ignore
+from fedglad.events import Listener, Notice
 from fedglad.runs.estimate import size
 from fedglad.runs.folder import RunFolder
 from fedglad.runs.report import comparison, galleries, progress, settings
-from fedglad.runs.report.records import RunRecord, find_runs
+from fedglad.runs.report.records import RunRecord
 
 KIND = "fedglad report"
 MOST_IN_FULL = 8
@@ -25,22 +23,12 @@ def report_run(folder: RunFolder, summary: dict[str, Any], listener: Listener) -
     """Write the report of a run that is finishing."""
     try:
         run = RunRecord.read(folder.path, folder.path.resolve().name, summary)
-        write_text(folder.report, _render([run], listener))
+        write_text(folder.report, render([run], listener))
     except Exception as error:  # a page is not worth a run
         listener(Notice(f"Could not write {folder.report}: {error}. The results are not affected."))
 
 
-def write_report(paths: Sequence[Path], out: Path | None = None, listener: Listener = ignore) -> Path:
-    """Write the report of a finished run, or the comparison of several, and return its path."""
-    found = find_runs(paths, listener)
-    out = out or (paths[0] if len(paths) == 1 else Path())
-    out = RunFolder(out).report if out.is_dir() else out
-    check_destination(out, KIND)
-    write_text(out, _render([RunRecord.read(path, name) for name, path in found.items()], listener))
-    return out
-
-
-def _render(runs: list[RunRecord], listener: Listener) -> str:
+def render(runs: list[RunRecord], listener: Listener) -> str:
     def galleries_of(run: RunRecord) -> galleries.Galleries | None:
         try:
             return galleries.Galleries.of(run) if run.summary["synthetic_images"] else None

@@ -17,8 +17,8 @@ from fedglad.events import Listener, Notice
 from fedglad.runs.hardware import choose_device
 from fedglad.runs.identity import split_digest
 from fedglad.runs.manifest import digest
-from fedglad.runs.origins import data_of
 from fedglad.runs.reading import is_synthetic, read_synthetic
+from fedglad.runs.real_data import data_of
 from fedglad.runs.stored import StoredSet
 from fedglad.training.examples import Normalisation, RealExamples
 from fedglad.training.tasks.batches import FIXED, Batches, check_points, choose_rows, some_of

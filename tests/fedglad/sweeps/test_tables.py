@@ -5,10 +5,9 @@ import pytest
 
 from fedglad.core.errors import InputError
 from fedglad.sweeps.cells import Cell
-from fedglad.sweeps.paper import column_axis, paper_tables
 from fedglad.sweeps.plots import draw, save_plots
 from fedglad.sweeps.rows import gather
-from fedglad.sweeps.tables import all_figures, reading_tables
+from fedglad.sweeps.tables import all_figures, column_axis, paper_tables, reading_tables
 
 
 def summary(accuracy, images=100, epochs=300, soft=False):

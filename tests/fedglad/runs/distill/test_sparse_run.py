@@ -7,7 +7,7 @@ from fedglad.config.distill import DistillSettings
 from fedglad.core.errors import InputError
 from fedglad.events import Notice
 from fedglad.federation.clients import ClientHalf
-from fedglad.runs.distill import model_check
+from fedglad.runs import model_check
 from fedglad.runs.distill.plan import make_plan
 from fedglad.training.trainer import Trainer
 from tests.fedglad import finished, toy

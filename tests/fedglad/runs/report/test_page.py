@@ -10,7 +10,6 @@ from PIL import Image
 
 import fedglad
 from fedglad.runs.report import progress
-from fedglad.runs.report.page import write_report
 from fedglad.runs.report.records import RunRecord
 from tests.fedglad.finished import CLASSES, MODEL, command, copy
 
@@ -60,7 +59,7 @@ def test_the_pictures_are_each_clients_in_each_round(made):
 
 def test_the_page_fetches_nothing_and_names_stay_text(made, tmp_path):
     runs = [copy(made(kind), tmp_path / f"<img src=x>{kind}") for kind in ("plain", "private", "fedavg")]
-    page = Page(write_report(runs, tmp_path / "all.html"))
+    page = Page(fedglad.report(*runs, out=tmp_path / "all.html"))
     assert {*CLASSES, *(run.name for run in runs)} <= set(page.texts)
     assert not page.all("script") + page.all("link")
     addresses = [value for _, found in page.tags for name, value in found.items() if name in ("src", "href")]
@@ -72,7 +71,7 @@ def test_the_page_fetches_nothing_and_names_stay_text(made, tmp_path):
 def test_a_private_page_is_the_same_without_what_is_outside_the_guarantee(made, tmp_path):
     run = made("private")
     folder = copy(run, tmp_path / run.folder.name)
-    assert write_report([folder]).read_bytes() == (run.folder / "report.html").read_bytes()
+    assert fedglad.report(folder).read_bytes() == (run.folder / "report.html").read_bytes()
     page = Page(folder / "report.html")
     assert "Synthetic" in page.texts
     assert "Random real" not in page.texts
@@ -84,7 +83,7 @@ def test_a_private_page_is_the_same_without_what_is_outside_the_guarantee(made, 
 
 def test_the_page_says_when_random_real_images_win(made, tmp_path):
     evaluation = {MODEL: made("plain").summary["evaluation"][MODEL] | {"ior": -0.123}}
-    page = Page(write_report([copy(made("plain"), tmp_path / "run", evaluation=evaluation)]))
+    page = Page(fedglad.report(copy(made("plain"), tmp_path / "run", evaluation=evaluation)))
     assert {f"The synthetic set loses to random real on {MODEL}.", "-12.3"} <= set(page.texts)
 
 
@@ -94,10 +93,10 @@ def test_runs_that_are_not_alike_are_flagged(made, tmp_path):
     longer[MODEL]["recipe"]["epochs"] = 2000
     copy(run, tmp_path / "a")
     copy(run, tmp_path / "b")
-    assert "≠" not in Page(write_report([tmp_path])).text
+    assert "≠" not in Page(fedglad.report(tmp_path)).text
     copy(run, tmp_path / "c", evaluation=longer)
     copy(made("soft"), tmp_path / "d")
-    text = Page(write_report([tmp_path])).text
+    text = Page(fedglad.report(tmp_path)).text
     assert "c : recipe (epochs 2000, not 20)" in text
     assert "labels (soft labels, not hard labels), storage (12 images of 4 tiles, not 12 images)" in text
 
@@ -139,4 +138,4 @@ def test_mistakes_get_one_message_and_overwrite_nothing(made, tmp_path):
 def test_a_bug_is_not_blamed_on_the_files(made, tmp_path, monkeypatch):
     monkeypatch.setattr(progress, "of_run", lambda run: {}["bug"])
     with pytest.raises(KeyError, match="bug"):
-        write_report([made("fedavg").folder], tmp_path / "report.html")
+        fedglad.report(made("fedavg"), out=tmp_path / "report.html")
