@@ -55,7 +55,8 @@ class Runner(ABC):
                 return
             else:
                 count = f"{done:,}" if self.length is None else f"{done:,} of {self.length:,}"
-                self.emit(Notice(f"Resuming {path}: {count} {self.unit}s are done."))
+                units = f"{self.unit} is" if count == "1" else f"{self.unit}s are"
+                self.emit(Notice(f"Resuming {path}: {count} {units} done."))
             self.finish(self.work())
 
     def emit(self, event: Event) -> None:

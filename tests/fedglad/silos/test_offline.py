@@ -93,6 +93,7 @@ def test_classes_align_by_name_and_small_ones_are_withheld():
     assert "withholds 'shoe'" in str(said)
     assert not Contribution.read(first.folder).sums["0/sums"][first.classes.index("shoe")].any()
     run = fedglad.distill(contributions=[first, second], out="run", listener=(said := []).append, **BRIEF)
+    assert "from all clients over all rounds" in str(said)
     assert "site a withholds 'shoe'" in str(said) and "Only site b has 'boot'." in str(said)
     guesses = [run.classes[k] for k in run.model(images[[0, 40, 119]] / 255).argmax(1)]
     assert (guesses, len(run.classes)) == (["Trouser", "pull", "boot"], 4)

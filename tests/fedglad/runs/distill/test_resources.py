@@ -6,10 +6,13 @@ from functools import partial
 import pytest
 import torch
 
+from fedglad.data.loading import load_test_data
+from fedglad.events import ignore
 from fedglad.federation.engines.local import LocalEngine
 from fedglad.federation.workload import Probe
 from fedglad.runs.distill import estimate as estimating
 from fedglad.runs.distill.estimate import estimate
+from fedglad.runs.distill.plan import plan_for
 from fedglad.training.private import PrivateGradient
 from fedglad_kernels import selection
 from tests.fedglad import toy
@@ -72,6 +75,17 @@ def test_the_estimate_of_a_shared_sets_upload_is_what_a_run_sends(tmp_path):
     assert estimate(plan).upload_bytes == pytest.approx(
         toy.rounds(plan, tmp_path)[-1].total_upload_bytes, rel=0.05
     )
+
+
+@pytest.mark.usefixtures("each_step_takes_a_second")
+@pytest.mark.parametrize("options", [{"objective": "ridge"}, {"objective": "dm"}, {"method": "fedavg"}])
+def test_a_server_with_only_test_data_estimates_what_one_with_all_the_data_does(options):
+    local = toy.plan(beta=None, bias=1 / 3, **options)
+    dataset = load_test_data(local.settings.data, ignore, (), toy.PythonData(toy.datasets()[2]))
+    remote = estimate(plan_for(local.settings, dataset, [], local.context.client_sizes, ignore))
+    assert remote.upload_bytes == pytest.approx(estimate(local).upload_bytes, rel=0.05)
+    assert remote.seconds == pytest.approx(estimate(local).seconds, rel=0.05)
+    assert "the sites' work" in str(remote)
 
 
 def test_the_estimate_has_room_for_the_process_and_every_upload(monkeypatch):
