@@ -42,7 +42,7 @@ TUNED: dict[str, dict[str, Any]] = {
 """What each baseline changes in its defaults."""
 PHOTOS: dict[str, tuple[str | None, dict[str, Any]]] = {
     "blood32": ("blood", {"res": 32}),
-    "blood64": ("blood", {"res": 64}),
+    "blood128": ("blood", {"res": 128}),
     "pacs": ("pacs", {"res": 32}),
     "cifar": ("cifar", {}),
     "sample": (None, {}),
