@@ -2,6 +2,9 @@
 #pragma once
 
 #include <dlfcn.h>
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
 
 #include <atomic>
 #include <cstdint>
@@ -58,8 +61,19 @@ SIMD_INLINE void store_lanes(void* to, Vector value, int lanes) {
   }
 }
 
-SIMD_INLINE Vec load(const float* from, int lanes = kLanes) { return load_lanes<Vec>(from, lanes); }
-SIMD_INLINE void store(float* to, Vec value, int lanes = kLanes) { store_lanes(to, value, lanes); }
+SIMD_INLINE Vec load(const float* from, int lanes = kLanes) {
+#if defined(__AVX512F__)
+  if (lanes != kLanes) return _mm512_maskz_loadu_ps((1 << lanes) - 1, from);
+#endif
+  return load_lanes<Vec>(from, lanes);
+}
+
+SIMD_INLINE void store(float* to, Vec value, int lanes = kLanes) {
+#if defined(__AVX512F__)
+  if (lanes != kLanes) return _mm512_mask_storeu_ps(to, (1 << lanes) - 1, value);
+#endif
+  store_lanes(to, value, lanes);
+}
 
 SIMD_INLINE Vec load(const BFloat16* from, int lanes = kLanes) {
   return (Vec)(__builtin_convertvector(load_lanes<HalfBits>(from, lanes), Bits) << 16);

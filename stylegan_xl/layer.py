@@ -1,8 +1,5 @@
 """The alias-free synthesis layer: a modulated convolution, then a filtered leaky ReLU."""
 
-import math
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,14 +7,8 @@ from torch.nn import functional as F
 from stylegan_xl.dense import Dense
 from stylegan_xl.description import ActivationSpec, LayerSpec
 from stylegan_xl.ops import Resampling, filtered_lrelu
-from stylegan_xl.window import Window
 
 DEMODULATION_EPSILON = 1e-8
-
-
-class Modulation(NamedTuple):
-    styles: Tensor  # N×I, scales the convolution's input
-    scale: Tensor  # N×O, scales its output
 
 
 class SynthesisLayer(nn.Module):
@@ -34,30 +25,26 @@ class SynthesisLayer(nn.Module):
 
     def forward(self, x: Tensor, w: Tensor) -> Tensor:
         styles, scale = self.modulation(w)
-        whole = Window(slice(0, self.spec.in_size), self.spec.kernel - 1, self.resampling)
-        return self.from_styled(styled(x, styles), scale, whole)
+        x = convolve(styled(x, styles), self.weight, self.spec.kernel - 1)
+        return filtered_lrelu(x, self.resampling, self.bias, scale)
 
-    def from_styled(
-        self, x: Tensor, scale: Tensor, window: Window, next_styles: Tensor | None = None
-    ) -> Tensor:
-        """The layer on an input that already carries its styles. The result carries `next_styles`."""
-        x = convolve(x, self.weight, window.padding)
-        return filtered_lrelu(x, window.resampling, self.bias, scale, next_styles)
+    def modulation(self, w: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The N×I styles of the convolution's input, and any N×O scale of its output.
 
-    def modulation(self, w: Tensor) -> Modulation:
-        """Demodulation cancels the weights' norm, so they are used as stored: no cache can go stale."""
-        spec, styles, gain = self.spec, self.affine(w), self.magnitude_ema.rsqrt()
+        Demodulation cancels the weights' norm, so they are used as stored: no cache can go stale.
+        """
+        spec, styles = self.spec, self.affine(w)
         if spec.is_torgb:
-            return Modulation(styles / math.sqrt(spec.in_channels), gain.expand(len(w), spec.out_channels))
+            return styles / (spec.in_channels * self.magnitude_ema).sqrt(), None
         with torch.autocast(w.device.type, enabled=False):
-            # The published code normalises over the whole batch. Demodulation cancels either to rounding, and
-            # this way no sample depends on another. Unit length keeps the convolution within float16's range.
-            styles = F.normalize(styles, dim=1)
+            # The published code normalises over the whole batch. Demodulation cancels either to rounding, so
+            # the length needs no gradient, and this way no sample depends on another. Unit length keeps the
+            # convolution within float16's range.
+            styles = styles / styles.detach().norm(dim=1, keepdim=True).clamp_min(1e-12)
             # Published: epsilon is added where weights and styles each have a mean square of 1.
             epsilon = DEMODULATION_EPSILON / (spec.in_channels * spec.kernel) ** 2
-            power = torch.linalg.vector_norm(self.weight, dim=(2, 3)).square()
-            energy = F.linear(styles.square() + epsilon, power)
-            return Modulation(styles, gain * energy.rsqrt())
+            norms = self.weight.flatten(1) if spec.kernel == 1 else self.weight.norm(dim=(2, 3))
+            return styles, (F.linear(styles.square() + epsilon, norms.square()) * self.magnitude_ema).rsqrt()
 
 
 def convolve(x: Tensor, weight: Tensor, padding: int) -> Tensor:

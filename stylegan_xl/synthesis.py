@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from stylegan_xl.description import Architecture
 from stylegan_xl.errors import ConfigurationError
 from stylegan_xl.fourier import FourierInput
-from stylegan_xl.layer import SynthesisLayer, styled
+from stylegan_xl.layer import SynthesisLayer, convolve, styled
+from stylegan_xl.ops import Step, chained, filtered_lrelu
 from stylegan_xl.window import Window, window
 
 
@@ -55,9 +56,17 @@ class SynthesisNetwork(nn.Module):
         layers, windows = self.layers, self._windows_before(positions.stop)
         styles, scales = zip(*(layers[i].modulation(rows[i + 1]) for i in positions), strict=True)
         source = windows[positions.start].source
-        x = styled(x[:, :, source, source], styles[0])
-        for i, scale, next_styles in zip(positions, scales, (*styles[1:], None), strict=True):
-            x = layers[i].from_styled(x, scale, windows[i], next_styles)
+        x = x[:, :, source, source]
+        steps = [
+            Step(windows[i].resampling, scale, layers[i].bias, next_styles, layers[i].weight)
+            for i, scale, next_styles in zip(positions, scales, (*styles[1:], None), strict=True)
+        ]
+        if (y := chained(x, styles[0], steps)) is not None:
+            return y
+        x = styled(x, styles[0])
+        for i, step in zip(positions, steps, strict=True):
+            x = convolve(x, layers[i].weight, windows[i].padding)
+            x = filtered_lrelu(x, step.resampling, step.bias, step.scale, step.out_scale)
         return x
 
     def _windows_before(self, cut: int) -> list[Window]:

@@ -1,5 +1,6 @@
 """Autograd for the back ends that compute each pass in one kernel."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -9,47 +10,50 @@ from stylegan_xl.errors import BackendError
 from stylegan_xl.ops.resampling import Resampling
 
 
-class Factors(NamedTuple):
-    """The per-channel operands of out_scale · op(x · scale + bias)."""
+class Step(NamedTuple):
+    """out_scale · resampling(x · scale + bias). In a chain, x is first convolved with a frozen `weight`."""
 
-    scale: Tensor | None  # [N, C]
-    bias: Tensor | None  # [C]
-    out_scale: Tensor | None  # [N, C]
+    resampling: Resampling
+    scale: Tensor | None = None  # [N, C]
+    bias: Tensor | None = None  # [C]
+    out_scale: Tensor | None = None  # [N, C]
+    weight: Tensor | None = None
+
+    @property
+    def factors(self) -> tuple[Tensor | None, ...]:
+        return self.scale, self.bias, self.out_scale
 
 
 class Kernel(Protocol):
-    """Takes maps in its `layout`, and contiguous float32 factors."""
+    """Takes maps in its `layout`, and steps whose tensors are contiguous float32."""
 
-    @property
-    def layout(self) -> torch.memory_format: ...
+    layout: torch.memory_format
 
-    def forward(
-        self, x: Tensor, resampling: Resampling, factors: Factors, record: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """The result and, if `record` is set, anything that `backward` needs to know about the activation."""
+    def forward(self, x: Tensor, steps: Sequence[Step]) -> tuple[Tensor, list[Tensor]]:
+        """The result, and what to keep for `backward`."""
 
     def backward(
-        self, grad_y: Tensor, x: Tensor, resampling: Resampling, factors: Factors, records: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """The gradient of x, and each sample's gradients of the factors as [3, N, C]."""
+        self, grad_y: Tensor, steps: Sequence[Step], kept: Sequence[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The gradient of x and, for each step, each sample's gradients of its factors as [3, N, C]."""
 
 
-def filtered_lrelu(kernel: Kernel, x: Tensor, resampling: Resampling, factors: Factors) -> Tensor:
-    x = x.contiguous(memory_format=kernel.layout)
-    factors = Factors(*(None if factor is None else factor.float().contiguous() for factor in factors))
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, *factors)):
-        return _Fused.apply(kernel, resampling, x, *factors)
-    return kernel.forward(x, resampling, factors, record=False)[0]
+def run(kernel: Kernel, x: Tensor, *steps: Step) -> Tensor:
+    tensors = (None if t is None else t.float().contiguous() for step in steps for t in step[1:])
+    resamplings = [step.resampling for step in steps]
+    return _Fused.apply(kernel, resamplings, x.contiguous(memory_format=kernel.layout), *tensors)
+
+
+def _steps(resamplings: list[Resampling], tensors: Sequence[Tensor | None]) -> list[Step]:
+    return [Step(resampling, *tensors[4 * i : 4 * i + 4]) for i, resampling in enumerate(resamplings)]
 
 
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, kernel: Kernel, resampling: Resampling, x: Tensor, *factors: Tensor | None
-    ) -> Tensor:
-        y, records = kernel.forward(x, resampling, Factors(*factors), record=True)
-        ctx.kernel, ctx.resampling = kernel, resampling
-        ctx.save_for_backward(x, records, *factors)
+    def forward(ctx: Any, kernel: Kernel, resamplings: list[Resampling], x: Tensor, *tensors: Any) -> Tensor:
+        y, kept = kernel.forward(x, _steps(resamplings, tensors))
+        ctx.kernel, ctx.resamplings = kernel, resamplings
+        ctx.save_for_backward(*tensors, *kept)
         return y
 
     @staticmethod
@@ -58,17 +62,10 @@ class _Fused(torch.autograd.Function):
             raise BackendError(
                 "The fused filtered leaky ReLU has no second derivatives. Set STYLEGAN_XL_BACKEND=torch."
             )
-        x, records, *factors = ctx.saved_tensors
+        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         grad_y = grad_y.contiguous(memory_format=ctx.kernel.layout)
-        grad_x, (scale, bias, out_scale) = ctx.kernel.backward(
-            grad_y, x, ctx.resampling, Factors(*factors), records
-        )
-        *_, needs_scale, needs_bias, needs_out_scale = ctx.needs_input_grad
-        return (
-            None,
-            None,
-            grad_x,
-            scale if needs_scale else None,
-            bias.sum(0) if needs_bias else None,
-            out_scale if needs_out_scale else None,
-        )
+        grad_x, sums = ctx.kernel.backward(grad_y, _steps(ctx.resamplings, saved), saved[len(needed) :])
+        grads = [
+            grad for factors in sums for grad in (*factors, None)
+        ]  # autograd sums a bias's over the batch
+        return None, None, grad_x, *(grad if need else None for grad, need in zip(grads, needed, strict=True))

@@ -10,7 +10,7 @@ from torch import Tensor
 from fedglad_kernels.selection import load_or_fall_back
 from stylegan_xl.errors import BackendError
 from stylegan_xl.ops import portable
-from stylegan_xl.ops.fused import Factors, Kernel
+from stylegan_xl.ops.fused import Kernel, Step
 from stylegan_xl.ops.resampling import Resampling
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 2e-2}
@@ -60,14 +60,14 @@ def _agrees(kernel: Kernel, device: torch.device, dtype: torch.dtype) -> bool:
 
     resampling = Resampling(draw(12) / 4, draw(2, 12) / 4, 2, 2, (11, 10, 5, 4), math.sqrt(2), 0.2, 1.0)
     x, *factors = inputs = [draw(*shape).requires_grad_() for shape in ((1, 2, 5, 35), (1, 2), (2,), (1, 2))]
-    expected = portable.filtered_lrelu(x, resampling, Factors(*factors))
+    expected = portable.filtered_lrelu(x, Step(resampling, *factors))
     grad_y = draw(*expected.shape)
     expected_grad_x, *expected_sums = torch.autograd.grad(expected, inputs, grad_y)
 
-    moved = Factors(*(factor.detach().to(device, torch.float32) for factor in factors))
-    on_device = x.detach().to(device, dtype), resampling, moved
-    y, records = kernel.forward(*on_device, record=True)
-    grad_x, sums = kernel.backward(grad_y.to(device, dtype), *on_device, records)
+    scale, bias, out_scale = (factor.detach().to(device, torch.float32) for factor in factors)
+    steps = [Step(resampling, scale, bias, out_scale)]
+    y, kept = kernel.forward(x.detach().to(device, dtype), steps)
+    grad_x, (sums,) = kernel.backward(grad_y.to(device, dtype), steps, kept)
     # An error of ε moves a share ε of the activations across a kink, and the gradient by √ε.
     tolerance = _TOLERANCES[dtype]
     return (

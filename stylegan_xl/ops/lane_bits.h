@@ -1,10 +1,6 @@
 // One bit for each lane of a vector: all that the backward pass needs to know about an activation.
 #pragma once
 
-#if defined(__AVX2__)
-#include <immintrin.h>
-#endif
-
 #include <type_traits>
 
 #include "simd.h"

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Sequence
 from ctypes import byref, c_float, c_int64, c_void_p
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from fedglad_kernels.build import native_library
 from stylegan_xl.ops.banded import Terms, separable_taps
-from stylegan_xl.ops.fused import Factors
+from stylegan_xl.ops.fused import Step
 from stylegan_xl.ops.resampling import Resampling
 
 SOURCE = Path(__file__).with_name("filtered_lrelu.cpp")
@@ -27,19 +28,21 @@ class _Pass(ctypes.Structure):
     _fields_ = (
         ("sizes", c_int64 * 6),
         ("taps", _Taps * 4),
+        ("identity", c_int64),
         *((name, c_float) for name in ("slope", "clamp", "safe_input")),
     )
 
 
 class _Call(ctypes.Structure):
     _fields_ = (
-        *((name, c_int64) for name in ("batch", "channels", "bfloat16", "threads")),
-        *((name, c_void_p) for name in ("source", "target", "x", *Factors._fields, "records", "gradients")),
+        ("plan", ctypes.POINTER(_Pass)),
+        *((name, c_int64) for name in ("batch", "channels", "bfloat16")),
+        *((name, c_void_p) for name in ("x", *Step._fields[1:], "gradients", "records", "source", "target")),
     )
 
 
 class NativeKernel:
-    """Both passes, on channels-last CPU tensors."""
+    """Both passes, on channels-last CPU tensors. It keeps each step's x, and a record of its activation."""
 
     layout = torch.channels_last
 
@@ -47,38 +50,41 @@ class NativeKernel:
         self._library = library
         library.record_bytes.restype = c_int64
 
-    def forward(
-        self, x: Tensor, resampling: Resampling, factors: Factors, record: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        batch, channels, height, width = x.shape
-        plan, _ = resampling.plan(_passes, height, width, x.dtype)
-        y = self._empty(x, *resampling.output_size(height, width))
-        records = None
-        if record:
-            size = self._library.record_bytes(byref(plan), c_int64(batch), c_int64(channels))
-            records = x.new_empty(size, dtype=torch.uint8)
-        self._run("run_forward", plan, x, y, None, *factors, records, None)
-        return y, records
+    def forward(self, x: Tensor, steps: Sequence[Step]) -> tuple[Tensor, list[Tensor]]:
+        calls, kept, size = [], [], (x.shape[2], x.shape[3])
+        for step in steps:
+            if step.weight is not None:
+                x = self._empty(x, step.weight.shape[0], size)
+            plan, _ = step.resampling.plan(_passes, *size, x.dtype)
+            calls.append(call := _call(plan, x, *step[1:]))
+            kept += [x, records := x.new_empty(self._library.record_bytes(byref(call)), dtype=torch.uint8)]
+            call.records, size = records.data_ptr(), step.resampling.output_size(*size)
+        return self._run(calls, kept[0], self._empty(x, x.shape[1], size)), kept
 
     def backward(
-        self, grad_y: Tensor, x: Tensor, resampling: Resampling, factors: Factors, records: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        batch, channels, height, width = x.shape
-        _, plan = resampling.plan(_passes, height, width, x.dtype)
-        grad_x = self._empty(x, height, width)
-        grad_factors = x.new_empty((len(factors), batch, channels), dtype=torch.float32)
-        self._run("run_backward", plan, grad_y, grad_x, x, *factors, records, grad_factors)
-        return grad_x, grad_factors
+        self, grad_y: Tensor, steps: Sequence[Step], kept: Sequence[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        calls, sums = [], []
+        for step, x, records in zip(steps, kept[::2], kept[1::2], strict=True):
+            _, plan = step.resampling.plan(_passes, *x.shape[2:], x.dtype)
+            sums.append(x.new_empty((3, *x.shape[:2]), dtype=torch.float32))
+            calls.append(_call(plan, x, *step[1:], sums[-1], records))
+        return self._run(calls[::-1], grad_y, torch.empty_like(kept[0], memory_format=self.layout)), sums
 
-    def _empty(self, like: Tensor, height: int, width: int) -> Tensor:
-        shape = (*like.shape[:2], height, width)
+    def _empty(self, like: Tensor, channels: int, size: tuple[int, int]) -> Tensor:
+        shape = (like.shape[0], channels, *size)
         return torch.empty(shape, dtype=like.dtype, device="cpu", memory_format=self.layout)
 
-    def _run(self, function: str, plan: _Pass, source: Tensor, *others: Tensor | None) -> None:
-        addresses = [None if tensor is None else tensor.data_ptr() for tensor in (source, *others)]
-        call = _Call(*source.shape[:2], source.dtype == torch.bfloat16, torch.get_num_threads(), *addresses)
-        if not getattr(self._library, function)(byref(plan), byref(call)):
+    def _run(self, calls: list[_Call], source: Tensor, target: Tensor) -> Tensor:
+        calls[0].source, calls[-1].target = source.data_ptr(), target.data_ptr()
+        if not self._library.run((_Call * len(calls))(*calls), len(calls), torch.get_num_threads()):
             raise MemoryError("The filtered leaky ReLU ran out of memory.")
+        return target
+
+
+def _call(plan: _Pass, x: Tensor, *others: Tensor | None) -> _Call:
+    addresses = (None if tensor is None else tensor.data_ptr() for tensor in (x, *others))
+    return _Call(ctypes.pointer(plan), *x.shape[:2], x.dtype == torch.bfloat16, *addresses)
 
 
 def load(dtype: torch.dtype) -> NativeKernel | None:
@@ -93,13 +99,14 @@ def _passes(resampling: Resampling, height: int, width: int, dtype: torch.dtype)
     left, _, top, _ = resampling.padding
     fine, output = resampling.upsampled_size(height, width), resampling.output_size(height, width)
     clamp = math.inf if resampling.clamp is None else resampling.clamp
-    activation = (resampling.slope, clamp, clamp / _largest_gain(up_taps, resampling.up))
+    identity = resampling.is_pointwise and resampling.gain == 1
+    rest = (identity, resampling.slope, clamp, clamp / _largest_gain(up_taps, resampling.up))
 
     up = [_both_ways(taps, resampling.up, before) for taps, before in zip(up_taps, (top, left), strict=True)]
     down = [_both_ways(taps, resampling.down, 0) for taps in down_taps]
     return (
-        _Pass((height, width, *fine, *output), tuple(forward for forward, _ in up + down), *activation),
-        _Pass((*output, *fine, height, width), tuple(backward for _, backward in down + up), *activation),
+        _Pass((height, width, *fine, *output), tuple(forward for forward, _ in up + down), *rest),
+        _Pass((*output, *fine, height, width), tuple(backward for _, backward in down + up), *rest),
     )
 
 

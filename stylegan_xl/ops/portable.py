@@ -10,17 +10,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from stylegan_xl.ops.banded import Terms, matrices
-from stylegan_xl.ops.fused import Factors
+from stylegan_xl.ops.fused import Step
 from stylegan_xl.ops.resampling import Resampling
 
 _PIECE_ELEMENTS = 1 << 19  # on the fine grid
 _PIECE_CHANNELS = 16  # narrower products are slow
 
 
-def filtered_lrelu(x: Tensor, resampling: Resampling, factors: Factors) -> Tensor:
-    dtype = x.dtype
+def filtered_lrelu(x: Tensor, step: Step) -> Tensor:
+    dtype, resampling = x.dtype, step.resampling
     scale, bias, out_scale = (
-        None if factor is None else factor.to(dtype)[..., None, None] for factor in factors
+        None if factor is None else factor.to(dtype)[..., None, None] for factor in step.factors
     )
     x = x if scale is None else x * scale
     x = x if bias is None else x + bias

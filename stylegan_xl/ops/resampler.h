@@ -11,11 +11,13 @@ namespace polyphase {
 
 struct Size {
   int64_t height, width;
+  int64_t area() const { return height * width; }
 };
 
 struct Geometry {
   Size input, fine, output;
   Taps up_vertical, up_horizontal, down_vertical, down_horizontal;
+  int64_t identity;  // whether the filters do nothing
 };
 
 class Resampler {
@@ -53,6 +55,15 @@ class Resampler {
   // finish(y, row) receives each output row.
   template <class Activation, class Finish>
   void run(Activation activation, Finish finish) {
+    if (g_.identity) {
+      for (int64_t y = 0; y < g_.input.height; ++y) {
+        auto activate = activation(y);
+        Vec* const row = input_row(y);
+        for (int64_t x = 0, width = g_.input.width; x < width; ++x) row[x] = activate(x, row[x]);
+        finish(y, row);
+      }
+      return;
+    }
     const int64_t strip_rows = kBlock * up_y_.factor;
     int64_t finished = 0;
     for (int64_t y = 0; y < g_.fine.height; ++y) {

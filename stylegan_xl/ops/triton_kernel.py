@@ -1,6 +1,7 @@
 """Launches the Triton programs. Importing this module needs Triton."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,44 +9,42 @@ from torch import Tensor
 
 from stylegan_xl.ops import triton_programs
 from stylegan_xl.ops.banded import separable_taps
-from stylegan_xl.ops.fused import Factors
+from stylegan_xl.ops.fused import Step
 from stylegan_xl.ops.resampling import Resampling
 
 
 class TritonKernel:
-    """Both passes, on contiguous tensors."""
+    """Both passes of a single step, on contiguous tensors."""
 
     layout = torch.contiguous_format
 
-    def forward(
-        self, x: Tensor, resampling: Resampling, factors: Factors, record: bool
-    ) -> tuple[Tensor, None]:
-        y = x.new_empty((*x.shape[:2], *resampling.output_size(*x.shape[2:])))
-        _launch(triton_programs.forward, _tiles(y), resampling, factors, x, y)
-        return y, None
+    def forward(self, x: Tensor, steps: Sequence[Step]) -> tuple[Tensor, list[Tensor]]:
+        (step,) = steps
+        y = x.new_empty((*x.shape[:2], *step.resampling.output_size(*x.shape[2:])))
+        _launch(triton_programs.forward, _tiles(y), step, x, y)
+        return y, [x]
 
     def backward(
-        self, grad_y: Tensor, x: Tensor, resampling: Resampling, factors: Factors, records: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+        self, grad_y: Tensor, steps: Sequence[Step], kept: Sequence[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        (step,), (x,) = steps, kept
         grad_x = x.new_empty(x.shape)
-        sums = x.new_empty((*x.shape[:2], _tiles(x), len(factors)), dtype=torch.float32)
-        _launch(triton_programs.backward, _tiles(x), resampling, factors, x, grad_y, grad_x, sums)
-        return grad_x, sums.sum(dim=2).permute(2, 0, 1)
+        sums = x.new_empty((*x.shape[:2], _tiles(x), 3), dtype=torch.float32)
+        _launch(triton_programs.backward, _tiles(x), step, x, grad_y, grad_x, sums)
+        return grad_x, [sums.sum(dim=2).permute(2, 0, 1)]
 
 
 def _tiles(maps: Tensor) -> int:
     return math.prod(math.ceil(size / triton_programs.TILE.value) for size in maps.shape[2:])
 
 
-def _launch(
-    program: Any, tiles: int, resampling: Resampling, factors: Factors, x: Tensor, *maps: Tensor
-) -> None:
-    planes = x.shape[:2]
+def _launch(program: Any, tiles: int, step: Step, x: Tensor, *maps: Tensor) -> None:
+    resampling, planes = step.resampling, x.shape[:2]
     per_plane = [
         x.new_full(planes, neutral, dtype=torch.float32)
         if factor is None
         else factor.expand(planes).contiguous()
-        for factor, neutral in zip(factors, (1, 0, 1), strict=True)
+        for factor, neutral in zip(step.factors, (1, 0, 1), strict=True)
     ]
     with torch.cuda.device_of(x):
         program[(planes.numel() * tiles,)](

@@ -77,14 +77,13 @@ def test_the_check_notices_each_wrong_result(spoiled):
         return tensor * 1.05 if name == spoiled else tensor
 
     class Suspect(NativeKernel):
-        def forward(self, x, *arguments, record):
-            y, records = super().forward(x.contiguous(memory_format=self.layout), *arguments, record)
-            return spoil("y", y), records
+        def forward(self, x, steps):
+            y, kept = super().forward(x.contiguous(memory_format=self.layout), steps)
+            return spoil("y", y), kept
 
-        def backward(self, grad_y, x, *arguments):
-            maps = (tensor.contiguous(memory_format=self.layout) for tensor in (grad_y, x))
-            grad_x, sums = super().backward(*maps, *arguments)
-            return spoil("grad_x", grad_x), spoil("sums", sums)
+        def backward(self, grad_y, *arguments):
+            grad_x, (sums,) = super().backward(grad_y.contiguous(memory_format=self.layout), *arguments)
+            return spoil("grad_x", grad_x), [spoil("sums", sums)]
 
     with torch.inference_mode():
         agrees = gpu._agrees(Suspect(native_library(SOURCE)), torch.device("cpu"), torch.float32)
