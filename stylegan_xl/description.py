@@ -3,6 +3,7 @@
 The limits lie well above the released models, and keep a damaged file from exhausting memory.
 """
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -49,9 +50,11 @@ class DenseSpec(Record):
     bias_gain: Number
     activation: Literal["linear", "lrelu"]
 
-    @property
-    def parameter_count(self) -> int:
-        return (self.inputs + 1) * self.outputs
+
+def dense(inputs: int, outputs: int, *, lrelu: bool = False, rate: float = 1.0) -> DenseSpec:
+    """A fresh layer, whose learning rate is multiplied by `rate`."""
+    gains = {"weight_gain": rate / math.sqrt(inputs), "bias_gain": rate}
+    return DenseSpec(inputs=inputs, outputs=outputs, activation="lrelu" if lrelu else "linear", **gains)
 
 
 class MappingSpec(Record):
@@ -69,13 +72,6 @@ class MappingSpec(Record):
             width = layer.outputs
         return self
 
-    @property
-    def parameter_count(self) -> int:
-        count = sum(layer.parameter_count for layer in self.layers)
-        if self.embed_proj:
-            count += self.classes * self.embed_proj.inputs + self.embed_proj.parameter_count
-        return count
-
 
 class FourierSpec(Record):
     channels: Width
@@ -89,10 +85,6 @@ class FourierSpec(Record):
         require(self.affine.outputs == 4, "the input's affine layer must give a rotation and a shift")
         require(self.bandwidth < self.sampling_rate / 2, "the bandwidth must be below half the sampling rate")
         return self
-
-    @property
-    def parameter_count(self) -> int:
-        return self.channels**2 + self.affine.parameter_count
 
 
 class ActivationSpec(Record):
@@ -149,10 +141,6 @@ class LayerSpec(Record):
         require(shape == (self.out_size,) * 2, f"the filters and padding of {self.name} do not give its size")
         return self
 
-    @property
-    def parameter_count(self) -> int:
-        return self.out_channels * (self.in_channels * self.kernel**2 + 1) + self.affine.parameter_count
-
 
 class Architecture(Record):
     """A whole generator. Cut k lies just before `layers[k]`."""
@@ -207,8 +195,11 @@ class Architecture(Record):
 
     @property
     def parameter_count(self) -> int:
-        in_layers = sum(layer.parameter_count for layer in self.layers)
-        return self.mapping.parameter_count + self.fourier.parameter_count + in_layers
+        mapping, embedding = self.mapping, self.mapping.embed_proj
+        linear = [embedding, *mapping.layers, self.fourier.affine, *(layer.affine for layer in self.layers)]
+        count = self.fourier.channels**2 + (mapping.classes * embedding.inputs if embedding else 0)
+        count += sum(layer.out_channels * (layer.in_channels * layer.kernel**2 + 1) for layer in self.layers)
+        return count + sum(layer.outputs * (layer.inputs + 1) for layer in linear if layer)
 
     def check_cut(self, layer: int) -> None:
         last = len(self.layers) - 1

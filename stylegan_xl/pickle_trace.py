@@ -5,8 +5,7 @@ becomes a `Placeholder` record, and no unpickler ever sees the file.
 """
 
 import pickletools
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 MAX_OPCODES = 5_000_000
@@ -18,7 +17,7 @@ _LITERALS = {
     *("SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"),
     *("SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8"),
 }
-_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 
 
 class Malformed(Exception):
@@ -40,67 +39,64 @@ def trace(stream: Any, max_opcodes: int = MAX_OPCODES) -> Any:
     Sets become lists, and dictionaries keep only their string keys, so nothing nested is ever hashed. Nothing
     here recurses, and so neither deep nesting nor cycles matter.
     """
-    machine = _Machine()
+    stack: list[Any] = []
+    below_marks: list[list[Any]] = []
+    memo: dict[int, Any] = {}
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
             if count == max_opcodes:
                 raise Malformed(f"its pickle has more than the limit of {max_opcodes:,} instructions")
-            machine.run(opcode.name, argument)
-        return machine.stack.pop()
+            takes, marked = opcode.stack_before, []
+            if pickletools.markobject in takes:
+                takes, marked, stack = takes[: takes.index(pickletools.markobject)], stack, below_marks.pop()
+            operands = [stack.pop() for _ in takes][::-1] + marked
+            match opcode.name:
+                case "MARK":
+                    below_marks.append(stack)
+                    stack = []
+                case "MEMOIZE":
+                    memo[len(memo)] = operands[0]
+                    stack += operands
+                case "BINPUT" | "LONG_BINPUT":
+                    memo[argument] = stack[-1]
+                case "BINGET" | "LONG_BINGET":
+                    stack.append(memo[argument])
+                case name if name not in ("POP", "POP_MARK", "PROTO", "FRAME", "STOP"):
+                    stack.append(_value(name, argument, operands))
+        return operands[0]  # that of STOP
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise Malformed("it is cut short or damaged") from error
 
 
-@dataclass
-class _Machine:
-    stack: list[Any] = field(default_factory=list)
-    below_marks: list[list[Any]] = field(default_factory=list)
-    memo: dict[int, Any] = field(default_factory=dict)
-
-    def run(self, opcode: str, argument: Any) -> None:
-        if opcode in _LITERALS:
-            self.stack.append(argument)
-        elif opcode in _CONSTANTS:
-            self.stack.append(_CONSTANTS[opcode])
-        elif opcode in _BUILDERS:
-            count, build = _BUILDERS[opcode]
-            built = build(*self._take(count))  # this may change the stack
-            self.stack.append(built)
-        elif opcode in _MUTATORS:
-            count, mutate = _MUTATORS[opcode]
-            items = self._take(count)
-            mutate(self.stack[-1], items)
-        else:
-            self._keep_books(opcode, argument)
-
-    def _keep_books(self, opcode: str, argument: Any) -> None:
-        match opcode:
-            case "MEMOIZE":
-                self.memo[len(self.memo)] = self.stack[-1]
-            case "BINPUT" | "LONG_BINPUT":
-                self.memo[argument] = self.stack[-1]
-            case "BINGET" | "LONG_BINGET":
-                self.stack.append(self.memo[argument])
-            case "GLOBAL":
-                self.stack.append(_named(*argument.split(" ")))
-            case "MARK":
-                self.below_marks.append(self.stack)
-                self.stack = []
-            case "POP":
-                self._take(1)
-            case "POP_MARK":
-                self._take(None)
-            case "PROTO" | "FRAME" | "STOP":
-                pass
-            case _:
-                raise Malformed(f"its pickle uses the instruction {opcode}, which checkpoints do not")
-
-    def _take(self, count: int | None) -> list[Any]:
-        """Remove `count` items from the stack, or all since the last mark."""
-        if count is None:
-            items, self.stack = self.stack, self.below_marks.pop()
-            return items
-        return [self.stack.pop() for _ in range(count)][::-1]
+def _value(opcode: str, argument: Any, operands: list[Any]) -> Any:
+    """What an instruction leaves on the stack, in place of its operands."""
+    if opcode in _LITERALS:
+        return argument
+    if opcode in _CONSTANTS:
+        return _CONSTANTS[opcode]
+    match opcode, operands:
+        case "EMPTY_DICT", _:
+            return {}
+        case "EMPTY_LIST" | "EMPTY_SET", _:
+            return []
+        case "EMPTY_TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3" | "TUPLE" | "FROZENSET", _:
+            return tuple(operands)
+        case "GLOBAL" | "STACK_GLOBAL", _:
+            return _named(*operands or argument.split(" "))
+        case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX", [callee, arguments, *_]:
+            return _called(callee, arguments)
+        case "APPEND" | "APPENDS" | "ADDITEMS", [list(target), *items]:
+            target.extend(items)
+        case "SETITEM" | "SETITEMS", [dict(table), *items]:
+            pairs = zip(items[::2], items[1::2], strict=True)
+            table.update((key, value) for key, value in pairs if isinstance(key, str))
+        case "BUILD", [Placeholder() as built, state]:
+            built.state = state
+        case "APPEND" | "APPENDS" | "ADDITEMS" | "SETITEM" | "SETITEMS" | "BUILD" | "BINPERSID", _:
+            pass  # a persistent id stands for itself, and other objects ignore what they are given
+        case _:
+            raise Malformed(f"its pickle uses the instruction {opcode}, which checkpoints do not")
+    return operands[0]
 
 
 def _named(*parts: Any) -> Placeholder:
@@ -108,7 +104,7 @@ def _named(*parts: Any) -> Placeholder:
     return Placeholder(".".join(parts) if fits else "?")
 
 
-def _called(callee: Any, arguments: Any, keywords: Any = None) -> Any:
+def _called(callee: Any, arguments: Any) -> Any:
     if not isinstance(callee, Placeholder) or not isinstance(arguments, tuple):
         raise TypeError("not a call")
     match callee.name, arguments:
@@ -119,49 +115,3 @@ def _called(callee: Any, arguments: Any, keywords: Any = None) -> Any:
         case "dill._dill._create_array", (Placeholder(name=function), tuple(given), state, *_):
             return Placeholder(function, given, state)
     return {} if callee.name in _DICTIONARIES else Placeholder(callee.name, arguments)
-
-
-def _append(target: Any, items: list[Any]) -> None:
-    if isinstance(target, list):
-        target.extend(items)
-
-
-def _set_items(target: Any, items: list[Any]) -> None:
-    if isinstance(target, dict):
-        pairs = zip(items[::2], items[1::2], strict=True)
-        target.update((key, value) for key, value in pairs if isinstance(key, str))
-
-
-def _set_state(target: Any, items: list[Any]) -> None:
-    if isinstance(target, Placeholder):
-        target.state = items[0]
-
-
-def _tuple(*items: Any) -> tuple[Any, ...]:
-    return items
-
-
-# Each opcode with the number of items that it takes from the stack; None is all since the last mark.
-_BUILDERS: dict[str, tuple[int | None, Callable[..., Any]]] = {
-    "EMPTY_DICT": (0, dict),
-    "EMPTY_LIST": (0, list),
-    "EMPTY_SET": (0, list),
-    "TUPLE1": (1, _tuple),
-    "TUPLE2": (2, _tuple),
-    "TUPLE3": (3, _tuple),
-    "TUPLE": (None, _tuple),
-    "FROZENSET": (None, _tuple),
-    "BINPERSID": (1, lambda identifier: identifier),
-    "STACK_GLOBAL": (2, _named),
-    "REDUCE": (2, _called),
-    "NEWOBJ": (2, _called),
-    "NEWOBJ_EX": (3, _called),
-}
-_MUTATORS: dict[str, tuple[int | None, Callable[[Any, list[Any]], None]]] = {
-    "APPEND": (1, _append),
-    "APPENDS": (None, _append),
-    "ADDITEMS": (None, _append),
-    "SETITEM": (2, _set_items),
-    "SETITEMS": (None, _set_items),
-    "BUILD": (1, _set_state),
-}

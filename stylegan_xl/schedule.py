@@ -12,10 +12,10 @@ from stylegan_xl.description import (
     ActivationSpec,
     Architecture,
     Band,
-    DenseSpec,
     FourierSpec,
     LayerSpec,
     MappingSpec,
+    dense,
     first_fault,
     require,
 )
@@ -97,7 +97,7 @@ def _build(layout: Layout) -> Architecture:
         size=maps[0].size,
         sampling_rate=maps[0].band.sampling_rate,
         bandwidth=FIRST_CUTOFF,
-        affine=_dense(layout.w_dim, 4),
+        affine=dense(layout.w_dim, 4),
     )
     layers = _layers(layout, maps, layout.kernel, first_number=0)
     doublings = round(math.log2(layout.resolution / resolution))
@@ -158,7 +158,7 @@ def _layers(layout: Layout, maps: list[FeatureMap], kernel: int, first_number: i
                 kernel=1 if is_torgb else kernel,
                 is_torgb=is_torgb,
                 band=target.band,
-                affine=_dense(layout.w_dim, source.channels),
+                affine=dense(layout.w_dim, source.channels),
                 activation=ActivationSpec(**resampling, **nonlinearity(is_torgb), clamp=CLAMP),
             )
         )
@@ -188,8 +188,8 @@ def _mapping(layout: Layout) -> MappingSpec:
     return MappingSpec(
         z_dim=layout.z_dim,
         classes=layout.classes,
-        embed_proj=_dense(layout.embedding_dim, layout.z_dim, lrelu=True) if layout.classes else None,
-        layers=tuple(_dense(width, layout.w_dim, lrelu=True, rate=layout.mapping_rate) for width in widths),
+        embed_proj=dense(layout.embedding_dim, layout.z_dim, lrelu=True) if layout.classes else None,
+        layers=tuple(dense(width, layout.w_dim, lrelu=True, rate=layout.mapping_rate) for width in widths),
     )
 
 
@@ -202,13 +202,3 @@ def _with_classes(mapping: MappingSpec, classes: int) -> MappingSpec:
         Layout(z_dim=mapping.z_dim, w_dim=width, embedding_dim=width, classes=classes, mapping_rate=rate)
     )
     return MappingSpec(**dict(fresh) | {"layers": (fresh.layers[0], *mapping.layers[1:])})
-
-
-def _dense(inputs: int, outputs: int, *, lrelu: bool = False, rate: float = 1.0) -> DenseSpec:
-    return DenseSpec(
-        inputs=inputs,
-        outputs=outputs,
-        weight_gain=rate / math.sqrt(inputs),
-        bias_gain=rate,
-        activation="lrelu" if lrelu else "linear",
-    )

@@ -11,10 +11,10 @@ from stylegan_xl.description import (
     ActivationSpec,
     Architecture,
     Band,
-    DenseSpec,
     FourierSpec,
     LayerSpec,
     MappingSpec,
+    dense,
     require,
 )
 
@@ -25,12 +25,6 @@ DETAIL = 0.6
 def architecture(layout: Layout, mapping: MappingSpec) -> Architecture:
     side, colours, width = layout.resolution, layout.img_channels, layout.channels
     require(width >= 2 * colours, f"This layout needs at least {2 * colours} channels.")
-
-    def affine(outputs: int) -> DenseSpec:
-        gain = 1 / math.sqrt(layout.w_dim)
-        return DenseSpec(
-            inputs=layout.w_dim, outputs=outputs, weight_gain=gain, bias_gain=1, activation="linear"
-        )
 
     def layer(number: int, inputs: int, outputs: int, *, up: int = 1, kernel: int = 1) -> LayerSpec:
         gain, slope = (math.sqrt(2), 0.2) if kernel > 1 else (1.0, 1.0)
@@ -44,7 +38,7 @@ def architecture(layout: Layout, mapping: MappingSpec) -> Architecture:
             kernel=kernel,
             is_torgb=number == 2,
             band=Band(cutoff=side / 2, half_width=side / 8, sampling_rate=side),
-            affine=affine(inputs),
+            affine=dense(layout.w_dim, inputs),
             activation=ActivationSpec(
                 up=up,
                 down=1,
@@ -61,7 +55,11 @@ def architecture(layout: Layout, mapping: MappingSpec) -> Architecture:
     return Architecture(
         mapping=mapping,
         fourier=FourierSpec(
-            channels=depth, size=side // 2, sampling_rate=side // 2, bandwidth=2, affine=affine(4)
+            channels=depth,
+            size=side // 2,
+            sampling_rate=side // 2,
+            bandwidth=2,
+            affine=dense(layout.w_dim, 4),
         ),
         layers=(layer(0, depth, depth, up=2), layer(1, depth, width, kernel=3), layer(2, width, colours)),
         output_scale=1,

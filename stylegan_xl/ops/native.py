@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from fedglad_kernels.build import native_library
-from stylegan_xl.ops.banded import Terms, separable_taps
 from stylegan_xl.ops.fused import Step
-from stylegan_xl.ops.resampling import Resampling
+from stylegan_xl.ops.resampling import Resampling, Terms, separable_taps
 
 SOURCE = Path(__file__).with_name("filtered_lrelu.cpp")
 

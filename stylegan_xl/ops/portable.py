@@ -4,14 +4,14 @@ Dense products with the banded matrices multiply many zeros, yet beat depthwise 
 """
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from stylegan_xl.ops.banded import Terms, matrices
 from stylegan_xl.ops.fused import Step
-from stylegan_xl.ops.resampling import Resampling
+from stylegan_xl.ops.resampling import Resampling, Terms, separable_taps
 
 _PIECE_ELEMENTS = 1 << 19  # on the fine grid
 _PIECE_CHANNELS = 16  # narrower products are slow
@@ -53,10 +53,23 @@ def _operators(
     resampling: Resampling, height: int, width: int, dtype: torch.dtype, device: torch.device
 ) -> list[Terms]:
     """Matrices [outputs, terms, inputs], so that one product spreads the terms and the next sums them."""
+    left, _, top, _ = resampling.padding
+    fine, output = resampling.upsampled_size(height, width), resampling.output_size(height, width)
+    up_taps, down_taps = separable_taps(resampling, dtype)
+    up = map(partial(_band, resampling.up, 1), up_taps, fine, (height, width), (top, left))
+    down = map(partial(_band, 1, resampling.down), down_taps, output, fine, (0, 0))
     return [
-        Terms(*(factor.transpose(0, 1).contiguous().to(dtype).to(device) for factor in terms))
-        for terms in matrices(resampling, height, width, dtype)
+        Terms(*(band.transpose(0, 1).contiguous().to(dtype).to(device) for band in axes))
+        for axes in (up, down)
     ]
+
+
+def _band(up: int, down: int, taps: Tensor, outputs: int, inputs: int, before: int) -> Tensor:
+    """Insert zeros, pad, convolve and decimate along one axis."""
+    last = taps.shape[1] - 1
+    output_at = torch.arange(outputs, device="cpu")[:, None] * down + last
+    index = output_at - (torch.arange(inputs, device="cpu") * up + before)
+    return taps[:, index.clamp(0, last)] * ((index >= 0) & (index <= last))
 
 
 def _apply(operator: Terms, x: Tensor) -> Tensor:

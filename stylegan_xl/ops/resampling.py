@@ -1,8 +1,8 @@
-"""The constants of one filtered leaky ReLU."""
+"""The constants of one filtered leaky ReLU, and its filters as sums of separable terms."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +10,16 @@ from torch import Tensor
 from stylegan_xl.errors import ConfigurationError
 
 Plan = TypeVar("Plan")
+
+# Terms this much smaller than the first vanish in the rounding. Half precision allows more.
+_RANK_TOLERANCES = {torch.float64: 1e-15, torch.float32: 2e-6}
+
+
+class Terms(NamedTuple):
+    """A 2-D operator as a sum of separable terms, each with one factor for either axis."""
+
+    vertical: Tensor
+    horizontal: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,3 +88,22 @@ class Resampling:
 def extent(taps: Tensor | None) -> tuple[int, int]:
     """The rows and columns that a filter covers."""
     return (1, 1) if taps is None else (taps.shape[0], taps.shape[-1])
+
+
+def separable_taps(resampling: Resampling, dtype: torch.dtype) -> tuple[Terms, Terms]:
+    """The up filter, with every gain, and the down filter, for values of `dtype`: float64 [terms, taps]."""
+    tolerance = _RANK_TOLERANCES.get(dtype, 2e-4)
+    vertical, horizontal = _separate(resampling.up_filter, tolerance)
+    up_taps = Terms(vertical * resampling.up * resampling.gain, horizontal * resampling.up)
+    return up_taps, _separate(resampling.down_filter, tolerance)
+
+
+def _separate(taps: Tensor | None, tolerance: float) -> Terms:
+    """Radial filters are nearly separable: a few of their twelve singular values matter."""
+    taps = torch.ones(1, dtype=torch.float64, device="cpu") if taps is None else taps.double()
+    if taps.ndim == 1:
+        return Terms(taps[None], taps[None])
+    left, values, right = torch.linalg.svd(taps, full_matrices=False)
+    rank = max(1, int((values > tolerance * values[0]).sum()))
+    roots = values[:rank, None].sqrt()
+    return Terms(left.T[:rank] * roots, right[:rank] * roots)

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from stylegan_xl.ops import triton_programs
-from stylegan_xl.ops.banded import separable_taps
 from stylegan_xl.ops.fused import Step
-from stylegan_xl.ops.resampling import Resampling
+from stylegan_xl.ops.resampling import Resampling, separable_taps
 
 
 class TritonKernel:
