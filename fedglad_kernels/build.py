@@ -20,7 +20,7 @@ from pathlib import Path
 import ninja
 
 from fedglad_kernels.selection import KernelError, load_or_fall_back
-from fedglad_kernels.storage import cache_root, staged
+from fedglad_kernels.storage import atomic_path, cache_folder
 
 _FLAGS = ("-std=c++17", "-O2", "-fPIC", "-pthread", "-ffp-contract=fast", "-fno-math-errno")
 _LOCAL_INCLUDE = re.compile(rb'^#include "([\w.-]+)"', re.MULTILINE)
@@ -63,7 +63,7 @@ def _load_or_build(source: Path) -> ctypes.CDLL:
     # The predefined macros name the compiler's version and every CPU feature that it will use.
     macros = sorted(_run([*command, "-dM", "-E", "-x", "c++", os.devnull]).splitlines())
     prefix = f"{source.stem}-{_checksum(repr((files, command, macros)).encode())}"
-    cache = cache_root() / "kernels"
+    cache = cache_folder("kernels")
 
     with suppress(OSError):
         for cached in cache.glob(f"{prefix}-*.so"):
@@ -74,7 +74,7 @@ def _load_or_build(source: Path) -> ctypes.CDLL:
         built = _build(Path(folder), source.name, files, command)
         cached = cache / f"{prefix}-{_checksum(built.read_bytes())}.so"
         try:
-            with staged(cached) as scratch:
+            with atomic_path(cached) as scratch:
                 shutil.copyfile(built, scratch)
             return ctypes.CDLL(str(cached))
         except OSError:  # a cache that is full or read-only costs only a build per process

@@ -4,7 +4,7 @@ The limits lie well above the released models, and keep a damaged file from exha
 """
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -112,6 +112,11 @@ class ActivationSpec(Record):
         lost = sum(len(taps) - 1 for taps in (self.up_filter, self.down_filter) if taps)
         span = size * self.up - lost + self.down - 1
         return (span + top + bottom) // self.down, (span + left + right) // self.down
+
+
+def nonlinearity(linear: bool) -> dict[str, Any]:
+    """The gain and slope of a leaky ReLU, which checkpoints do not store. The RGB layer's is linear."""
+    return {"gain": 1.0, "slope": 1.0} if linear else {"gain": math.sqrt(2), "slope": 0.2}
 
 
 class Band(Record):

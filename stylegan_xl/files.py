@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
-from fedglad_kernels.storage import staged
+from fedglad_kernels.storage import as_path, atomic_path
 from stylegan_xl.description import Architecture, first_fault
 from stylegan_xl.errors import CheckpointError
 from stylegan_xl.generator import Generator
@@ -39,18 +39,16 @@ class _Header(_Versioned):
 
 def save(generator: Generator, path: str | os.PathLike[str]) -> None:
     """Write a generator to a .safetensors file, atomically and in float32."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     if path.suffix.lower() != SUFFIX:
         raise CheckpointError(f"Generators are saved as safetensors. Give {path} the suffix {SUFFIX}.")
     tensors = {name: t.to("cpu", torch.float32).contiguous() for name, t in generator.state_dict().items()}
     header = _Header(
         format=FORMAT_VERSION, architecture=generator.architecture, provenance=generator.provenance
     )
-    with staged(path) as scratch, scratch.open("wb") as file:
+    with atomic_path(path) as scratch:
         # Unlike save_file, this reports a full disk or a forbidden folder as an OSError.
-        file.write(safetensors.torch.save(tensors, {HEADER_KEY: header.model_dump_json()}))
-        file.flush()
-        os.fsync(file.fileno())
+        scratch.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: header.model_dump_json()}))
 
 
 def read(path: Path) -> Generator:

@@ -60,10 +60,7 @@ def styled(x: Tensor, styles: Tensor) -> Tensor:
 
 
 def _resampling(spec: ActivationSpec) -> Resampling:
-    up_filter, down_filter = (
-        None if taps is None else torch.tensor(taps, dtype=torch.float32, device="cpu")
-        for taps in (spec.up_filter, spec.down_filter)
-    )
-    return Resampling(
-        up_filter, down_filter, spec.up, spec.down, spec.padding, spec.gain, spec.slope, spec.clamp
-    )
+    settings = dict(spec)
+    for name in ("up_filter", "down_filter"):
+        settings[name] = settings[name] and torch.tensor(settings[name], dtype=torch.float32, device="cpu")
+    return Resampling(**settings)

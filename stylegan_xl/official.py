@@ -12,11 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stylegan_xl.description import MAX_LAYERS, Architecture
+from stylegan_xl.description import MAX_LAYERS, Architecture, nonlinearity
 from stylegan_xl.generator import Generator
 from stylegan_xl.pickle_trace import Malformed, trace
 from stylegan_xl.pickled import PickledModule
-from stylegan_xl.schedule import nonlinearity
 
 MAX_FILTER_TAPS = 128**2
 

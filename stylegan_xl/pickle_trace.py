@@ -41,7 +41,7 @@ def trace(stream: Any, max_opcodes: int = MAX_OPCODES) -> Any:
     """
     stack: list[Any] = []
     below_marks: list[list[Any]] = []
-    memo: dict[int, Any] = {}
+    memo: dict[Any, Any] = {}
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
             if count == max_opcodes:

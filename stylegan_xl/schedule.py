@@ -17,6 +17,7 @@ from stylegan_xl.description import (
     MappingSpec,
     dense,
     first_fault,
+    nonlinearity,
     require,
 )
 from stylegan_xl.errors import ConfigurationError
@@ -66,11 +67,6 @@ def altered(base: Architecture, heads: Sequence[int], img_channels: int, classes
         )
     except ValidationError as error:
         raise ConfigurationError(f"Cannot alter the generator: {first_fault(error)}.") from None
-
-
-def nonlinearity(is_torgb: bool) -> dict[str, Any]:
-    """The gain and slope of a layer's leaky ReLU, which checkpoints do not store."""
-    return {"gain": 1.0, "slope": 1.0} if is_torgb else {"gain": math.sqrt(2), "slope": 0.2}
 
 
 def _layout(name: str, overrides: dict[str, Any]) -> Layout:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fedglad_kernels.storage import cache_root, staged
+from fedglad_kernels.storage import as_path, atomic_path, cache_folder
 from stylegan_xl.catalogue import OFFICIAL_NAMES, fresh_layout
 from stylegan_xl.errors import CheckpointError, DownloadError
 from stylegan_xl.files import read
@@ -27,7 +27,7 @@ def load(source: Source, *, progress: Any = False) -> Generator:
     """
     if isinstance(source, str) and source.lower() in OFFICIAL_NAMES:
         return _load_official(source.lower(), progress)
-    path = Path(source).expanduser()
+    path = as_path(source)
     if (inside := path / "generator.safetensors").is_file():
         raise CheckpointError(f"{path} is a folder. Give the generator in it: {inside}")
     if not path.is_file():
@@ -48,7 +48,7 @@ def resolve(source: Source, *, seed: int = 0, progress: Any = False, **overrides
 
 
 def _load_official(name: str, progress: Any) -> Generator:
-    path = cache_root() / "generators" / f"{name}.pkl"
+    path = cache_folder("generators") / f"{name}.pkl"
     try:
         generator = read(path) if path.is_file() else _download(path, progress)
     except CheckpointError as error:
@@ -63,7 +63,7 @@ def _download(path: Path, progress: Any) -> Generator:
 
     url = f"{(os.environ.get(MIRROR_VARIABLE) or OFFICIAL_URL).rstrip('/')}/{path.name}"
     try:
-        with staged(path) as scratch:
+        with atomic_path(path) as scratch:
             pooch.HTTPDownloader(progress, chunk_size=1 << 18, timeout=TIMEOUT_SECONDS)(url, scratch, None)
             return read(scratch)
     except (OSError, CheckpointError) as error:

@@ -4,8 +4,6 @@ f has half the image's side, a channel for each colour, and two for the fine det
 alias-free layer would filter that detail out, so f is spread among zeros instead, and a 3×3 layer fills them.
 """
 
-import math
-
 from stylegan_xl.catalogue import Layout
 from stylegan_xl.description import (
     ActivationSpec,
@@ -15,6 +13,7 @@ from stylegan_xl.description import (
     LayerSpec,
     MappingSpec,
     dense,
+    nonlinearity,
     require,
 )
 
@@ -27,8 +26,7 @@ def architecture(layout: Layout, mapping: MappingSpec) -> Architecture:
     require(width >= 2 * colours, f"This layout needs at least {2 * colours} channels.")
 
     def layer(number: int, inputs: int, outputs: int, *, up: int = 1, kernel: int = 1) -> LayerSpec:
-        gain, slope = (math.sqrt(2), 0.2) if kernel > 1 else (1.0, 1.0)
-        crop = -(kernel // 2)
+        crop, activation = (-(kernel // 2),) * 4, nonlinearity(linear=kernel == 1)
         return LayerSpec(
             name=f"L{number}_{side}_{outputs}",
             in_channels=inputs,
@@ -40,14 +38,7 @@ def architecture(layout: Layout, mapping: MappingSpec) -> Architecture:
             band=Band(cutoff=side / 2, half_width=side / 8, sampling_rate=side),
             affine=dense(layout.w_dim, inputs),
             activation=ActivationSpec(
-                up=up,
-                down=1,
-                up_filter=None,
-                down_filter=None,
-                padding=(crop,) * 4,
-                gain=gain,
-                slope=slope,
-                clamp=None,
+                up=up, down=1, up_filter=None, down_filter=None, padding=crop, clamp=None, **activation
             ),
         )
 

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,44 +12,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import platformdirs
 from filelock import FileLock, Timeout
 
 from fedglad.core.errors import InputError
+from fedglad_kernels.storage import SCRATCH_PREFIX as SCRATCH_PREFIX
+from fedglad_kernels.storage import as_path as as_path
+from fedglad_kernels.storage import atomic_path as atomic_path
+from fedglad_kernels.storage import cache_folder as cache_folder
 
 PathLike = str | os.PathLike[str]
 
 MAX_JSON_BYTES = 64 << 20
-SCRATCH_PREFIX = ".partial-"
 PNG_KIND = "Software"
 """The key of the text in which a PNG states its kind."""
 
 _BEFORE_KIND = rf'"kind"\s*:\s*"|<meta name="generator" content="|tEXt{PNG_KIND}'
-
-
-def as_path(path: PathLike) -> Path:
-    """With ~ as the home folder. `Path.expanduser` would raise on a name such as ~old, which is no user's."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
-
-
-def cache_folder(purpose: str) -> Path:
-    """The cache's folder for `purpose`, under $FEDGLAD_CACHE or the user's cache. It may not exist yet."""
-    root = os.environ.get("FEDGLAD_CACHE") or platformdirs.user_cache_dir("fedglad")
-    return as_path(root) / purpose
-
-
-@contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, with the same suffix, that replaces `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(6)}{path.suffix}")
-    try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 @contextmanager

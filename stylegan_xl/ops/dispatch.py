@@ -16,7 +16,7 @@ _IDENTITY = Resampling(None, None, 1, 1, (0, 0, 0, 0), gain=1, slope=1, clamp=No
 def backend_name(device: torch.device | str) -> str:
     """The back end that runs on `device`: "native", "triton" or "torch". The first call may compile it."""
     name, kernel = _kernel_for(torch.device(device), torch.float32)
-    return "torch" if kernel is None else name
+    return name if kernel else "torch"
 
 
 def filtered_lrelu(
@@ -48,8 +48,7 @@ def chained(x: Tensor, styles: Tensor, steps: list[Step]) -> Tensor | None:
 
 
 def _chains(step: Step) -> bool:
-    weight = step.weight
-    if weight is None or weight.requires_grad or not weight.is_cpu:
+    if (weight := step.weight) is None or weight.requires_grad or not weight.is_cpu:
         return False
     return weight.shape[2] == 1 and max(weight.shape) <= _MAX_CHAINED_CHANNELS
 

@@ -82,10 +82,10 @@ SIMD_HOT void backward(const Plane& plane, Resampler& resampler) {
 
 // Threads share the planes of a single step.
 void run_planes(const Call& call, int64_t worker, int64_t workers) {
-  const int64_t planes = call.batch * call.groups();
+  const int64_t groups = call.groups(), planes = call.batch * groups;
   Resampler resampler(call.pass->geometry);
   for (int64_t i = planes * worker / workers; i < planes * (worker + 1) / workers; ++i)
-    (call.gradients ? backward : forward)(Plane(call, i / call.groups(), i % call.groups() * kLanes), resampler);
+    (call.gradients ? backward : forward)(Plane(call, i / groups, i % groups * kLanes), resampler);
 }
 
 // Threads share the images of a chain, and take each through all its steps in cache.

@@ -40,7 +40,7 @@ struct Record {
   int64_t rows, pitch;
   LaneBits* data;
 
-  explicit Record(const Geometry& g, LaneBits* records = nullptr, int64_t plane = 0)
+  Record(const Geometry& g, LaneBits* records = nullptr, int64_t plane = 0)
       : rows(g.fine.height),
         pitch(g.fine.width + kBlock * std::max(g.up_horizontal.factor, g.down_horizontal.factor)),
         data(records + plane * size()) {}
@@ -91,7 +91,7 @@ struct Plane {
   Plane(const Call& call, int64_t image, int64_t channel) : call(call), image(image), channel(channel) {}
 
   int64_t index() const { return image * call.channels + channel; }
-  Record record() const { return Record(call.pass->geometry, call.records, image * call.groups() + channel / kLanes); }
+  Record record() const { return {call.pass->geometry, call.records, image * call.groups() + channel / kLanes}; }
 
   // Gives the resampler prepare(value) for each value of the source.
   template <class Prepare>
@@ -99,8 +99,8 @@ struct Plane {
     const Geometry& g = call.pass->geometry;
     if (!mixer) {
       for (int64_t y = 0; y < g.input.height; ++y)
-        along_row(call.source, g.input, y, [&, row = resampler.input_row(y)](int64_t x, auto* pixel, int lanes) {
-          row[x] = prepare(load(pixel, lanes));
+        along_row(call.source, g.input, y, [&, row = resampler.input_row(y)](int64_t x, auto* at, int lanes) {
+          row[x] = prepare(load(at, lanes));
         });
       return;
     }

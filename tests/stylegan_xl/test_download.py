@@ -20,7 +20,7 @@ def test_official_names_are_downloaded_once(server):
 
 def test_half_a_checkpoint_of_unstated_length_is_not_cached(server, tmp_path):
     server.body, server.headers = dumps({"G_ema": official(tiny())})[:5000], {"Content-Length": None}
-    with pytest.raises(DownloadError, match=r"cifar10.pkl cannot be loaded: it is cut short"):
+    with pytest.raises(DownloadError, match=r"cifar10.pkl: .* cannot be loaded: it is cut short"):
         stylegan_xl.load("cifar10")
     assert not list((tmp_path / "generators").iterdir())
 
