@@ -47,8 +47,8 @@ _OWN_FILE = re.compile(
     r"|(settings|evaluation)_[0-9a-f]{16}\w*\.(json|safetensors)"
 )
 _TIMED_EXAMPLES = 256
-_SEARCHES = 3
-"""Looking for copies takes about twice as long as finding the nearest images, which is what is timed."""
+_SEARCHES = 4
+"""A set's whole audit takes about as long as this many searches for its nearest images."""
 
 
 class Audit(PartsRunner):
@@ -72,7 +72,7 @@ class Audit(PartsRunner):
         _earlier_files(self.folder)
 
     def estimate(self, dry_run: bool = False) -> Estimate:
-        """The canaries and the pictures, which take a few seconds whatever the data, are not counted."""
+        """The canaries, which take the same time whatever the run, are not counted."""
         target, device = self.target, self.target.members.normalisation.mean.device
         few = target.members.subset(torch.arange(min(len(target.members), _TIMED_EXAMPLES)))
         timer, seconds = Timer(Compute(device), few, jobs=1), {}

@@ -14,6 +14,7 @@ from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.training.examples import ImageSet, Normalisation
 from fedglad.training.trainer import Recipe, Trainer
+from fedglad_kernels.selection import KernelError
 
 EXAMPLES = 2
 """The fewest that batch norm takes."""
@@ -30,7 +31,7 @@ def checked_format(settings: DistillSettings, dataset: Dataset, normalisation: N
         try:
             _step(spec, image_format, classes, recipe, compute)
         except Exception as error:  # a plug-in can fail in any way
-            if isinstance(error, FedgladError) or is_out_of_memory(error):
+            if isinstance(error, FedgladError | KernelError) or is_out_of_memory(error):
                 raise
             raise InputError(
                 f"The model {spec.label} cannot take a training step on {compute.device}: {error}. "

@@ -19,6 +19,7 @@ LAUNCHERS = {
     "flower": "fedglad.silos.coordinator:run_with_silos",
     "files": "fedglad.silos.offline:run_on_files",
 }
+"""Each plans the run for a `Distillation` with its own engine. Only the chosen one is imported."""
 
 
 class RankZeroFailed(RunError):

@@ -36,3 +36,9 @@ def test_the_manuals_model_and_torchvisions_are_judged_by_the_default_recipe(out
     assert "torchvision.squeezenet1_1" in command(
         "evaluate", "set.npz", *flags, "--eval-mode", "squeezenet1_1"
     )
+
+
+def test_a_wrong_back_end_is_not_blamed_on_the_model(monkeypatch):
+    monkeypatch.setenv("STYLEGAN_XL_BACKEND", "fast")
+    with pytest.raises(RuntimeError, match=r"^STYLEGAN_XL_BACKEND=fast"):
+        toy.plan(method="fedavg")
