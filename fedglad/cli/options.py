@@ -109,7 +109,7 @@ class DistillCommand(GroupedCommand):
         if ctx.meta.get("help_all"):
             super().format_options(ctx, formatter)
             return
-        options = {str(x.name): x for x in self.get_params(ctx) if isinstance(x, click.Option)}
+        options = {str(x.name): x for x in self.params if isinstance(x, click.Option)}
         own = {name: str(x.help) for name, x in options.items() if not isinstance(x, SettingOption)}
         texts = ESSENTIALS | own | ESSENTIALS  # these first, and in their short form
         rows = [(f"{flag_name(x)} {options[x].metavar or ''}", texts[x]) for x in texts if x in options]

@@ -66,6 +66,13 @@ def test_distills_help_is_short_and_the_rest_is_one_flag_away():
     assert [name for name in DistillSettings.fields() if flag_name(name) not in whole] == []
 
 
+@pytest.mark.parametrize("name", ["distill", "sweep"])
+def test_the_short_help_names_only_flags_that_exist(name):
+    flags = {flag for option in COMMANDS[f"fedglad {name}"].params for flag in option.opts}
+    listed = {line.split()[0] for line in help_of(name, "--help").splitlines() if line.startswith("  -")}
+    assert {"--dry-run", "--help-all"} <= listed <= flags
+
+
 def test_distill_has_few_flags_of_its_own():
     flags = {option.name for option in COMMANDS["fedglad distill"].params} - {"help_all"}
     assert flags >= GLADS_AND_FEDDGS
