@@ -30,15 +30,21 @@ def partition(**flags: Any) -> None:
         result = fedglad.partition(listener=console, **flags)
     name, counts = result.summary["dataset"], result.summary["class_counts"]
     click.echo(f"{name}: {sum(map(sum, counts)):,} training images among {len(counts):,} clients\n")
-    click.echo(_table(counts, result.classes))
+    click.echo(_table(counts, result.classes, result.summary["sites"]))
     click.echo(f"\nWrote {' and '.join(map(str, result.files))}")
 
 
-def _table(counts: list[list[int]], classes: Sequence[str]) -> str:
+def _table(counts: list[list[int]], classes: Sequence[str], sites: Sequence[str]) -> str:
     """Columns are headed by label, with the names below, so that ten classes fit a terminal."""
     body = [*counts, [sum(column) for column in zip(*counts, strict=True)]]
-    heads = [*range(len(counts)), "all"]
+    heads = [*(map(printable, sites) if sites else range(len(counts))), "all"]
     rows = [[head, *row, sum(row)] for head, row in zip(heads, body, strict=True)]
-    table = tabulate(rows, ["client", *map(str, range(len(classes))), "all"], "plain", stralign="right")
+    table = tabulate(
+        rows,
+        ["client", *map(str, range(len(classes))), "all"],
+        "plain",
+        stralign="right",
+        disable_numparse=True,
+    )
     legend = (f"{label} {printable(name)}" for label, name in enumerate(classes))
     return f"{table}\n\nClasses: {', '.join(legend)}"

@@ -17,7 +17,7 @@ def partition(
 ) -> Result:
     """Run `fedglad partition`, with any of its flags as keywords. Files are written only if `out` is given.
 
-    The summary's "clients" are each client's rows of the training split.
+    The summary's "clients" are each client's rows of the training split, and "sites" their names, if any.
     """
     settings, data = load(DataSettings, options)
     if file := None if out is None or dry_run else as_path(out):
@@ -30,6 +30,7 @@ def partition(
         "dataset": dataset.name,
         "class_counts": counts,
         "clients": [rows.tolist() for rows in clients],
+        "sites": [site.name for site in dataset.clients],
     }
     table = [dict(zip(dataset.classes, row, strict=True)) for row in counts]
     folder = file.parent if file else Path()

@@ -40,6 +40,13 @@ def test_class_names_stay_text_in_the_picture(tmp_path):
     assert "0 $x^{$, 1 猫" in result.output
 
 
+def test_sites_are_listed_by_name(tmp_path):
+    folders = [write(tmp_path / name, class_files()) for name in ("north", "007")]
+    arguments = ["--client-dirs", *folders, "--out", tmp_path / "split.json"]
+    printed = CliRunner().invoke(main, ["partition", *map(str, arguments)], catch_exceptions=False).stdout
+    assert [line.split()[0] for line in printed.splitlines()[2:6]] == ["client", "north", "007", "all"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
