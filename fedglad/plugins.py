@@ -1,4 +1,4 @@
-"""What the author of a plug-in imports. docs/extending.md shows each in use, and says what is public."""
+"""What a plug-in imports. examples/mine.py uses it, and docs/python.md says what is public."""
 
 from fedglad.core.records import Record
 from fedglad.core.seeds import Seed

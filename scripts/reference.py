@@ -10,7 +10,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
 INTRODUCTION = """# Flags of `fedglad distill`
 
 This is `fedglad distill --help-all`, as `scripts/reference.py` writes it. Each flag is also a line of a
-[config file](runs.md#config-files) and a [Python keyword](python.md). Where several defaults are listed,
+[config file](runs.md#settings) and a [Python keyword](python.md). Where several defaults are listed,
 the first whose condition holds is taken, and otherwise the one without a condition. `--dry-run` shows the
 outcome. Other commands list their own flags under `--help`.
 """

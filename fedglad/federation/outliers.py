@@ -14,7 +14,8 @@ STEPPED = frozenset({"weights", "generator"})
 FAR = 100
 FAR_STEP, LONG_STEP = 30, 5
 """A step must also be long beside the weights themselves: where clients that hold one class hardly move, an
-honest one that holds several is far from them all."""
+honest one that holds several is far from them all. With FedAvg at β 0.01, honest steps reached 5.7 times the
+others' median."""
 
 
 def outliers(request: Request, uploads: Sequence[Upload]) -> dict[int, str]:

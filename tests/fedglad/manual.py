@@ -1,4 +1,4 @@
-"""The examples in docs/, for tests to run."""
+"""The examples in docs/ and examples/, for tests to run."""
 
 import re
 import shlex
@@ -14,6 +14,10 @@ def blocks(page, language):
     found = re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(encoding="utf-8"), re.M | re.S)
     assert found, f"{page} has no {language} example"
     return found
+
+
+def example(name):
+    return (ROOT / "examples" / name).read_text(encoding="utf-8")
 
 
 def commands(page):

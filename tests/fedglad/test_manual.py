@@ -8,14 +8,17 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
+from torch.testing import assert_close
 
 import fedglad
+import stylegan_xl
 from fedglad.cli.console import Console
 from fedglad.config.evaluate import evaluation_settings
 from tests.fedglad import manual
 from tests.fedglad.finished import command
 
 BRIEF = "--rounds 1 --frac 0.1 --budget 60 --iterations 2 --eval-mode S --epoch-eval-train 1"
+RELEASED = Path(__file__).with_name("released_commands.md")
 WORK = {
     "audit": ["open_target", "canaries_alone"],
     "contribute": ["write_contribution"],
@@ -78,7 +81,7 @@ def resolve(outside, monkeypatch):
             except Resolved:
                 return
 
-    outside("mine", "\n".join(manual.blocks("extending.md", "python")))
+    outside("mine", manual.example("mine.py"))
     for name, functions in WORK.items():
         for function in functions:
             monkeypatch.setattr(
@@ -92,9 +95,8 @@ def resolve(outside, monkeypatch):
 @pytest.mark.parametrize(
     "words",
     [
-        pytest.param(words, id=f"{page.name}: {' '.join(words)}")
-        for page in manual.PAGES
-        for words in dict.fromkeys(map(tuple, commands(page)))
+        pytest.param(words, id=" ".join(words))
+        for words in dict.fromkeys(tuple(x) for page in (*manual.PAGES, RELEASED) for x in commands(page))
     ],
 )
 def test_a_documented_command_resolves_its_settings(words, resolve):
@@ -116,6 +118,13 @@ def test_the_readmes_first_command_runs_briefly(outside):
     images = fedglad.load_synthetic("run").images
     assert len(images) > 0
     assert images.std() > 0.1
+
+
+def test_the_generators_example_runs(outside):
+    exec(*manual.blocks("generators.md", "python"), names := {})
+    assert names["images"].shape == (2, 3, 32, 32)
+    assert_close(names["again"], names["images"])
+    assert_close(stylegan_xl.load("compact.safetensors").synthesis(names["ws"]), names["images"])
 
 
 @pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)

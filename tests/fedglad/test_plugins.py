@@ -15,7 +15,7 @@ from fedglad.events import ignore
 from fedglad.runs.distill.plan import make_plan
 from tests.fedglad import manual, toy
 
-DOCUMENTED = "\n".join(manual.blocks("extending.md", "python"))
+DOCUMENTED = manual.example("mine.py")
 TELLTALE = "open('imported', 'w').close()\n" + DOCUMENTED
 OPTIONS = """
 from __future__ import annotations
@@ -255,7 +255,7 @@ class Twice(Greedy):
 
 
 def test_a_private_ledger_follows_what_plugins_declare(outside, tmp_path):
-    outside("mine", "\n".join([*manual.blocks("extending.md", "python"), QUERYING]))
+    outside("mine", "\n".join([manual.example("mine.py"), QUERYING]))
 
     def run(name):
         private = {"epsilon": 500, "space": "p", "nworkers": 1, "lot_size": 120, "iterations": 3}

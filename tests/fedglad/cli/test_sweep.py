@@ -17,7 +17,7 @@ from fedglad.sweeps import workers
 from fedglad.sweeps.folder import SweepFolder
 from tests.fedglad import manual, toy
 
-DOCUMENTED = "\n".join(manual.blocks("extending.md", "python"))
+DOCUMENTED = manual.example("mine.py")
 
 MEETING = """
 import os, pathlib, time

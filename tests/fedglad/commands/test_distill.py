@@ -35,9 +35,17 @@ def test_the_documented_examples_run_and_print_only_what_they_ask_for(reduced, c
     assert "Did you mean nworkers?" in names["advice"]
 
 
-@pytest.mark.parametrize("words", manual.commands("extending.md"), ids=" ".join)
+PLUGGED_IN = """
+fedglad sweep --preset tiny --objective dm mine:Moments --objective-options thumbnails=0,1 --seed 0 1
+fedglad distill --config runs/earlier/config.toml --plugin mine:Moments
+"""
+
+
+@pytest.mark.parametrize(
+    "words", [*manual.commands("python.md"), *manual.commands_in(PLUGGED_IN)], ids=" ".join
+)
 def test_the_documented_plugin_commands_run(words, reduced, outside):
-    outside("mine", "\n".join(manual.blocks("extending.md", "python")))
+    outside("mine", manual.example("mine.py"))
     if "--config" in words:
         fedglad.distill(preset="tiny", objective="mine:Moments", out="runs/earlier")
     result = CliRunner().invoke(main, words, catch_exceptions=False)

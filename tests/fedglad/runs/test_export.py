@@ -23,7 +23,8 @@ READERS = {
     "pt": lambda path: torch.load(path, weights_only=True),
     "safetensors": safetensors.torch.load_file,
 }
-WITH_FEDGLAD, WITHOUT_FEDGLAD, RENDERING = manual.blocks("evaluation.md", "python")
+WITH_FEDGLAD, RENDERING = manual.blocks("evaluation.md", "python")
+WITHOUT_FEDGLAD = manual.example("train_on_export.py")
 
 
 @pytest.fixture

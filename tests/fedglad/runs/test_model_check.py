@@ -25,7 +25,7 @@ def test_a_model_that_cannot_learn_is_refused_before_round_1(choice, tmp_path):
 
 
 def test_the_manuals_model_and_torchvisions_are_judged_by_the_default_recipe(outside, tmp_path):
-    outside("mine", "\n".join(manual.blocks("extending.md", "python")))
+    outside("mine", manual.example("mine.py"))
     own = {"space": "p", "width": None, "model": "mine:TwoLayers", "epoch_eval_train": None}
     command("distill", *toy.flags(tmp_path, eval_mode="S", **own), "--out", "run")
     [row] = json.loads(Path("run/summary.json").read_text())["evaluation"].values()

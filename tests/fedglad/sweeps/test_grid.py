@@ -57,8 +57,8 @@ def test_flags_and_files_give_the_same_axis(line, text, name, expected):
 
 
 def test_the_documented_command_and_file_are_one_grid():
-    typed = cells(from_flags(manual.commands("sweeps.md")[0][1:]))
-    stored = cells(from_file(manual.blocks("sweeps.md", "toml")[0]))
+    typed = cells(from_flags(manual.commands("comparing.md")[0][1:]))
+    stored = cells(from_file(manual.blocks("comparing.md", "toml")[0]))
     assert len(typed) == 12
     assert sorted(map(repr, typed)) == sorted(map(repr, stored))
 
