@@ -131,6 +131,7 @@ struct Plane {
       for (int64_t x = 0; x < size.width; ++x, pixel += stride) {
         // With many channels each pixel has a page of its own, where hardware prefetchers give up.
         prefetch(pixel, kPixelsAhead * stride);
+        prefetch(pixel, kLanes);  // for the next plane, while this page's address is at hand
         visit(x, pixel, lanes);
       }
     };
