@@ -87,13 +87,13 @@ def _some_rounds(rounds: list[int], best: int) -> list[int]:
 
 
 def _strip(images: Tensor, normalisation: Normalisation, most: int) -> Strip:
-    most //= 2 if images.shape[2] >= LARGEST_SIDE else 1
-    pixels = normalisation.undo(images[spread_evenly(len(images), most)])
+    room = most / 2 if images.shape[2] >= LARGEST_SIDE else most
+    pixels = normalisation.undo(images[spread_evenly(len(images), int(room))])
     if pixels.shape[2] > LARGEST_SIDE:
         pixels = F.interpolate(pixels, size=LARGEST_SIDE, mode="area")
     sheet, gaps = (contact_sheet(cells, len(pixels), gap=1) for cells in (pixels, 0 * pixels[:, :1]))
     sheet.putalpha(ImageOps.invert(gaps))  # the page shows through, in either theme
-    return Strip(_uri(sheet), len(pixels), len(images), len(pixels) / most)
+    return Strip(_uri(sheet), len(pixels), len(images), len(pixels) / room)
 
 
 def _uri(picture: Image.Image) -> str:

@@ -14,6 +14,8 @@ LOGARITHMIC_RATIO = 20
 
 def of_run(run: RunRecord) -> list[Chart]:
     """Every model that the server trains, and each round's set if those were evaluated."""
+    if len(run.rounds) == 1 and len(run.summary["server_models"]) == 1:  # a lone point, which the tiles give
+        return []
     model, curves, colours = run.summary["global_model"], [], cycle(COLOURS)
     for label in run.summary["server_models"]:
         name = "Global model" if label == model else f"Server's {label}"

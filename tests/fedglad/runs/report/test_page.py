@@ -11,6 +11,7 @@ from PIL import Image
 import fedglad
 from fedglad.runs.report import progress
 from fedglad.runs.report.records import RunRecord
+from tests.fedglad import toy
 from tests.fedglad.finished import CLASSES, MODEL, command, copy
 
 
@@ -55,6 +56,21 @@ def test_the_pictures_are_each_clients_in_each_round(made):
         strip = Image.open(io.BytesIO(base64.b64decode(cell["src"].split(",")[1])))
         first = fedglad.load_synthetic(folder, round=number, client=client).images[0, 0]
         assert np.abs(np.asarray(strip)[1:33, 1:33, 0] - 255 * first.numpy()).max() <= 0.501
+
+
+def test_one_shot_has_no_chart_of_one_point_and_shows_its_set_once(tmp_path):
+    result = fedglad.distill(
+        dataset=tuple(toy.arrays()),
+        method="sums",
+        nworkers=2,
+        ipc=1,
+        iterations=2,
+        eval_mode="none",
+        out=tmp_path,
+    )
+    page = Page(result.folder / "report.html")
+    assert not page.all("svg")
+    assert len(page.all("img")) == 2 * len(result.classes)  # real and synthetic
 
 
 def test_the_page_fetches_nothing_and_names_stay_text(made, tmp_path):
