@@ -10,6 +10,8 @@ from torch import Tensor, nn
 NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.775, 2.0315), 3
 STEP_SIZE = 0.4
 """The root mean square of an orthogonal step at a rate of 1. AdamW's is near it, so they share a rate."""
+MAX_RANK = 1024
+"""A larger matrix, such as torchvision's VGG has, takes far longer to orthogonalise than its batch takes."""
 
 
 class Muon(torch.optim.AdamW):
@@ -20,13 +22,15 @@ class Muon(torch.optim.AdamW):
     ) -> None:
         layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
         hidden = {layer.weight: _matrix_shape(layer) for layer in layers if layer is not network.classifier}
+        # A parametrised weight is computed, from parameters of other shapes.
+        hidden = {x: sides for x, sides in hidden.items() if x.is_leaf and min(sides) <= MAX_RANK}
         others = [parameter for parameter in network.parameters() if parameter not in hidden]
         super().__init__(others, lr, betas, weight_decay=weight_decay, fused=True)
         by_shape = defaultdict[torch.Size, list[Tensor]](list)
         for weight in hidden:
             by_shape[weight.shape].append(weight)
         self._stacks = [
-            (weights, torch.zeros_like(torch.stack(weights)).view(-1, *hidden[weights[0]]))
+            (weights, torch.zeros_like(torch.stack(weights)).reshape(-1, *hidden[weights[0]]))
             for weights in by_shape.values()
         ]
 
@@ -35,9 +39,8 @@ class Muon(torch.optim.AdamW):
         super().step()
         lr, (beta, _), decay = (self.param_groups[0][key] for key in ("lr", "betas", "weight_decay"))
         for weights, momentum in self._stacks:
-            gradients = [
-                torch.zeros_like(x) if x.grad is None else x.grad for x in weights
-            ]  # it may be unused
+            # A plug-in may have a layer that it never uses.
+            gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in weights]
             gradient = torch.stack(gradients).reshape(momentum.shape)
             ahead = gradient.add_(momentum.mul_(beta).add_(gradient), alpha=beta)  # Nesterov's
             steps = orthogonalised(ahead).reshape(-1, *weights[0].shape).unbind()

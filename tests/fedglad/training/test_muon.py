@@ -2,8 +2,11 @@ import copy
 
 import pytest
 import torch
+from torch import nn
+from torch.nn.utils.parametrizations import weight_norm
 
 from fedglad.core.seeds import Seed
+from fedglad.models.adapter import Adapted
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
 from fedglad.training.muon import Muon, orthogonalised
@@ -47,3 +50,23 @@ def test_two_steps_against_a_loop_and_adamw():
             weight.data = 0.995 * weight.data - 0.004 * step.shape[1] ** 0.5 * step.view(weight.shape)
     torch.testing.assert_close(network.state_dict(), twin.state_dict())
     assert all(parameter.grad is None for parameter in network.parameters())
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_plugins_layers_learn():
+    """Channels-last is how a fine-tuned backbone keeps its weights."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        layers = nn.Conv2d(2, 4, 3), weight_norm(nn.Conv2d(4, 4, 1)), nn.Flatten(), nn.Linear(4, 3)
+        network = Adapted(nn.Sequential(*layers)).to(memory_format=torch.channels_last)
+        network(torch.randn(5, 2, 3, 3)).square().sum().backward()
+    before = copy.deepcopy(network.state_dict())
+    Muon(network, 0.01, (0.9, 0.99), 0.0).step()
+    assert not [name for name, weight in network.state_dict().items() if weight.equal(before[name])]
+
+
+def test_a_huge_matrix_follows_adamw():
+    network = Adapted(nn.Sequential(nn.Linear(1025, 1025), nn.Linear(1025, 8), nn.Linear(8, 3)))
+    huge, small, _ = network.body
+    following = set(Muon(network, 0.01, (0.9, 0.99), 0.0).param_groups[0]["params"])
+    assert huge.weight in following and small.weight not in following
