@@ -13,13 +13,16 @@ from fedglad.models.resnet import ResNet
 
 MAX_VALUES = 1 << 24
 """In the first layer's output. A stack with more fills a GPU already, and would only take its memory."""
+MAX_PARAMETERS = 1 << 26
+"""Training holds six copies of each, however small the batches are: 1.6 GB."""
 
 
 def stack_size(network: Network, pixels: int) -> int:
     """How many like it make a stack, on batches of so many pixels. Dropout and batch norm rule one out."""
     if type(network) not in (Chain, ResNet) or list(network.buffers()):
         return 1
-    return max(MAX_VALUES // (pixels * len(next(network.parameters()))), 1)
+    values, parameters = pixels * len(next(network.parameters())), sum(map(torch.numel, network.parameters()))
+    return max(min(MAX_VALUES // values, MAX_PARAMETERS // parameters), 1)
 
 
 class Stack(nn.Module):

@@ -11,7 +11,7 @@ from fedglad.core.meter import UNWATCHED
 from fedglad.core.seeds import Seed
 from fedglad.models.build import build_model
 from fedglad.models.names import ModelSpec
-from fedglad.models.stack import Stack
+from fedglad.models.stack import Stack, stack_size
 from fedglad.training.examples import ImageSet
 from fedglad.training.stacked import Stacker, Training
 from fedglad.training.trainer import Recipe, train
@@ -58,6 +58,10 @@ def test_only_like_trainings_are_stacked():
     members = [small(5), training("ConvNet-w8", 5), small(5, scheduled), small(9, scheduled), small(9)]
     assert [network is not None for network in stacked(*members)] == [True, False, False, False, True]
     assert stacked(*[small(5, norm="batch")] * 2) == stacked(*[training("ViT-w16-d1", 5)] * 2) == [None, None]
+
+
+def test_small_batches_do_not_fill_a_gpu_with_weights():
+    assert stack_size(training("ResNet18-w64", 1).build(), 16 * 16) == 6  # of 11.2 million each
 
 
 def test_a_member_that_diverges_spoils_no_other():
