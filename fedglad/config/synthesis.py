@@ -159,6 +159,7 @@ class FittingSettings(Section):
         "Those networks mix the global model's weights with random ones. The range of the global model's "
         "share.",
         metavar="LOW HIGH",
+        needs=(read_by("features", "trained", "blend"),),
     )
     augment_matching: bool = option(
         False, "Augment real and synthetic images alike before comparing them.", needs=(CLIENT_SETS,)

@@ -68,6 +68,7 @@ def test_giving_a_setting_the_value_that_it_has_changes_nothing(asked):
         ({"method": "feddm", "lr_net": 0.1}, "clients train"),
         ({"method": "feddg", "server_momentum": 0.1}, "other than feddg"),
         ({"targets": 2}, "--objective clusters"),
+        ({"method": "feddm", "blend": (0, 1)}, "--features trained or blend"),
         ({"dsa": "True"}, "--dsa-strategy"),
         ({"fedDM": True}, "--method feddm"),
         ({"buffer_path": "experts"}, "no stored experts"),
