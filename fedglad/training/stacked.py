@@ -1,6 +1,7 @@
 """Small networks leave a GPU idle, so those that are due one after another are trained as one stack."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -55,8 +56,9 @@ class Stacker:
             side = first.examples.batch(torch.tensor([0]))[0].shape[-1]
             room = stack_size(first.build(), first.recipe.batch_size * side**2) * first.recipe.sparsity.dense
             if others := [k for k, other in self._due.items() if other.joins(first)][: max(room - 1, 0)]:
-                networks = train_stack([first, *map(self._due.pop, others)], self._compute, meter)
-                self._done |= zip([key, *others], networks, strict=True)
+                with suppress(torch.OutOfMemoryError):  # each may yet fit alone
+                    networks = train_stack([first, *map(self._due.pop, others)], self._compute, meter)
+                    self._done |= zip([key, *others], networks, strict=True)
         network = self._done.pop(key, None)
         finite = network and torch.stack([weight.isfinite().all() for weight in network.parameters()]).all()
         return network if finite else None

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -62,6 +63,12 @@ def test_only_like_trainings_are_stacked():
 
 def test_small_batches_do_not_fill_a_gpu_with_weights():
     assert stack_size(training("ResNet18-w64", 1).build(), 16 * 16) == 6  # of 11.2 million each
+
+
+def test_a_stack_that_the_gpu_cannot_hold_is_left_to_train_one_by_one(monkeypatch):
+    monkeypatch.setattr(Stack, "forward", forward := Mock(side_effect=torch.OutOfMemoryError))
+    assert stacked(*[training("ConvNet-w4", 5)] * 3) == [None] * 3
+    forward.assert_called_once()
 
 
 def test_a_member_that_diverges_spoils_no_other():
