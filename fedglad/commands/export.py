@@ -33,9 +33,13 @@ def export(
     client: int | None = None,
     normalised: bool = False,
     latents: bool = False,
+    dry_run: bool = False,
     listener: Listener = ignore,
 ) -> list[Path]:
-    """Run `fedglad export` on a result or a run's folder. Returns the paths written, the set's first."""
+    """Run `fedglad export` on a result or a run's folder. Returns the paths written, the set's first.
+
+    A dry run checks the same, and writes nothing.
+    """
     run = as_path(run)
     choices = {f"_round{round}": round is not None, f"_client{client}": client is not None}
     name = "export" + "".join(part for part, chosen in choices.items() if chosen) + "_normalised" * normalised
@@ -50,14 +54,19 @@ def export(
     found = read_latents(stored) if latents else None
     tensors = stored.images.tensors() | {"images": stored.scaled(normalised)}
     if file_format == "png":
-        return _write_folders(out, stored, tensors, found, listener)
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise InputError(f"{out} is not an empty folder. Choose another --out, or delete it.")
+        if not dry_run:
+            _write_folders(out, stored, tensors, found, listener)
+        return [out, out / manifests.IN_FOLDER, *(out / name for name in LATENT_FILES if found)]
 
     manifest, beside = _manifest(stored, tensors, normalised), manifests.beside(out, file_format)
     extras = [beside.with_suffix(f".{name}") for name in LATENT_FILES] if found else []
     manifest |= _shared_entries(beside, out, extras, manifest["sha256"])
     manifest["files"][out.name] = file_format
-    save_tensors(out, file_format, tensors)
-    write_json(beside, manifest | ({"latents": found.save(*extras)} if found else {}))
+    if not dry_run:
+        save_tensors(out, file_format, tensors)
+        write_json(beside, manifest | ({"latents": found.save(*extras)} if found else {}))
     return [out, beside, *extras]
 
 
@@ -137,9 +146,7 @@ def _in_the_way(path: Path) -> InputError:
 
 def _write_folders(
     out: Path, stored: StoredSet, tensors: dict[str, Tensor], found: RunLatents | None, listener: Listener
-) -> list[Path]:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder. Choose another --out, or delete it.")
+) -> None:
     pixels = tensors["images"]
     clipped = float(((pixels < 0) | (pixels > 1)).float().mean())
     if clipped:
@@ -166,4 +173,3 @@ def _write_folders(
         if found:
             manifest["latents"] = found.save(*(root / name for name in LATENT_FILES))
         write_json(root / manifests.IN_FOLDER, manifest)
-    return [out, out / manifests.IN_FOLDER, *(out / name for name in LATENT_FILES if found)]

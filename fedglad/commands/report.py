@@ -10,13 +10,22 @@ from fedglad.runs.report.records import RunRecord, find_runs
 
 
 def report(
-    run: PathLike, *others: PathLike, out: PathLike | None = None, listener: Listener = ignore
+    run: PathLike,
+    *others: PathLike,
+    out: PathLike | None = None,
+    dry_run: bool = False,
+    listener: Listener = ignore,
 ) -> Path:
-    """Run `fedglad report` on results, runs' folders or folders of runs. Returns the page."""
+    """Run `fedglad report` on results, runs' folders or folders of runs. Returns the page.
+
+    A dry run checks the same, and writes nothing.
+    """
     paths = list(map(as_path, (run, *others)))
     found, usual = find_runs(paths, listener), Path() if others else paths[0]
     page = usual if out is None else as_path(out)
     page = RunFolder(page).report if page.is_dir() else page
     check_destination(page, KIND)
-    write_text(page, render([RunRecord.read(path, name) for name, path in found.items()], listener))
+    records = [RunRecord.read(path, name) for name, path in found.items()]
+    if not dry_run:
+        write_text(page, render(records, listener))
     return page

@@ -1,16 +1,21 @@
 """Run the cells that are not finished, and write what is known."""
 
+import random
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 from fedglad.config.files import write_values
 from fedglad.core.errors import RunError
 from fedglad.core.files import write_csv, write_text
 from fedglad.data.readers.python import PythonData
-from fedglad.events import Listener, Notice, Progress
+from fedglad.events import Listener, Notice, Progress, ignore
+from fedglad.runs.distill.estimate import estimate
+from fedglad.runs.distill.plan import make_plan
+from fedglad.runs.estimate import Estimate
 from fedglad.runs.result import Result
 from fedglad.runs.runner import Runner, Summary
 from fedglad.sweeps.cells import Cell
@@ -22,10 +27,12 @@ from fedglad.sweeps.rows import figures, gather
 from fedglad.sweeps.tables import all_figures, csv_value, paper_tables, reading_tables
 from fedglad.sweeps.workers import Slot, run_cells
 
+TIMED_CELLS = 4
+
 
 @dataclass
 class Sweep(Runner):
-    """Its checkpoints are its cells' own folders, and each cell's log has that cell's estimate."""
+    """Its checkpoints are its cells' own folders."""
 
     unit = "cell"
 
@@ -45,6 +52,20 @@ class Sweep(Runner):
         shares = ", ".join(f"{n} on {name}" for name, n in Counter(x.device for x in self.slots).items())
         finished = len(self.cells) - len(self._pending())
         self.listener(Notice(f"Cells: {self.length}, of which finished: {finished}. At a time: {shares}."))
+
+    def estimate(self, dry_run: bool = False) -> Estimate | None:
+        """Not on a GPU, which this process would then hold throughout. Each cell's log has its own."""
+        if not (pending := self._pending()) or any(slot.device != "cpu" for slot in self.slots):
+            return None
+        sample = random.Random(0).sample(pending, min(len(pending), TIMED_CELLS))
+        costs = [estimate(make_plan(x.point.settings(device="cpu"), ignore, self.data)) for x in sample]
+        return Estimate(
+            {"cells": len(pending) * fmean(sum(cost.seconds.values()) for cost in costs)},
+            len(self.slots) * max(cost.memory_bytes for cost in costs),
+            len(pending) * fmean(cost.upload_bytes for cost in costs),
+            (f"That is for all {len(pending):,} cells left, from {len(sample)} of them.",)
+            * (len(pending) > TIMED_CELLS),
+        )
 
     def preview(self) -> Result:
         rows = [{"cell": one.label, "finished": self.folder.summary(one) is not None} for one in self.cells]

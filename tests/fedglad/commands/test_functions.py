@@ -110,8 +110,13 @@ def test_a_dry_run_writes_nothing_and_enters_no_ledger(run, data):
     assert fedglad.evaluate(run, **data, out="scores.json", dry_run=True).tables["evaluation"] == []
     assert fedglad.audit(run, **data, out="audit", dry_run=True).summary["checkpoints"] == [1]
     assert fedglad.partition(**data, out="partition.json", dry_run=True).files == []
-    cells = fedglad.sweep(**data, method="fedavg", beta=np.array([1, 2]), seed=range(2), dry_run=True)
-    assert [row["finished"] for row in cells.tables["cells"]] == [False] * 4
+    cells = fedglad.sweep(**data, method="fedavg", beta=np.array([1, 2]), seed=range(3), dry_run=True)
+    assert [row["finished"] for row in cells.tables["cells"]] == [False] * 6
+    one = fedglad.distill(**data, method="fedavg", dry_run=True).summary["estimate"]
+    assert cells.summary["estimate"]["upload_bytes"] == 6 * one["upload_bytes"]
+    assert fedglad.export(run, "set.npz", dry_run=True) == [Path("set.npz"), Path("set.json")]
+    assert fedglad.export(run, "set", format="png", dry_run=True)[0] == Path("set")
+    assert fedglad.report(run, out="page.html", dry_run=True) == Path("page.html")
     assert not list(Path().iterdir())
 
 
