@@ -148,7 +148,9 @@ def test_bfloat16_is_recorded_and_close(tmp_path):
         toy.distill(tmp_path / name, precision=name, iterations=0, start_steps=8) for name in ("bf16", "fp32")
     )
     assert half.summary["precision"] == "bf16"
-    assert 0 < (half.images - full.images).abs().mean() < 0.05
+    assert (half.images - full.images).abs().mean() < 0.05
+    weights = (torch.nn.utils.parameters_to_vector(run.model.parameters()) for run in (half, full))
+    assert 0 < torch.sub(*weights).abs().max() < 0.01
 
 
 @pytest.mark.skipif(
