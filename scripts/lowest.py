@@ -31,7 +31,7 @@ COMMANDS = (
     "evaluate set.npz --eval-mode ViT-w16-d1,squeezenet1_1 --epoch-eval-train 1",
     "audit run --examples 4",
     "report run private",
-    f"sweep {SMALL} --method fedavg --beta 0.5 1 --parallel 1",
+    "sweep --preset tiny --nworkers 2 --rounds 1 --method fedavg --beta 0.5 1 --parallel 1",
     f"train {BRIEF} --width 8 --epsilon 10",
     f"train {BRIEF} --task ddpm --width 8 --sampling-steps 2 --test-size 16 --out ddpm",
     "sample ddpm --count 4",
