@@ -93,7 +93,12 @@ def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 def _dropout(x: Tensor, generator: Generator | None) -> Tensor:
     if generator is None:
         return x
-    # Drawing and comparing are slow on a CPU, so each draw gives eight bytes, which are clamped.
-    draws = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device)
-    levels = draws.random_(-(2**63), None, generator=generator).view(torch.uint8)[: x.numel()].view(x.shape)
+    if x.is_cpu:  # where drawing takes the time, so each draw gives eight bytes
+        draws = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(
+            -(2**63), None, generator=generator
+        )
+        levels = draws.view(torch.uint8)[: x.numel()].view(x.shape)
+    else:
+        levels = torch.randint(256, x.shape, generator=generator, device=x.device)
+    # Clamping is quicker on a CPU than comparing, which goes through Booleans.
     return x * (levels.to(x.dtype) - (_DROPPED - 1)).clamp_(0, 1).mul_(256 / (256 - _DROPPED))

@@ -59,12 +59,12 @@ class Sweep(Runner):
             return None
         sample = random.Random(0).sample(pending, min(len(pending), TIMED_CELLS))
         costs = [estimate(make_plan(x.point.settings(device="cpu"), ignore, self.data)) for x in sample]
+        note = f"That is for all {len(pending):,} cells left, from {len(sample)} of them."
         return Estimate(
             {"cells": len(pending) * fmean(sum(cost.seconds.values()) for cost in costs)},
             len(self.slots) * max(cost.memory_bytes for cost in costs),
             len(pending) * fmean(cost.upload_bytes for cost in costs),
-            (f"That is for all {len(pending):,} cells left, from {len(sample)} of them.",)
-            * (len(pending) > TIMED_CELLS),
+            (note,) if len(sample) < len(pending) else (),
         )
 
     def preview(self) -> Result:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 
 import torch
 import torch.nn.functional as F
@@ -71,24 +71,15 @@ def train_stack(members: Sequence[Training], compute: Compute, meter: Meter) -> 
     optimizer, average = make_optimizer(stack, recipe), MovingAverage(stack, recipe.averaging)
     shifts = [member.logit_shift() for member in members if member.logit_shift]
     shift = send(torch.stack(shifts)[:, None], compute.device) if shifts else 0
-    feeds, batches, tick = (
-        list(map(_batches, members)),
-        dict[int, tuple[Tensor, Tensor]](),
-        meter.ticker(steps),
-    )
-    for step in range(steps):
-        # A member that has finished idles on its last batch.
-        batches |= {place: batch for place, feed in enumerate(feeds) for batch in islice(feed, 1)}
-        images, targets = (
-            pad_sequence(list(x), batch_first=True) for x in zip(*batches.values(), strict=True)
-        )
-        sizes = torch.tensor([len(own) for own, _ in batches.values()])[:, None]
+    feeds, tick = [_batches(member) for member in members], meter.ticker(steps)
+    for step, batches in zip(range(steps), zip(*feeds, strict=True), strict=False):
+        images, targets = (pad_sequence(list(x), batch_first=True) for x in zip(*batches, strict=True))
+        sizes = torch.tensor([len(own) for own, _ in batches])[:, None]
         shares = send((torch.arange(images.shape[1]) < sizes) / sizes, compute.device)
         with compute.autocast():
             logits = stack(images).float() + shift
-        (
-            F.cross_entropy(logits.flatten(0, 1), targets.flatten(0, 1), reduction="none") @ shares.flatten()
-        ).backward()
+        losses = F.cross_entropy(logits.flatten(0, 1), targets.flatten(0, 1), reduction="none")
+        (losses @ shares.flatten()).backward()
         optimizer.param_groups[0]["lr"] = recipe.rate(step, steps)
         optimizer.step()
         optimizer.zero_grad()
@@ -102,8 +93,10 @@ def train_stack(members: Sequence[Training], compute: Compute, meter: Meter) -> 
 
 
 def _batches(member: Training) -> Iterator[tuple[Tensor, Tensor]]:
+    """Without end: a member that has finished idles on its last batch."""
     recipe, draws = member.recipe, member.seed.at("draws").generator()
     augmentation = Augmentation.parse(recipe.augmentation, flip=recipe.flip)
     for rows in islice(shuffled_batches(len(member.examples), recipe.batch_size, member.seed), member.steps):
         images, targets = member.examples.batch(rows)
-        yield augmentation(images, draws), targets
+        yield (batch := (augmentation(images, draws), targets))
+    yield from repeat(batch)

@@ -38,11 +38,8 @@ class LocalEngine(Engine):
         key = request.record().digest() if request.exchange.kept else ""
         sizes = [self.context.client_sizes[client] for client in clients]
         meters, answers = dict(zip(clients, meter.split(sizes), strict=True)), dict[int, Answer]()
-        if (
-            self.context.compute.stacks
-            and self.processes == 1
-            and not self.context.settings.transport.deadline
-        ):
+        deadline = self.context.settings.transport.deadline  # it would count a whole stack against its first
+        if self.context.compute.stacks and self.processes == 1 and not deadline:
             plain = {k: source for k in clients if isinstance(source := self.sources[k], Source)}
             self.half.method.expect(request, plain)
         while waiting := [client for client in clients if client not in answers]:
