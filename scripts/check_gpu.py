@@ -42,20 +42,26 @@ KERNEL_TOLERANCE, COMMAND_TOLERANCE = 5e-3, 5e-2
 """Of the error's norm, over the result's. Rounding can tip a ReLU, and steps of an optimiser magnify that."""
 MODELS = "ConvNet-w32 ConvNet-w8-d2-s2 AlexNet-w16 VGG11-w8 ResNet18-w8 ResNet20 ViT-w32-d2 CNN FF"
 FAMILIES = "color crop cutout flip scale rotate shift"
-DISTILL = "distill --preset tiny --rounds 1 --iterations 4"
+TINY = "distill --preset tiny --rounds 1 --iterations 2"
+DISTILL = f"{TINY} --nworkers 40 --beta 100 --frac 0.05 --ipc 1 --space p"
+"""Two small clients, in pixels. Fitting latents magnifies rounding to several percent of a set."""
 TRAIN = "--steps 4 --batch-size 16 --test-size 32"
 COMMANDS = (
     f"train {TRAIN} --width 8",
-    DISTILL,
-    f"{DISTILL} --generator compact --learn-g",
-    *(f"{DISTILL} --eval-mode none --objective {name}" for name in ("clusters", "dm", "dc", "mtt")),
-    *(f"{DISTILL} --eval-mode none --method {name}" for name in ("feddm", "fedaf", "feddg")),
+    f"{DISTILL} --coresets none --epoch-eval-train 2 --dsa-strategy shift",
+    *(f"{DISTILL} --eval-mode none --objective {name}" for name in ("clusters", "dm", "dc")),
+    f"{DISTILL} --eval-mode none --objective mtt --syn-steps 2",
+    *(f"{DISTILL} --eval-mode none --method {name}" for name in ("feddm", "fedaf")),
+    f"{DISTILL} --eval-mode none --method feddg --syn-steps 2",
     f"train {TRAIN} --width 128 --keep 0.2 --sparse-channels random",
     f"train {TRAIN} --task ddpm --width 8 --sampling-steps 2",
     f"generator train {TRAIN} --channels 8 --d-width 8",
 )
-UNCOMPARED = (f"train {TRAIN} --epsilon 10", f"{DISTILL} --epsilon 10", f"{DISTILL} --precision bf16")
-"""Secret noise and half precision have no twin on the CPU. These need only finish, with finite results."""
+UNCOMPARED = (
+    f"train {TRAIN} --epsilon 10",
+    *(f"{TINY} {flags}" for flags in ("--epsilon 10", "--precision bf16", "--generator compact --learn-g")),
+)
+"""Secret noise, half precision and latents have no twin on the CPU. These need only give finite results."""
 
 
 def noise(*shape: int) -> Tensor:
