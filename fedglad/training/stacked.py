@@ -18,7 +18,7 @@ from fedglad.models.network import Network
 from fedglad.models.stack import Stack, stack_size
 from fedglad.training.augmentation import Augmentation
 from fedglad.training.examples import Examples
-from fedglad.training.trainer import MovingAverage, Recipe, make_optimizer, shuffled_batches
+from fedglad.training.trainer import MovingAverage, Recipe, is_finite, make_optimizer, shuffled_batches
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,7 @@ class Stacker:
                     networks = train_stack([first, *map(self._due.pop, others)], self._compute, meter)
                     self._done |= zip([key, *others], networks, strict=True)
         network = self._done.pop(key, None)
-        finite = network and torch.stack([weight.isfinite().all() for weight in network.parameters()]).all()
-        return network if finite else None
+        return network if network and is_finite(network) else None
 
 
 def train_stack(members: Sequence[Training], compute: Compute, meter: Meter) -> list[Network]:

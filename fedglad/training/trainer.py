@@ -136,7 +136,7 @@ class Trainer:
 
     def check_finite(self, rate_flag: str) -> None:
         """Call it seldom: a non-finite weight never recovers, and a check at each step would stall a GPU."""
-        if not torch.stack([parameter.isfinite().all() for parameter in self.parameters]).all():
+        if not is_finite(self.network):
             raise RunError(f"Training diverged: the loss is no longer finite. Lower {rate_flag}.")
 
     def _accumulate(self, rows: Tensor, draws: torch.Generator, keep: float) -> Tensor:
@@ -210,6 +210,10 @@ def train(
     average.copy_to(network)
     network.eval()
     trainer.check_finite(rate_flag)
+
+
+def is_finite(network: nn.Module) -> bool:
+    return bool(torch.stack([parameter.isfinite().all() for parameter in network.parameters()]).all())
 
 
 def shuffled_batches(count: int, batch_size: int, seed: Seed) -> Iterator[Tensor]:
